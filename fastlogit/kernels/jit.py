@@ -1,0 +1,124 @@
+"""Compiler policy: the options of every kernel, and the on-disk cache."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import compiler, serialize, types
+from numba.core.caching import NullCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+from numba.extending import overload_method
+from numba.misc.appdirs import AppDirs
+
+T = TypeVar("T", bound=type)
+
+# Without the runtime (_nrt) a kernel cannot allocate, and its threads never contend for reference counts.
+# fastmath is always stated, or a callee would inherit its first caller's.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_FOLDER = Path(__file__).parent
+
+if hasattr(os, "register_at_fork"):
+    # A fork while another thread compiles would leave the child's lock held for good.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Hash all kernel sources, because Numba alone misses edits to a callee in another file."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py")))).hexdigest()
+
+
+def _cache_folders() -> list[Path]:
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR) / "fastlogit"]
+    return [_FOLDER / "__pycache__", Path(AppDirs("fastlogit", appauthor=False).user_cache_dir)]
+
+
+class _Cache(NullCache):
+    """One file per specialisation, named by a hash of its key, so that writers cannot cross entries.
+
+    Unlike Numba's own cache it reads from read-only folders and treats any failure as a miss.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        versions = (_source_digest(), numba.__version__, sys.version, numba.config.BOUNDSCHECK)
+        key = repr((versions, codegen.magic_tuple(), [str(argument) for argument in signature]))
+        return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        name = self._file_name(sig, target_context.codegen())
+        for folder in _cache_folders():
+            with contextlib.suppress(Exception):
+                stored = (folder / name).read_bytes()
+                if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                    rtsys.initialize(target_context)
+                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(stored[32:]))
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:
+            return
+        name, payload = self._file_name(sig, cres.codegen), serialize.dumps(cres._reduce())
+        for folder in _cache_folders():
+            draft = folder / f"{uuid.uuid4().hex}.tmp"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(folder / name)
+                return
+            except OSError:
+                with contextlib.suppress(OSError):
+                    draft.unlink()
+
+
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a function that Python calls, on first use, and cache it on disk."""
+    if function is None:
+        return functools.partial(kernel, **options)
+    dispatcher = numba.njit(**(_OPTIONS | {"no_cfunc_wrapper": True} | options))(function)
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a function that only kernels call. `forceinline=True` suits those in inner loops."""
+    if function is None:
+        return functools.partial(helper, **options)
+    return numba.extending.register_jitable(**(_OPTIONS | options))(function)
+
+
+_METHODS: set[str] = set()
+
+
+def methods(cls: T) -> T:
+    """Let kernels call the methods of a NamedTuple class, so that an argument's type chooses behaviour."""
+    for name, member in vars(cls).items():
+        if callable(member) and not name.startswith("_") and name not in _METHODS:
+            _METHODS.add(name)
+            _register(name, inspect.signature(member))
+    return cls
+
+
+def _register(name: str, signature: inspect.Signature) -> None:
+    def choose(self: Any, *args: Any) -> Any:
+        return getattr(self.instance_class, name, None)
+
+    choose.__signature__ = signature  # type: ignore[attr-defined]
+    overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(choose)
