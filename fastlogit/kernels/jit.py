@@ -3,24 +3,21 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import os
 import pickle
 import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-from numba.core import compiler, serialize, types
+from numba.core import compiler, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
-from numba.extending import overload_method
+from numba.extending import overload, register_jitable
 from numba.misc.appdirs import AppDirs
-
-T = TypeVar("T", bound=type)
 
 # Without the runtime (_nrt) a kernel cannot allocate, and its threads never contend for reference counts.
 # fastmath is always stated, or a callee would inherit its first caller's.
@@ -101,24 +98,20 @@ def helper(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Compile a function that only kernels call. `forceinline=True` suits those in inner loops."""
     if function is None:
         return functools.partial(helper, **options)
-    return numba.extending.register_jitable(**(_OPTIONS | options))(function)
+    return register_jitable(**(_OPTIONS | options))(function)
 
 
-_METHODS: set[str] = set()
+def method(name: str, **options: Any) -> Any:
+    """Return a function by which kernels call the method `name` of its first argument, a NamedTuple.
 
+    This is how an argument's type chooses behaviour, with no function arguments and no jitclass.
+    """
 
-def methods(cls: T) -> T:
-    """Let kernels call the methods of a NamedTuple class, so that an argument's type chooses behaviour."""
-    for name, member in vars(cls).items():
-        if callable(member) and not name.startswith("_") and name not in _METHODS:
-            _METHODS.add(name)
-            _register(name, inspect.signature(member))
-    return cls
+    def call(owner: Any, *args: Any) -> Any:
+        return getattr(owner, name)(*args)
 
+    @overload(call, jit_options=_OPTIONS | options, strict=False)
+    def choose(*kinds: Any) -> Any:
+        return getattr(kinds[0].instance_class, name)
 
-def _register(name: str, signature: inspect.Signature) -> None:
-    def choose(self: Any, *args: Any) -> Any:
-        return getattr(self.instance_class, name, None)
-
-    choose.__signature__ = signature  # type: ignore[attr-defined]
-    overload_method(types.BaseNamedTuple, name, jit_options=_OPTIONS, strict=False)(choose)
+    return call
