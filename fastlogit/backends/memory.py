@@ -1,0 +1,201 @@
+"""Rows held in this process's memory."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ..kernels import grams, passes, threads
+from ..kernels.families import Logit, Softmax, Targets
+from ..matrix import CALL_WORK, NO_OFFSET, Dense, Matrix, Plan, Sparse, aligned, padded
+from ..sketch import Sketch
+from .base import Backend, Product
+from .dual import DualAscent
+
+NO_VALUES = np.empty(0)
+_NO_FRAME = passes.Frame(NO_VALUES, NO_VALUES)
+_ROW_SPACE_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
+_GRAM_ROWS = 128  # a strip of this many rows stays in the first-level cache
+
+
+class Memory(Backend):
+    """A matrix with its targets. It remembers the rows' curvature at the last point it evaluated."""
+
+    def __init__(
+        self, matrix: Matrix, family: Any, targets: Targets, n_outputs: int, sketch: Sketch | None = None
+    ):
+        self.matrix, self.family, self.targets, self.n_outputs = matrix, family, targets, n_outputs
+        self.n_rows, self.n_features = matrix.shape
+        self.n_bytes, self.is_sparse = matrix.n_bytes, isinstance(matrix, Sparse)
+        self.pass_work = matrix.work(n_outputs)
+        self._sketch = sketch or Sketch(matrix)
+        self._curvature = np.empty((n_outputs, self.n_rows))
+        self._evaluated: np.ndarray | None = None
+        self._leverage, self._wants_leverage = NO_VALUES, False
+
+    @property
+    def sketch(self) -> Sketch:
+        return self._sketch
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self.matrix, self.n_outputs, np.float64)
+
+    @cached_property
+    def _class_counts(self) -> np.ndarray:
+        if self.n_outputs > 1:
+            return np.bincount(self.targets.y, minlength=self.n_outputs)
+        positives = np.count_nonzero(self.targets.y)
+        return np.array([self.n_rows - positives, positives])
+
+    def class_weights(self) -> np.ndarray:
+        y, weight, _ = self.targets
+        return (
+            np.bincount(y, weight, max(self.n_outputs, 2))
+            if len(weight)
+            else self._class_counts.astype(float)
+        )
+
+    def expect_grams(self) -> None:
+        self._wants_leverage = not len(self._leverage)
+
+    def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
+        self._evaluated = None
+        frame, norms = (
+            (self.sketch.frame, np.empty(self.n_rows)) if self._wants_leverage else (_NO_FRAME, NO_VALUES)
+        )
+        plan, data = self._plan, (self.matrix.layout, self.family, self.targets)
+        gradient, loss = plan.reduce(
+            passes.gradient_pass, *data, *plan.pack(coef), self._curvature, frame, norms
+        )
+        if self._wants_leverage:
+            # A row's standardised norm stands in for its leverage: outliers and rare columns must be drawn.
+            norms += 0.25 * self.n_features + 1
+            self._leverage, self._wants_leverage = np.minimum(norms, 1e100, out=norms), False
+        self._evaluated, self.passes = coef, self.passes + 1
+        return loss, gradient.copy()
+
+    def curvature(self, coef: np.ndarray) -> np.ndarray:
+        """Return what the family stores for each row at `coef`, valid until another point is evaluated."""
+        if coef is not self._evaluated:
+            self.evaluate(coef)
+        return self._curvature
+
+    def product(self, coef: np.ndarray, dtype: Any) -> Product:
+        plan = self._plan if dtype == np.float64 else Plan(self.matrix, self.n_outputs, dtype)
+        data = (self.matrix.layout, self.family, self.targets)
+
+        def multiply(direction: np.ndarray) -> np.ndarray:
+            self.passes += 1
+            return plan.reduce(passes.product_pass, *data, *plan.pack(direction), self.curvature(coef))[0]
+
+        return multiply
+
+    def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bend = self.curvature(coef)
+        if self.n_outputs > 1:
+            p, bend = bend, 1.0 - bend
+            bend *= p
+            if len(self.targets.weight):
+                bend *= self.targets.weight
+        self.passes += 2
+        first = self.matrix.weighted_sums(bend.sum(axis=0, keepdims=True))[:, 0].copy()
+        return first, self.matrix.weighted_sums(bend, squared=True, plan=self._plan).copy()
+
+    def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:
+        n_rows, size, frame = self.n_rows, self.n_features + 1, self.sketch.frame
+        quota, width = min(quota, n_rows), -(-size // 4) * 4
+        work = len(pairs) * (quota * size * (5 + 0.02 * size) + 8 * n_rows)
+        n_parts = threads.parts(work)
+        # Threads take whole pairs if there are enough; else slices of rows, each with a matrix of its own.
+        affordable = max(2, int(min(quota // size, self.n_bytes // (32 * size * size * len(pairs)))))
+        n_slices = 1 if len(pairs) >= 4 * n_parts else min(n_parts, affordable)
+        n_parts = min(n_parts, n_slices * len(pairs))
+        n_calls = max(int(work // (4 * CALL_WORK * n_parts)), n_rows * n_parts // (n_slices << 22)) + 1
+        longest = n_rows // (n_calls * n_slices) + 32
+        out = aligned((len(pairs), n_slices, width, padded(width)), np.float64, fill=True)
+        # An odd number of cache lines per row keeps a column of the block from colliding in the cache.
+        blocks = aligned((n_parts, _GRAM_ROWS, padded(width) | 16), dtype, fill=True)
+        scratch = (np.empty((n_parts, longest)), np.empty((n_parts, longest), np.int32), blocks)
+        data = (self.matrix.layout, self.curvature(coef), self.targets.weight, self._leverage, pairs)
+        share = quota / (n_calls * n_slices) if quota < n_rows else np.inf
+        for call in range(n_calls):
+            rows = (n_rows * call // n_calls, n_rows * (call + 1) // n_calls)
+            threads.run(grams.gram_pass, n_parts, *rows, *data, share, frame, size - 1, *scratch, out)
+        self.passes += len(pairs) * quota / n_rows
+        threads.run(grams.finish_grams, threads.parts(4 * out.size), frame.scale, size - 1, out)
+        return out[:, 0, :size, :size]
+
+    def curvature_loss(self, coef: np.ndarray) -> Callable[[np.ndarray], float]:
+        before = self.curvature(coef).astype(np.float32)
+        weight = self.targets.weight if self.n_outputs > 1 else NO_VALUES
+        return lambda later: grams.lost_curvature(before, self.curvature(later), weight)
+
+    def restrict(self, columns: np.ndarray) -> "Memory":
+        self.passes += 1
+        return Memory(self.matrix.take_columns(columns), self.family, self.targets, self.n_outputs)
+
+    def take_rows(self, rows: np.ndarray, factor: Any = None) -> "Memory":
+        """Return the back end of some rows, with their weights multiplied by `factor`."""
+        y, weight, offset = self.targets
+        weight = weight[rows] if len(weight) else weight
+        if factor is not None:
+            weight = weight * factor if len(weight) else factor
+        targets = Targets(y[rows], weight, offset.take(rows, axis=1) if offset.size else NO_OFFSET)
+        return Memory(self.matrix.take_rows(rows), self.family, targets, self.n_outputs, self.sketch)
+
+    def dual(self, strength: float, coef: np.ndarray, seed: int) -> DualAscent | None:
+        if (
+            not isinstance(self.matrix, Sparse)
+            or type(self.family) not in (Logit, Softmax)
+            or self.targets.offset.size
+        ):
+            return None
+        return DualAscent(self.matrix, self.targets, strength, coef, seed)
+
+    def row_space(self) -> tuple[Backend, Product] | None:
+        if self.is_sparse or self.n_rows > min(self.n_features / 2, _ROW_SPACE_ROWS):
+            return None
+        X = self.matrix.to_array()
+        width = max(min(-(-self.n_features // threads.parts(0.05 * X.size * len(X))), 2**20 // len(X)), 1)
+
+        def gram(start: int) -> np.ndarray:
+            piece = np.asarray(X[:, start : start + width], np.float64)
+            return piece @ piece.T
+
+        starts = np.arange(0, self.n_features, width)
+        inner = sum(
+            threads.each(
+                lambda run: sum(map(gram, run)), np.array_split(starts, min(len(starts), threads.count()))
+            )
+        )
+        if not np.isfinite(inner).all():
+            return None
+        factor, order, rank, _ = lapack.dpstrf(inner, lower=1)
+        if not rank:
+            return None
+        factor, order = np.tril(factor[:, :rank]), order - 1
+        rows = np.empty((self.n_rows, rank))
+        rows[order] = factor
+
+        def expand(coef: np.ndarray) -> np.ndarray:
+            shares = np.zeros((self.n_outputs, self.n_rows))
+            shares[:, order[:rank]] = lapack.dtrtrs(factor[:rank], coef[:-1], lower=1, trans=1)[0].T
+            full = self.matrix.weighted_sums(shares, plan=self._plan).copy()
+            full[-1] = coef[-1]
+            return full
+
+        self.passes += 2
+        return Memory(Dense(rows), self.family, self.targets, self.n_outputs), expand
+
+    def subsample(self, n_rows: int) -> "Memory":
+        # Rare classes get a larger share, so that every class is present.
+        counts = np.maximum(self._class_counts, 1)
+        rates = np.minimum(
+            n_rows / np.sqrt(counts * float(self.n_rows)) / np.sqrt(counts / self.n_rows).sum(), 1.0
+        )
+        rows = np.empty(self.n_rows + 1, np.int64)
+        rows = rows[: grams.draw_by_class(self.targets.y, rates, rows)]
+        return self.take_rows(rows, (1 / rates)[self.targets.y[rows]])

@@ -1,0 +1,1 @@
+"""scikit-learn's protocol on top of the solvers."""

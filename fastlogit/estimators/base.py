@@ -1,0 +1,155 @@
+"""What all our classifiers share: reading X, predicting, and leaving for scikit-learn."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from .. import inputs, links
+from ..kernels import threads
+from ..matrix import Matrix
+from ..prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, predict
+from .parameters import thread_count
+
+
+def as_labels(model: Any, y: Any) -> Any:
+    """Return y as one dimension, with scikit-learn's complaints about None and columns."""
+    if y is None:
+        raise ValueError(
+            f"This {type(model).__name__} estimator requires y to be passed, but the target y is None."
+        )
+    if sparse.issparse(y):
+        raise ValueError("y must be a dense 1d array of labels, got a sparse matrix.")
+    y = np.asarray(y)
+    return y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    """Prediction from `coef_`, `intercept_` and `classes_`, which users may overwrite."""
+
+    coef_: Any
+    intercept_: Any
+    classes_: np.ndarray
+    n_jobs: Any
+    link: Any = "logit"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Set up the threads for a fit, and leave the estimator as it was if the fit fails."""
+        before = dict(vars(self))
+        try:
+            with threads.team(thread_count(self.n_jobs)), np.errstate(all="ignore"):
+                yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
+        """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
+        if not inputs.is_plain(X):
+            if sparse.issparse(X):
+                inputs.check_structure(X)
+            options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
+            X = validate_data(self, X, reset=reset, **options)
+        elif reset:
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return inputs.as_matrix(X), inputs.result_dtype(X)
+
+    def _predict(self, X: Any, offset: Any, mode: int) -> Any:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        if inputs.is_dask(X):
+            from .streaming import predict_dask
+
+            return predict_dask(self, X, offset, mode)
+        with contextlib.nullcontext() if self.n_jobs is None else threads.team(thread_count(self.n_jobs)):
+            matrix, dtype = self._read(X, reset=False)
+            coef = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+            if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
+                raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
+            bias = np.empty(coef.shape[0])
+            bias[:] = self.intercept_
+            dtype = dtype if coef.dtype == np.float32 else np.float64
+            offset = inputs.as_offset(offset, matrix.shape[0], len(bias))
+            if links.is_logit(self.link) or mode == SCORES:
+                out = predict(matrix, coef, bias, offset, mode, dtype)
+            else:
+                out = links.respond(self.link, predict(matrix, coef, bias, offset, SCORES, dtype), mode)
+        if mode == LABELS:
+            return np.asarray(self.classes_).take(out[:, 0].astype(np.intp))
+        return out[:, 0] if out.shape[1] == 1 else out
+
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
+        """Return the scores: shape (n_rows,) for two classes, else (n_rows, n_classes).
+
+        `offset`, of the same shape, is added to them; the other predict methods take it too.
+        """
+        return self._predict(X, offset, SCORES)
+
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """Return each row's most probable class."""
+        return self._predict(X, offset, LABELS)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """Return the probabilities, one column for each of `classes_`."""
+        return self._predict(X, offset, PROBABILITIES)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
+        """Return the logarithms of the probabilities, finite even where those round to zero."""
+        return self._predict(X, offset, LOG_PROBABILITIES)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a SciPy CSR matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as a NumPy array."""
+        check_is_fitted(self)
+        self.coef_ = self._dense_coef()
+        return self
+
+    def _dense_coef(self) -> np.ndarray:
+        return self.coef_.toarray() if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+
+    def _sklearn_parameters(self) -> dict[str, Any]:
+        """Return `alpha`, `l1_ratio` and any other parameters of the equivalent scikit-learn model."""
+        return {}
+
+    def to_sklearn(self) -> Any:
+        """Return a fitted `sklearn.linear_model.LogisticRegression` that predicts the same."""
+        from sklearn.linear_model import LogisticRegression
+
+        check_is_fitted(self)
+        if not links.is_logit(self.link):
+            raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
+        model, parameters = LogisticRegression(), self._sklearn_parameters()
+        if "alpha" in parameters and "alpha" not in model.get_params():
+            alpha = parameters.pop("alpha")
+            parameters["C"] = 1 / alpha if alpha else np.inf
+        if parameters.get("l1_ratio") and parameters.get("solver") != "liblinear":
+            parameters["solver"] = "saga"
+        model.set_params(**parameters)
+        model.coef_, model.intercept_ = np.array(self._dense_coef(), order="C"), np.array(self.intercept_)
+        model.classes_, model.n_features_in_ = np.array(self.classes_), model.coef_.shape[1]
+        model.n_iter_ = np.array([np.max(getattr(self, "n_iter_", 0))], np.int32)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_.copy()
+        return model

@@ -1,0 +1,178 @@
+"""Register-tiled products of small dense blocks.
+
+BLAS packs its operands, which costs more than the product itself when one side has a few rows, and it
+cannot mix precisions. These read `B` in place and compute in `A`'s precision.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from .jit import helper
+from .simd import (
+    HAS_MASKS,
+    I64,
+    Vector,
+    emit_convert,
+    emit_fma,
+    emit_load,
+    emit_prefetch,
+    emit_splat,
+    emit_store,
+    emit_total,
+    intrinsic,
+    ir,
+    lanes,
+)
+
+# A tile's accumulators must fit the registers: 32 with AVX-512, else 16.
+TILE = 4 if HAS_MASKS else 2
+
+
+class _Matrix:
+    """A 2-D array inside generated code."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self.builder, self.data = builder, array.data
+        self.shape = cgutils.unpack_tuple(builder, array.shape)
+        self.strides = cgutils.unpack_tuple(builder, array.strides)
+
+    def move(self, pointer: Any, n_bytes: Any) -> Any:
+        raw = self.builder.bitcast(pointer, cgutils.voidptr_t)
+        return self.builder.bitcast(self.builder.gep(raw, [n_bytes]), pointer.type)
+
+    def row(self, i: Any) -> Any:
+        return self.move(self.data, self.builder.mul(i, self.strides[0]))
+
+    def at(self, i: Any, j: Any) -> Any:
+        return self.move(self.row(i), self.builder.mul(j, self.strides[1]))
+
+
+def _tile(emit: Any) -> Any:
+    """Make an intrinsic of a generator for one tile of `out`, whose corner is (r, c)."""
+
+    def typer(typingctx: Any, height: Any, A: Any, B: Any, out: Any, r: Any, c: Any, ahead: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            matrices = [_Matrix(context, builder, signature.args[i], args[i]) for i in (1, 2, 3)]
+            kind = context.get_value_type(Vector(A.dtype))
+            zero = ir.Constant(kind, None)
+            sums = [
+                [cgutils.alloca_once_value(builder, zero) for _ in range(TILE)]
+                for _ in range(height.literal_value)
+            ]
+            rows = [builder.add(args[4], I64(i)) for i in range(len(sums))]
+            emit(builder, kind, sums, *matrices, rows, *args[5:])
+
+        if not isinstance(height, types.IntegerLiteral):
+            return None
+        return types.none(height, A, B, out, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(prefer_literal=True)(typer)
+
+
+def _accumulate(builder: Any, sums: Any, left: list[Any], right: list[Any]) -> None:
+    for slots, a in zip(sums, left, strict=True):
+        for slot, b in zip(slots, right, strict=True):
+            builder.store(emit_fma(builder, a, b, builder.load(slot)), slot)
+
+
+@_tile
+def _dots_tile(
+    builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any
+) -> None:
+    columns = [builder.add(c, I64(j)) for j in range(TILE)]
+    inside = [builder.icmp_signed("<", column, B.shape[0]) for column in columns]
+    left = [A.row(row) for row in rows]
+    right = [B.row(builder.select(ok, column, c)) for ok, column in zip(inside, columns, strict=True)]
+
+    def step(at: Any, count: Any) -> None:
+        for start in right:
+            emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), 2)
+        loaded = [
+            [emit_load(builder, builder.gep(p, [at]), count, kind) for p in side] for side in (left, right)
+        ]
+        _accumulate(builder, sums, *loaded)
+
+    whole = builder.and_(B.shape[1], I64(-kind.count))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(kind.count)) as (at, _):
+        step(at, None)
+    with builder.if_then(builder.icmp_signed("<", whole, B.shape[1])):
+        step(whole, builder.sub(B.shape[1], whole))
+    for j, column in enumerate(columns):
+        with builder.if_then(inside[j], likely=True):
+            for row, slots in zip(rows, sums, strict=True):
+                target = out.at(row, column)
+                builder.store(
+                    builder.fadd(builder.load(target), emit_total(builder, builder.load(slots[j]))), target
+                )
+
+
+@_tile
+def _product_tile(
+    builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any
+) -> None:
+    columns = [builder.add(c, I64(j * kind.count)) for j in range(TILE)]
+    wide = ir.VectorType(out.data.type.pointee, kind.count)
+
+    def sweep(counts: list[Any]) -> None:
+        with cgutils.for_range(builder, B.shape[0]) as loop:
+            sources = [builder.gep(B.row(loop.index), [column]) for column in columns]
+            for source in sources:
+                emit_prefetch(builder, B.move(source, ahead), 2)
+            right = [emit_load(builder, p, count, kind) for p, count in zip(sources, counts, strict=True)]
+            left = [emit_splat(builder, builder.load(A.at(row, loop.index)), kind.count) for row in rows]
+            _accumulate(builder, sums, left, right)
+        for row, slots in zip(rows, sums, strict=True):
+            for column, count, slot in zip(columns, counts, slots, strict=True):
+                target = builder.gep(out.row(row), [column])
+                gain = emit_convert(builder, builder.load(slot), wide)
+                emit_store(
+                    builder, target, count, builder.fadd(emit_load(builder, target, count, wide), gain)
+                )
+
+    remaining = [builder.sub(B.shape[1], column) for column in columns]
+    with builder.if_else(builder.icmp_signed(">=", remaining[-1], I64(kind.count))) as (whole, edge):
+        with whole:
+            sweep([None] * TILE)
+        with edge:
+            sweep(remaining)
+
+
+@helper
+def add_dots(A: np.ndarray, B: np.ndarray, ahead: int, out: np.ndarray) -> None:
+    """Add A @ B.T to `out`, prefetching `ahead` bytes past B. The rows of A and B are contiguous."""
+    whole = len(A) & -4
+    for r in range(0, whole, 4):
+        for c in range(0, len(B), TILE):
+            _dots_tile(4, A, B, out, r, c, ahead if r == 0 else 0)
+    if len(A) & 2:
+        for c in range(0, len(B), TILE):
+            _dots_tile(2, A, B, out, whole, c, ahead if whole == 0 else 0)
+    if len(A) & 1:
+        for c in range(0, len(B), TILE):
+            _dots_tile(1, A, B, out, len(A) - 1, c, ahead)
+
+
+@helper
+def add_product(A: np.ndarray, B: np.ndarray, ahead: int, out: np.ndarray) -> None:
+    """Add A @ B to `out`, prefetching `ahead` bytes past B. The rows of B and `out` are contiguous."""
+    whole = len(A) & -4
+    for c in range(0, B.shape[1], TILE * lanes(A)):
+        for r in range(0, whole, 4):
+            _product_tile(4, A, B, out, r, c, ahead if r == 0 else 0)
+        if len(A) & 2:
+            _product_tile(2, A, B, out, whole, c, ahead if whole == 0 else 0)
+        if len(A) & 1:
+            _product_tile(1, A, B, out, len(A) - 1, c, ahead)
+
+
+@helper
+def add_gram(Z: np.ndarray, out: np.ndarray) -> None:
+    """Add Z.T @ Z to the upper triangle of `out`, and to some entries below. Z has a multiple of 4 columns."""
+    width = TILE * lanes(Z)
+    for c in range(0, Z.shape[1], width):
+        for r in range(0, min(c + width, Z.shape[1]), 4):
+            _product_tile(4, Z.T, Z, out, r, c, 0)

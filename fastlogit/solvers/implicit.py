@@ -1,0 +1,165 @@
+"""Hessians known only through their products: conjugate gradients and truncated Newton."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from ..objective import Point, Problem, centre_gradient, uncentre_step
+from .newton import Model, Step
+
+MAX_PRODUCTS = 250  # in one solve
+_FLOAT32_RANGE = 1e8  # of the diagonal, over the penalty's curvature
+_FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square
+# A residual this far below the target ends a solve that the penalty is too weak to certify.
+_UNCERTIFIED = 1e-5
+
+
+class Operator:
+    """The penalised Hessian of the model on centred columns, with a diagonal preconditioner."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.dtype: type = np.float32
+        self.measured_value = math.inf
+
+    def use_float64(self) -> bool:
+        changed, self.dtype, self.measured_value = self.dtype is np.float32, np.float64, math.inf
+        return changed
+
+    def move_to(self, point: Point, target: float) -> None:
+        """Take the Hessian at `point`. The preconditioner is kept while the value stays near."""
+        if target < 1e-11 * point.value and self.dtype is np.float32:
+            self.use_float64()
+        if not 0.7 < point.value / self.measured_value < 1.4:
+            self._measure(point)
+        self._product = self.problem.data.product(point.coef, self.dtype)
+
+    def _measure(self, point: Point) -> None:
+        problem, penalty = self.problem, self.problem.penalty
+        first, diagonal = problem.data.moments(point.coef)
+        self.centre = first[:-1] / max(first[-1], 1e-300) * penalty.can_centre
+        squares = diagonal[:-1] @ np.ones(problem.shape[1])
+        spread = 1 - self.centre * first[:-1] / np.maximum(squares, 1e-300)
+        # Duplicate entries understate the squares, and rounding hides a spread below 1e-14.
+        spread = np.where(spread < -1e-9, 1.0, np.maximum(spread, 1e-14))
+        diagonal[:-1] *= spread[:, None]
+        softest = max(penalty.convexity, 1e-3 * penalty.l1[:-1].min(initial=np.inf) ** 2 / point.value)
+        in_range = (
+            diagonal[:-1].max(initial=0) < min(_FLOAT32_RANGE * softest, 1e15) and 1e-10 < softest < 1e15
+        )
+        if not (
+            in_range and spread.min(initial=1) > _FLOAT32_SPREAD and point.value > 1e-4 * problem.data.n_rows
+        ):
+            self.dtype = np.float64
+        diagonal += penalty.l2
+        self.inverse = np.divide(
+            1, diagonal, out=np.zeros(problem.shape, self.dtype), where=diagonal > 1e-300
+        )
+        if problem.free is not None:
+            self.inverse *= problem.free
+        self._centre, self._l2 = self.centre.astype(self.dtype), penalty.l2.astype(self.dtype)
+        self._axpy, self._ger = get_blas_funcs(("axpy", "ger"), (self.inverse,))
+        self._spare = np.empty_like(self.inverse)
+        self.measured_value = point.value
+
+    def add(self, factor: float, vector: np.ndarray, out: np.ndarray) -> None:
+        self._axpy(vector.ravel(), out.ravel(), a=factor)
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        """Return the product with a vector of this operator's dtype, valid until the next call."""
+        intercept = vector[-1].copy()
+        out = self._product(uncentre_step(vector, self._centre))
+        vector[-1] = intercept
+        if out.shape[1] == 1:
+            self.add(-out[-1, 0], self._centre, out[:-1])
+        elif len(out) > 1:
+            self._ger(-1.0, out[-1], self._centre, a=out[:-1].T, overwrite_a=1)
+        out += np.multiply(self._l2, vector, out=self._spare)
+        if self.problem.free is not None:
+            out *= self.problem.free
+        return out
+
+    def bound(self, residual: np.ndarray) -> float:
+        """Return the most that a model with this gradient can still fall, given the penalty's curvature."""
+        if not (convexity := self.problem.penalty.convexity):
+            return math.inf
+        features, intercept = residual[:-1], residual[-1]
+        return 0.5 * float(np.vdot(features, features)) / convexity + float(intercept**2 @ self.inverse[-1])
+
+    def solve(
+        self, slope: np.ndarray, face: np.ndarray | None, enough: Callable[[float, float, np.ndarray], bool]
+    ) -> tuple[np.ndarray, float, bool]:
+        """Minimise the model with gradient `slope` over the coefficients in `face`, by conjugate gradients.
+
+        `enough` sees the decrease so far, the preconditioned residual's square, and the residual.
+        Returns the step, its decrease, and whether `enough` was met.
+        """
+        inverse = self.inverse if face is None else self.inverse * face
+        residual = np.negative(slope, dtype=self.dtype)
+        step, search, guess = np.zeros_like(residual), np.zeros_like(residual), np.empty_like(residual)
+        mean = np.full(slope.shape[1], 1 / slope.shape[1], self.dtype)
+        decrease, previous = 0.0, math.inf
+        for _ in range(MAX_PRODUCTS):
+            np.multiply(residual, inverse, out=guess)
+            if face is None and self.problem.is_symmetric:
+                self._ger(-1.0, mean * len(mean), guess @ mean, a=guess.T, overwrite_a=1)
+            size = float(np.vdot(residual, guess))
+            if size <= 0 or enough(decrease, size, residual):
+                return step, decrease, True
+            self.add(size / previous, search, guess)
+            search, guess, previous = guess, search, size
+            image = self.times(search)
+            bend = float(np.vdot(search, image))
+            if not bend > 1e-14 * size:
+                return (step, decrease, False) if decrease else (search, size, False)
+            self.add(size / bend, search, step)
+            self.add(-size / bend, image if face is None else image * face, residual)
+            decrease += 0.5 * size * size / bend
+        return step, decrease, False
+
+
+def truncation(operator: Operator, value: float, target: float) -> Callable[[float, float, np.ndarray], bool]:
+    """Return the rule that ends a solve: early while far away, and on evidence once the decrease is tiny."""
+    first: list[float] = []
+
+    def enough(decrease: float, size: float, residual: np.ndarray) -> bool:
+        if not first:
+            first.append(size)
+        bound = operator.bound(residual)
+        if decrease <= 0.5 * target:
+            return decrease + bound <= 0.8 * target or size <= _UNCERTIFIED * target
+        forcing = min(0.1, max(math.sqrt(decrease / value), 0.02 * target / decrease))
+        return size <= forcing * first[0] or bound <= 0.4 * target
+
+    return enough
+
+
+class NewtonCg(Model):
+    """Truncated Newton."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.operator = Operator(problem)
+
+    def step(self, point: Point, target: float) -> Step:
+        operator = self.operator
+        if operator.measured_value < math.inf:
+            bound = operator.bound(centre_gradient(point.gradient, operator.centre))
+            if bound <= 0.8 * target:
+                return Step(point.gradient, bound, certain=True)
+        operator.move_to(point, target)
+        slope = centre_gradient(point.gradient, operator.centre)
+        step, decrease, finished = operator.solve(slope, None, truncation(operator, point.value, target))
+        direction = uncentre_step(step.astype(np.float64), operator.centre)
+        if not finished:
+            operator.use_float64()
+        return Step(direction, 2 * decrease if finished else max(2 * decrease, 2 * target))
+
+    def moved(self, old: Point, new: Point, length: float) -> None:
+        if length < 0.1:
+            self.operator.measured_value = math.inf
+
+    def sharpen(self) -> bool:
+        return self.operator.use_float64()

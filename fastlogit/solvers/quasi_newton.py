@@ -1,0 +1,109 @@
+"""Steps from a Cholesky factor of a recent Hessian, corrected by L-BFGS pairs."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from ..objective import Point, Problem, centre_gradient, uncentre_step
+from .explicit import Builder, Cholesky
+from .newton import CHEAP_STEP, Model, Step
+
+_PAIRS = 30
+_CALL_WORK = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
+
+
+class QuasiNewton(Model):
+    """Exact gradients with a Hessian that may be sampled, block-diagonal or a few steps old."""
+
+    def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
+        super().__init__(problem)
+        self.builder, self.always_fresh = Builder(problem, blocks, exact), exact
+        self.centre = self.builder.centre
+        self.factors: list[Cholesky] = []
+        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_PAIRS)
+        self.age = 0  # steps since the factors were built
+        self.built_value = self.last_decrease = math.inf
+        self.curvature_loss: Callable[[np.ndarray], float] | None = None
+
+    def _build(self, point: Point) -> None:
+        self.factors = []
+        self.factors, self.age, self.built_value = self.builder.factors(point), 0, point.value
+        self.curvature_loss = self.problem.data.curvature_loss(point.coef) if self._patience() > 1 else None
+        self.pairs.clear()
+
+    def _patience(self) -> float:
+        """Return how many steps cost as much as a new Hessian."""
+        return self.builder.work() / (self.problem.data.pass_work + _CALL_WORK)
+
+    def _precondition(self, gradient: np.ndarray) -> np.ndarray:
+        columns = centre_gradient(gradient, self.centre).T.reshape(len(self.factors), -1)
+        solved = [factor.solve(column) for factor, column in zip(self.factors, columns, strict=True)]
+        step = np.ascontiguousarray(np.concatenate(solved).reshape(gradient.shape[::-1]).T)
+        if self.problem.is_symmetric:
+            step -= step.sum(axis=1, keepdims=True) / step.shape[1]
+        return uncentre_step(step, self.centre)
+
+    def _direction(self, point: Point) -> tuple[np.ndarray, float]:
+        """Return the two-loop L-BFGS step and the decrease it predicts."""
+        rest, weights = -point.gradient, []
+        for move, change, inverse in reversed(self.pairs):
+            weights.append(inverse * np.vdot(move, rest))
+            rest -= weights[-1] * change
+        step = self._precondition(rest)
+        for move, change, inverse in self.pairs:
+            step += (weights.pop() - inverse * np.vdot(change, step)) * move
+        return step, -0.5 * float(np.vdot(step, point.gradient))
+
+    def _estimate(self, point: Point, decrease: float, target: float) -> float:
+        """Turn a predicted decrease into a cautious estimate of the gap."""
+        gap = abs(decrease) * (
+            8 if self.builder.blocks else 2 if self.builder.is_exact and not self.age else 3
+        )
+        if self.age and gap <= target:
+            # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
+            lost = (
+                self.curvature_loss(point.coef)
+                if self.curvature_loss
+                else 4 * abs(self.built_value - point.value)
+            )
+            gap += min(lost, math.sqrt(2 * lost * abs(decrease)))
+        return gap
+
+    def step(self, point: Point, target: float) -> Step:
+        if self.factors and not self.always_fresh:
+            direction, decrease = self._direction(point)
+            gap, rate = self._estimate(point, decrease, target), decrease / self.last_decrease
+            if gap <= target or not self._should_rebuild(point, decrease, rate, target):
+                self.last_decrease = decrease
+                return Step(direction, gap, cost=CHEAP_STEP)
+            if rate > 0.1 and self.built_value - point.value < 1e-3 * point.value:
+                self.builder.grow(2.0)  # the point has hardly moved, so the sample is to blame
+        self._build(point)
+        direction, self.last_decrease = self._direction(point)
+        safe = self.builder.is_exact and not self.builder.blocks
+        return Step(direction, self._estimate(point, self.last_decrease, target), safe=safe)
+
+    def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
+        if not decrease > 0 or decrease < 0.01 * target:
+            return True
+        steps_left = math.log(target / (3 * decrease)) / math.log(min(max(rate, 1e-300), 0.8))
+        moved = self.built_value / point.value - 1
+        patience = self._patience()
+        return steps_left > 2 + patience and self.age >= patience * (0.3 if moved > 0.1 else 1.0)
+
+    def moved(self, old: Point, new: Point, length: float) -> None:
+        self.age += 1
+        move, change = new.coef - old.coef, new.gradient - old.gradient
+        bend = float(np.vdot(move, change))
+        if length < 0.1:
+            self.factors = []
+            if self.age == 1:
+                self.builder.grow(2.0)
+        elif bend > 0:
+            self.pairs.append((move, change, 1 / bend))
+
+    def sharpen(self) -> bool:
+        self.factors = []
+        return self.age > 0 or self.builder.grow(16.0) or self.builder.use_float64()
