@@ -1,0 +1,155 @@
+"""Rows that stay on the workers of a Dask cluster.
+
+Each worker's chunks become one share, and a round is one task for each share. Shares are results of tasks
+and are never changed, so the scheduler rebuilds those of a lost worker, and the round carries on.
+"""
+
+import pickle
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import dask
+import numpy as np
+from distributed import Client, Future, get_worker, wait
+
+from ..kernels import threads
+from ..sketch import Sketch
+from .base import Backend
+from .census import Census
+from .pieces import Piece, batched, storage
+from .summed import Job, Recipe, Summed, add_to
+
+_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits
+_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to find a start
+
+
+class _Share:
+    """The pieces of one worker."""
+
+    def __init__(self, pieces: list[Piece], n_bytes: int) -> None:
+        self.pieces, self.n_bytes = pieces, n_bytes
+
+    def __sizeof__(self) -> int:
+        # Only what was copied: a worker that counted its chunks twice would spill them too soon.
+        return self.n_bytes
+
+
+def _task(payload: bytes, *data: Any) -> Any:
+    """Run a function on as many threads as the worker was given, or as the user allows."""
+    function, n_jobs = pickle.loads(payload)
+    own = get_worker().state.nthreads
+    n_threads = own if n_jobs is None else min(own, n_jobs) if n_jobs > 0 else max(own + 1 + n_jobs, 1)
+    with threads.team(n_threads), np.errstate(all="ignore"):
+        return function(*data)
+
+
+def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: list[Any]) -> _Share:
+    pieces = list(batched(read(blocks), piece_bytes))
+    chunks = [X if isinstance(X, np.ndarray) else getattr(X, "data", None) for _, (X, *_) in blocks]
+    chunks = [chunk for chunk in chunks if isinstance(chunk, np.ndarray)]
+    n_bytes = 0
+    for piece in pieces:
+        values = storage(piece.matrix)[0]
+        borrowed = any(np.may_share_memory(values, chunk) for chunk in chunks)
+        n_bytes += piece.n_bytes - borrowed * piece.matrix.n_bytes
+    return _Share(pieces, n_bytes)
+
+
+def _census(budget: float, share: _Share) -> Census:
+    n_bytes = sum(piece.n_bytes for piece in share.pieces)
+    census = Census(min(budget, _SAMPLE_SHARE * n_bytes), share.pieces[0].block if share.pieces else 0)
+    for piece in share.pieces:
+        census.add(piece)
+    return census.finish()
+
+
+def _narrow(recipe: Recipe, share: _Share) -> _Share:
+    pieces = [recipe.narrow(piece) for piece in share.pieces]
+    return _Share(pieces, sum(piece.matrix.n_bytes for piece in pieces))
+
+
+def _add_share(recipe: Recipe, job: Job, sketch: Sketch | None, share: _Share) -> list[Any]:
+    total: list[Any] = []
+    for piece in share.pieces:
+        add_to(total, job(recipe.backend(piece, sketch)))
+    return total
+
+
+class Cluster:
+    """Blocks persisted on a cluster, grouped by the worker that holds them."""
+
+    def __init__(
+        self,
+        client: Client,
+        blocks: Sequence[Sequence[Any]],
+        read: Callable[[Any], Iterator[Piece]],
+        piece_bytes: int,
+        n_jobs: int | None,
+    ) -> None:
+        """`blocks` are tuples of futures and plain values, X first. `read` takes a list of numbered ones."""
+        self.client, self.n_jobs, self.n_rounds, self._blocks = client, n_jobs, 0, blocks
+        wait([block[0] for block in blocks])
+        homes = client.who_has([block[0] for block in blocks])
+        groups: dict[str, list[Any]] = {}
+        for number, block in enumerate(blocks):
+            holders = sorted(
+                homes.get(block[0].key) or [""]
+            )  # none if it failed, or its worker was just lost
+            home = min(holders, key=lambda worker: len(groups.get(worker, ())))
+            groups.setdefault(home, []).append([number, list(block)])
+        payload = self._pack(partial(_share, read, piece_bytes))
+        self.shares = [
+            client.submit(
+                _task, payload, group, key=_key("share"), workers=home or None, allow_other_workers=bool(home)
+            )
+            for home, group in groups.items()
+        ]
+
+    def _pack(self, function: Callable[..., Any]) -> bytes:
+        """Pickle a function once, rather than have Dask search and pickle its arrays for every task."""
+        return cloudpickle.dumps((function, self.n_jobs))
+
+    def submit(self, name: str, function: Callable[[_Share], Any], shares: list[Future]) -> list[Future]:
+        # Coefficients travel inside the tasks on purpose: scattered data would be lost with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TiB"}):
+            payloads = [self._pack(function)] * len(shares)
+            return self.client.map(_task, payloads, shares, key=[_key(name) for _ in shares])
+
+    def round(self, function: Callable[[_Share], Any], shares: list[Future]) -> list[Any]:
+        """Return the result of `function` on each share."""
+        self.n_rounds += 1
+        return self.client.gather(self.submit("round", function, shares))
+
+    def survey(self, budget: float) -> Census:
+        return Census.combine(self.round(partial(_census, budget / len(self.shares)), self.shares))
+
+
+def _key(name: str) -> str:
+    return f"fastlogit-{name}-{uuid.uuid4().hex}"
+
+
+class Workers(Summed):
+    """A cluster's rows."""
+
+    def __init__(self, cluster: Cluster, *args: Any) -> None:
+        self.cluster, self._shares = cluster, cluster.shares
+        super().__init__(*args)
+        if self.recipe.columns is not None:
+            self._shares = cluster.submit("columns", partial(_narrow, self.recipe), cluster.shares)
+
+    def _fetch_work(self) -> float:
+        return _ROUND_WORK * len(self._shares)
+
+    def _add_up(self, job: Job, sketch: Sketch | None) -> list[Any]:
+        recipe = Recipe(self.recipe.make, self.recipe.classes, self.recipe.factors, None)  # already narrowed
+        total: list[Any] = []
+        for sums in self.cluster.round(partial(_add_share, recipe, job, sketch), self._shares):
+            if sums:
+                add_to(total, sums)
+        return total
+
+    def restrict(self, columns: np.ndarray) -> Backend:
+        return Workers(self.cluster, self.census, self.recipe.restrict(columns), self.memory, self.forecast)

@@ -1,0 +1,169 @@
+"""Runs of checked rows, cut or joined to a size that suits a pass."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels import threads
+from ..matrix import Dense, Matrix, Sparse
+
+_SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
+_RUN_BYTES = 2**15  # a checksum tells runs of this length apart, so it notices rows that have moved
+
+
+class Piece(NamedTuple):
+    """Some rows, whose class numbers refer to their own `classes`. Only X may be the user's memory."""
+
+    block: int  # the number of the first of the user's blocks that they came from
+    matrix: Matrix
+    classes: np.ndarray
+    codes: np.ndarray
+    weight: np.ndarray | None
+    offset: np.ndarray | None  # (n_rows, width)
+    dtype: Any  # of the coefficients that these rows ask for
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_bytes(self) -> int:
+        """Of X, with an allowance for what else a row needs."""
+        return self.matrix.n_bytes + 32 * self.n_rows
+
+    def take(self, rows: Any) -> "Piece":
+        """Return some rows, which may share X's memory."""
+        return self._replace(
+            matrix=self.matrix.take_rows(rows),
+            codes=self.codes[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+    def copy(self, rows: np.ndarray | None = None) -> "Piece":
+        """Return all rows, or those numbered, in memory of their own."""
+        if rows is None:
+            return self._replace(matrix=_stack([self.matrix]))
+        taken = self.take(rows)
+        return taken.copy() if isinstance(self.matrix, Sparse) else taken
+
+    def cut(self, limit: int) -> Iterator["Piece"]:
+        """Yield the rows in pieces of about `limit` bytes at most."""
+        if self.n_bytes <= limit:
+            yield self
+            return
+        bounds = np.unique(self.matrix.split(min(-(-self.n_bytes // limit), self.n_rows)))
+        for at in range(len(bounds) - 1):
+            yield self.take(slice(bounds[at], bounds[at + 1]))
+
+    def checksum(self) -> int:
+        """Return a digest of every value, at the speed of memory."""
+        digest = zlib.crc32(repr((self.matrix.shape, self.classes.tolist())).encode())
+        for array in (*storage(self.matrix), self.codes, self.weight, self.offset):
+            if array is not None:
+                digest = _digest(array.ravel("K").view(np.uint8), digest)
+        return digest
+
+
+def _digest(octets: np.ndarray, digest: int) -> int:
+    whole = len(octets) // _RUN_BYTES * _RUN_BYTES
+    runs = octets[:whole].view(np.uint64).reshape(-1, _RUN_BYTES // 8)
+    for sums in threads.each(lambda part: part.sum(axis=1), np.array_split(runs, threads.parts(whole / 16))):
+        digest = zlib.crc32(sums, digest)
+    return zlib.crc32(octets[whole:], digest)
+
+
+def storage(matrix: Matrix) -> tuple[np.ndarray, ...]:
+    """Return the values, then any column indices and row lengths, with no gaps between rows."""
+    if not isinstance(matrix, Sparse):
+        return (matrix.to_array(),)
+    data, indices, starts, stops = matrix.layout
+    lengths = stops - starts
+    if np.array_equal(starts[1:], stops[:-1]) and len(starts):
+        return data[starts[0] : stops[-1]], indices[starts[0] : stops[-1]], lengths
+    at = np.arange(matrix.n_entries) + np.repeat(stops - lengths.cumsum(), lengths)
+    return data[at], indices[at], lengths
+
+
+def _stack(matrices: Sequence[Matrix]) -> Matrix:
+    if not any(isinstance(matrix, Sparse) for matrix in matrices):
+        return Dense(np.concatenate([matrix.to_array() for matrix in matrices]))
+    data, indices, lengths = zip(*(storage(_as_sparse(matrix)) for matrix in matrices), strict=True)
+    return Sparse.from_csr(
+        np.concatenate(data),
+        np.concatenate(indices, dtype=np.uint32, casting="unsafe"),
+        np.concatenate([[0], *lengths]).cumsum(),
+        matrices[0].shape[1],
+    )
+
+
+def _as_sparse(matrix: Matrix) -> Matrix:
+    if isinstance(matrix, Sparse):
+        return matrix
+    rows = sparse.csr_array(matrix.to_array())
+    return Sparse.from_csr(rows.data, rows.indices, rows.indptr, matrix.shape[1])
+
+
+def all_classes(groups: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the sorted union of the classes of several pieces."""
+    # NumPy would turn numbers into strings to join them.
+    kinds = {"f" if group.dtype.kind in "biu" else group.dtype.kind for group in groups}
+    try:
+        return np.unique(np.concatenate(groups, dtype=object if len(kinds) > 1 else None))
+    except TypeError:
+        examples = list({type(label): label for group in groups for label in group[:1].tolist()}.values())
+        raise ValueError(f"The blocks' labels are of different types, such as {examples}.") from None
+
+
+def recode(piece: Piece, classes: np.ndarray) -> np.ndarray:
+    """Return the rows' class numbers among `classes`, which include the piece's own."""
+    if len(classes) == len(piece.classes):
+        return piece.codes
+    return np.searchsorted(classes, piece.classes).astype(np.int32)[piece.codes]
+
+
+def join(pieces: Sequence[Piece]) -> Piece:
+    """Return the rows of all `pieces`, which are copied unless there is only one."""
+    if len(pieces) == 1:
+        return pieces[0]
+    classes = all_classes([piece.classes for piece in pieces])
+    weight = offset = None
+    if any(piece.weight is not None for piece in pieces):
+        weight = np.concatenate([np.ones(p.n_rows) if p.weight is None else p.weight for p in pieces])
+    if widths := {piece.offset.shape[1] for piece in pieces if piece.offset is not None}:
+        if len(widths) > 1:
+            raise ValueError(f"The blocks' offsets differ in their number of columns: {sorted(widths)}.")
+        offset = np.concatenate(
+            [np.zeros((p.n_rows, *widths)) if p.offset is None else p.offset for p in pieces]
+        )
+    return Piece(
+        pieces[0].block,
+        _stack([piece.matrix for piece in pieces]),
+        classes,
+        np.concatenate([recode(piece, classes) for piece in pieces]),
+        weight,
+        offset,
+        np.result_type(*{piece.dtype for piece in pieces}).type,
+    )
+
+
+def batched(pieces: Iterable[Piece], limit: int) -> Iterator[Piece]:
+    """Join runs of small pieces, up to about `limit` bytes. Large ones pass through uncopied."""
+    waiting: list[Piece] = []
+    held = 0
+    for piece in pieces:
+        # Each piece also clears and adds a whole gradient, which for hashed columns can outweigh its rows.
+        small = min(max(_SMALL_BYTES, 16 * piece.matrix.shape[1]), limit // 4)
+        if is_small := piece.n_bytes < small:
+            waiting.append(piece.copy())  # the reader may refill its buffer
+            held += piece.n_bytes
+        if waiting and (held >= 3 * small or not is_small):
+            batch, waiting, held = join(waiting), [], 0
+            yield batch
+        if not is_small:
+            yield piece
+    if waiting:
+        yield join(waiting)
