@@ -22,9 +22,10 @@ class Documents(NamedTuple):
     labels: np.ndarray
     owners: np.ndarray  # each label's document
 
-    @property
-    def weights(self) -> np.ndarray:
-        return 1.0 / np.bincount(self.owners)[self.owners]
+
+def shared_weights(owners: np.ndarray) -> np.ndarray:
+    """Return a weight for each label, such that each document's add up to 1."""
+    return 1.0 / np.bincount(owners)[owners]
 
 
 def read_fasttext(source: Source) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -50,19 +51,10 @@ def read_fasttext(source: Source) -> tuple[list[str], np.ndarray, np.ndarray]:
     FormatError
         A ValueError that gives the file, the line and the cause.
     """
-    documents = read_whole(source)
-    return (
-        [documents.texts[owner] for owner in documents.owners.tolist()],
-        documents.labels,
-        documents.weights,
-    )
-
-
-def read_whole(source: Source) -> Documents:
-    documents = parse(read_chunks(source, _CHUNK_BYTES))
-    if not documents.texts:
+    texts, labels, owners = parse(read_chunks(source, _CHUNK_BYTES))
+    if not texts:
         raise FormatError(f"{name_of(source)}: the file has no rows")
-    return documents
+    return [texts[owner] for owner in owners.tolist()], labels, shared_weights(owners)
 
 
 def parse(chunks: Iterable[Chunk], need_labels: bool = True) -> Documents:

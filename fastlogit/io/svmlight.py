@@ -93,7 +93,10 @@ def read_svmlight(
     """
     n_features, zero_based = _layout(like, n_features, zero_based, dtype)
     rules = Rules(int(zero_based is False), "list" if multilabel else "number")
-    data = read_whole(source, rules, n_features, zero_based, dtype)
+    chunks = read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.count())
+    data = parse(chunks, rules, n_features, zero_based, dtype)
+    if not data[0].shape[0]:
+        raise FormatError(f"{name_of(source)}: the file has no rows")
     if zero_based == "auto" and not data.zero_based and n_features is not None:
         warnings.warn(
             f"{name_of(source)} has no index 0 and was read as 1-based, which shifts every column if the "
@@ -167,14 +170,6 @@ def _resolved(n_features: int | None, zero_based: Any, lowest: int, highest: int
     if zero_based == "auto":
         zero_based = lowest == 0 or highest < 0
     return n_features or max(highest + zero_based, 1), zero_based
-
-
-def read_whole(source: Source, rules: Rules, *layout: Any) -> SvmlightData:
-    """Parse a file that must have rows. `layout` is as for `parse`."""
-    data = parse(read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.count()), rules, *layout)
-    if not data[0].shape[0]:
-        raise FormatError(f"{name_of(source)}: the file has no rows")
-    return data
 
 
 def parse(

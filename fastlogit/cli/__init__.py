@@ -1,0 +1,133 @@
+"""The command line: its arguments, and how it reports trouble."""
+
+import argparse
+import contextlib
+import io
+import math
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from .. import __version__
+
+TEXT_C = 10.0
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Escape the characters that would end a line, or that a terminal would obey."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastlogit: error: {printable(message)} (see {self.prog} --help)\n")
+
+
+def _number(kind: type, low: float, high: float, wording: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        with contextlib.suppress(ValueError):
+            if low <= kind(text) <= high:
+                return kind(text)
+        raise argparse.ArgumentTypeError(f"expected {wording}, got {text!r}")
+
+    return convert
+
+
+def _parser() -> argparse.ArgumentParser:
+    count = _number(int, 1, 2**31 - 1, "a whole number from 1")
+    positive = _number(float, math.ulp(0), math.inf, "a number above 0")
+    parser = _Parser(prog="fastlogit", description="Logistic regression on fastText and LIBSVM files.")
+    parser.add_argument("--version", action="version", version=f"fastlogit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    train = commands.add_parser("train", help="fit a model and save it")
+    predict = commands.add_parser("predict", help="print a label for each document or row")
+    evaluate = commands.add_parser("evaluate", help="print accuracy, log-loss, precision and recall")
+
+    for command in (train, predict, evaluate):
+        if command is not train:
+            command.add_argument("model", metavar="MODEL")
+            command.add_argument(
+                "--first-index",
+                type=int,
+                choices=(0, 1),
+                help="the LIBSVM index of column 0, for an estimator saved from Python",
+            )
+        command.add_argument(
+            "data", metavar="DATA", help="a file, perhaps .gz, .bz2 or .xz; - is standard input"
+        )
+        command.add_argument("--threads", type=count, metavar="N", help="default: all that are available")
+
+    add = train.add_argument
+    add("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
+    add("-C", type=positive, help=f"inverse penalty strength (default: {TEXT_C:g} for text, 1 for LIBSVM)")
+    add(
+        "--cv",
+        type=_number(int, 2, 2**31, "2 or more folds"),
+        nargs="?",
+        const=5,
+        metavar="FOLDS",
+        help="choose C by cross-validation (5 folds if no number follows)",
+    )
+    add(
+        "--l1-ratio",
+        type=_number(float, 0, 1, "a number from 0 to 1"),
+        metavar="R",
+        help="0 is an L2 penalty (the default) and 1 is L1",
+    )
+    add("--class-weight", choices=["balanced"], help="give every class the same total weight")
+    add("--tol", type=positive, help="smaller is more exact")
+    add("--max-iter", type=count, metavar="N", help="the most iterations to take")
+    add("--ngrams", type=count, metavar="N", help="count runs of up to N words (default: 1)")
+    add("--min-df", type=count, metavar="N", help="ignore terms in fewer than N documents (default: 1)")
+    add("--stream", action="store_true", help="read the file again on each pass, instead of holding it")
+
+    predict.add_argument("--proba", action="store_true", help="follow each label with its probability")
+    predict.add_argument(
+        "--top-k", type=count, metavar="K", help="the K likeliest labels (default: 1, or all with --proba)"
+    )
+    return parser
+
+
+def _report(kind: str, message: Any) -> None:
+    print(f"fastlogit: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status.
+
+    Parameters
+    ----------
+    argv : sequence of str, optional
+        The arguments; by default, those of the process.
+    """
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command == "train" and arguments.cv and (arguments.C or arguments.stream):
+        parser.error("--cv cannot be combined with -C or --stream")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # labels leave as they came, whatever the locale
+    try:
+        from ..kernels import threads  # imported late, so that --help and usage errors are instant
+        from . import commands
+
+        with warnings.catch_warnings(), threads.team(arguments.threads):
+            warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+            getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError as error:
+        _report("error", f"out of memory. {error}")
+    except Exception as error:
+        _report("error", error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}")
+    return 1
