@@ -166,3 +166,8 @@ def test_seen_columns_take_any_width(width):
     X = sparse.csr_array(([1.0, 2.0, 3.0], [0, 1, width - 1], [0, 3]), shape=(1, width))
     assert columns.transform(X).toarray().tolist() == [[2, 0, 0]]
     assert X.indices.tolist() == [0, 1, width - 1]
+
+
+def test_hashed_tfidf_composes_accents():
+    X = HashedTfidf().fit_transform(["d\xe9j\xe0 vu", "de\u0301ja\u0300 vu"]).toarray()
+    np.testing.assert_allclose(X, np.full((2, 2), 0.5**0.5))

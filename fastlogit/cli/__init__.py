@@ -1,7 +1,9 @@
 """The command line: its arguments, and how it reports trouble."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import math
 import os
@@ -110,6 +112,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--cv cannot be combined with -C or --stream")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # labels leave as they came, whatever the locale
+    if argv is None:  # the process is ours, and its imports make many objects but no garbage
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         from ..kernels import threads  # imported late, so that --help and usage errors are instant
         from . import commands

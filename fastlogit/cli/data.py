@@ -40,12 +40,17 @@ def chunks_of(path: str, size: int, progress: bool = True) -> Iterator[Chunk]:
 
 
 def peek(chunks: Iterator[Chunk], path: str) -> tuple[bool, Iterator[Chunk]]:
-    """Say whether the first row is in fastText's format, and return the chunks again."""
+    """Say whether the file is in fastText's format, and return the chunks again."""
     seen = []
     for chunk in chunks:
         seen.append(chunk)
         if row := _FIRST_ROW.search(chunk.text):
-            return _LABELLED.search(row[0]) is not None, itertools.chain(seen, chunks)
+            # If only later lines have labels, the first is better reported as a line of text without one.
+            is_text = (
+                _LABELLED.search(row[0])
+                or b"\n" + fasttext.PREFIX.encode() in chunk.text[: row.end() + 10_000]
+            )
+            return bool(is_text), itertools.chain(seen, chunks)
     raise FormatError(f"{path}: the file has no rows")
 
 

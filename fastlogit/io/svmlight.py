@@ -297,7 +297,7 @@ def _checked_labels(chunk: Chunk, starts: np.ndarray, labels: np.ndarray, rules:
 
 
 def _other_format(line: bytes) -> str | None:
-    if b"__label__" in line:
+    if re.search(rb"(?<!\S)__label__", line):
         return "this is a line of fastText's format, not LIBSVM's"
     if not re.search(rb"\s\d+:\S+\s+(\d+:|$)|^\S+\s+\d+:[-+.\d]+$", line) and re.search(
         rb"[,;\t|]", line.strip()

@@ -1,5 +1,6 @@
 """The first step of the command line's models: features with only the columns that training saw."""
 
+import unicodedata
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
@@ -15,6 +16,13 @@ from .hashing import HashingVectorizer
 
 # A table over all columns beats sorting or searching when there is an entry for every so many columns.
 _COLUMNS_PER_ENTRY = 32
+
+
+class _ComposingHasher(HashingVectorizer):
+    """An accent stored as a character of its own, as macOS often does, would otherwise split its word."""
+
+    def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        return super()._count([unicodedata.normalize("NFC", text) for text in texts])
 
 
 class _Columns(TransformerMixin, BaseEstimator):
@@ -108,8 +116,9 @@ class SeenColumns(_Columns):
 class HashedTfidf(_Columns):
     """TF-IDF of hashed word n-grams: (1 + log count) * (1 + log((1 + n) / (1 + df))), in rows of length 1.
 
-    Apart from hash collisions, this is scikit-learn's `TfidfVectorizer(sublinear_tf=True)`. Unlike a
-    HashingVectorizer before a TfidfTransformer, it ignores terms that training never saw.
+    Apart from hash collisions, this is scikit-learn's `TfidfVectorizer(sublinear_tf=True)` on text in
+    Unicode's NFC form. Unlike a HashingVectorizer before a TfidfTransformer, it ignores terms that
+    training never saw.
 
     Parameters
     ----------
@@ -137,7 +146,7 @@ class HashedTfidf(_Columns):
             if not (isinstance(value, Integral) and 1 <= int(value) < 2**31):
                 raise ValueError(f"{name} must be a whole number from 1 to 2**31 - 1, got {value!r}.")
         options = {"ngram_range": (1, self.ngrams), "norm": None, "alternate_sign": False}
-        return HashingVectorizer(n_features=self.n_features, **options).transform(X)
+        return _ComposingHasher(n_features=self.n_features, **options).transform(X)
 
     def _learn(self, columns: np.ndarray, uses: np.ndarray, n_rows: int) -> None:
         kept = uses >= self.min_df
