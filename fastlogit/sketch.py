@@ -54,6 +54,12 @@ class Sketch:
         return Frame(centre, scale)
 
     @cached_property
+    def is_spiky(self) -> bool:
+        """Whether a few rows can carry a column, as with outliers and rare indicators."""
+        sizes = np.abs(self._values - self.centre).max(axis=0) * self.frame.scale[: len(self.centre)]
+        return not (sizes.min() > 0 and sizes.max() < 6)
+
+    @cached_property
     def typical(self) -> tuple[np.ndarray, np.ndarray]:
         """The usual distance of each column's entries from its centre, blind to outliers, and those centres."""
         if isinstance(self._sample, Dense):

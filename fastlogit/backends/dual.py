@@ -9,9 +9,6 @@ from ..matrix import CALL_WORK, Sparse, aligned, padded
 # Each thread's updates are damped by the number of threads, so more than this add epochs as fast as they shorten them.
 _MAX_PARTS = 4
 _LEVER = 0.02  # the intercept's constant feature, squared, over the rows' mean squared norm
-import os
-
-CAUTION = float(os.environ.get("CAU", 1))
 
 
 class DualAscent:
@@ -42,7 +39,9 @@ class DualAscent:
         boldness = 0.67 * n_parts if often else float(n_parts)
         lever = _LEVER * self.mean_norm * fit_intercept
         slopes = np.zeros((n_rows, width), np.float32)
-        self.state = dual.DualState(slopes, self.norms, 1 / self.strength, lever, boldness, CAUTION)
+        self.state = dual.DualState(
+            slopes, self.norms, 1 / self.strength, lever, boldness, max(0.62, 0.9 / boldness)
+        )
         self.copies = aligned((n_parts, *self.shape), np.float32, fill=True)
         self.shared = aligned(self.shape, np.float32, fill=True) if n_parts > 1 else self.copies[0]
         self.shared[-1] = self.copies[:, -1] = self.centre

@@ -58,8 +58,8 @@ class Memory(Backend):
             else self._class_counts.astype(float)
         )
 
-    def expect_grams(self) -> None:
-        self._wants_leverage = not len(self._leverage)
+    def expect_grams(self, doubtful: bool = False) -> None:
+        self._wants_leverage = not len(self._leverage) and (doubtful or self.sketch.is_spiky)
 
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
         self._evaluated = None
@@ -145,6 +145,17 @@ class Memory(Backend):
             weight = weight * factor if len(weight) else factor
         targets = Targets(y[rows], weight, offset.take(rows, axis=1) if offset.size else NO_OFFSET)
         return Memory(self.matrix.take_rows(rows), self.family, targets, self.n_outputs, self.sketch)
+
+    def fold(self, rows: np.ndarray) -> "Memory":
+        """Return the back end of some rows, which may repeat, without copying X."""
+        if self.is_sparse:
+            return self.take_rows(rows)
+        weight = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
+        if len(self.targets.weight):
+            weight *= self.targets.weight
+        return Memory(
+            self.matrix, self.family, self.targets._replace(weight=weight), self.n_outputs, self.sketch
+        )
 
     def dual(self, strength: float, coef: np.ndarray, seed: int) -> DualAscent | None:
         if (

@@ -183,3 +183,15 @@ def liblinear_scaling(model: Any, n_classes: int) -> float | None:
             "Use solver='auto', or wrap the estimator in a OneVsRestClassifier."
         )
     return float(scaling)
+
+
+def strength_grid(name: str, values: Any) -> np.ndarray:
+    """Return as alphas the explicit grid of the parameter "alphas" or "Cs"."""
+    grid = np.asarray(values)
+    if grid.ndim != 1 or not len(grid) or grid.dtype.kind not in "fiu":
+        raise ValueError(
+            f"The {name!r} parameter must be an integer or a non-empty list of numbers, got {values!r}."
+        )
+    if name == "Cs":
+        return np.array([1 / number(name, C, 0, ends="(]") for C in grid.tolist()])
+    return np.array([number(name, alpha, 0) for alpha in grid.tolist()], np.float64)

@@ -140,7 +140,7 @@ def dual_round(
         prefetch(state.norms, far)
         prefetch(slopes, far * width)
         prefetch(slopes, far * width + width - 1)
-        for at in range(item(X.starts, near), min(item(X.stops, near) + 7, item(X.starts, near) + 512), 8):
+        for at in range(item(X.starts, near), min(item(X.stops, near) + 7, item(X.starts, near) + 64), 8):
             prefetch(X.data, at)
             prefetch(X.indices, at)
         # While this row's coefficients are written, the following row's are fetched.
@@ -149,7 +149,8 @@ def dual_round(
         pull = weight * state.pull * state.boldness
         stiffness = pull * state.caution * (item(state.norms, i) + state.lever)
         if width == 1:
-            score = row_dot(X, i, coef, reach) + item(coef, bias)
+            stream = item(X.starts, near) - item(X.starts, i) + 64
+            score = row_dot(X, i, coef, reach, stream) + item(coef, bias)
             change, excess, likelihood = _binary_change(
                 score, item(targets.y, i) > 0, item(slopes, i), stiffness, row
             )

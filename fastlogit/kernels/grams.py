@@ -114,12 +114,12 @@ def finish_grams(part: int, n_parts: int, scale: np.ndarray, n_features: int, ou
 
 @kernel
 def lost_curvature(before: np.ndarray, now: np.ndarray, weight: np.ndarray) -> float:
-    """Return the weighted sum of the curvature that has fallen by more than half."""
+    """Return the weighted sum of the curvature that has fallen to under a third."""
     sums, n_rows = splat(now, 0), now.shape[1]
     for k in range(len(now)):
         for i in range(0, n_rows, lanes(now)):
             at, count = k * n_rows + i, n_rows - i
-            lost = maximum(0.0, load(before, at, count, now) - 2.0 * load(now, at, count, now))
+            lost = maximum(0.0, load(before, at, count, now) - 3.0 * load(now, at, count, now))
             sums += lost * load(weight, i, count, now) if len(weight) else lost
     return total(sums)
 

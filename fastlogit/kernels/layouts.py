@@ -24,6 +24,7 @@ _STREAMS = 16
 # Coefficients within this many bytes stay in the second-level cache, and prefetching them only costs.
 CACHED_BYTES = 600_000
 _LOOKAHEAD = 48
+_STREAM = 256  # entries of X itself are fetched this far ahead
 
 
 class RowMajor(NamedTuple):
@@ -195,30 +196,50 @@ def _entry(X: Csr, at: int, squared: bool | None, like: np.ndarray) -> Any:
 
 
 @helper(forceinline=True)
-def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int) -> Any:
+def _product(X: Csr, at: int, coef: np.ndarray) -> Any:
+    return cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
+
+
+@helper(forceinline=True)
+def _fetch_four(X: Csr, at: int, ahead: int, stream: int, coef: np.ndarray) -> None:
+    """Prefetch the coefficients of four entries `ahead` of `at`, and the entries `stream` ahead."""
+    prefetch(X.data, at + stream)
+    prefetch(X.indices, at + stream)
+    if ahead:
+        for step in range(4):
+            prefetch(coef, item(X.indices, at + ahead + step))
+
+
+@helper(forceinline=True)
+def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int, stream: int = _STREAM) -> Any:
     """Return the product of row i with one column of coefficients."""
     at, stop, ahead = item(X.starts, i), item(X.stops, i), _safe(X, i, ahead)
     even = odd = cast(coef, 0)
-    while at + 1 < stop:
-        if ahead:
-            prefetch(coef, item(X.indices, at + ahead))
-            prefetch(coef, item(X.indices, at + ahead + 1))
-        even += cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
-        odd += cast(coef, item(X.data, at + 1)) * item(coef, item(X.indices, at + 1))
-        at += 2
-    if at < stop:
-        even += cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
+    while at + 3 < stop:
+        _fetch_four(X, at, ahead, stream, coef)
+        even += _product(X, at, coef) + _product(X, at + 1, coef)
+        odd += _product(X, at + 2, coef) + _product(X, at + 3, coef)
+        at += 4
+    while at < stop:
+        even += _product(X, at, coef)
+        at += 1
     return even + odd
 
 
 @helper(forceinline=True)
-def add_row(X: Csr, i: int, slope: Any, ahead: int, squared: bool | None, out: np.ndarray) -> None:
+def add_row(
+    X: Csr, i: int, slope: Any, ahead: int, squared: bool | None, out: np.ndarray, stream: int = _STREAM
+) -> None:
     """Add `slope` times row i, or times its squares, to one column."""
-    ahead = _safe(X, i, ahead)
-    for at in range(item(X.starts, i), item(X.stops, i)):
-        if ahead:
-            prefetch(out, item(X.indices, at + ahead))
+    at, stop, ahead = item(X.starts, i), item(X.stops, i), _safe(X, i, ahead)
+    while at + 3 < stop:
+        _fetch_four(X, at, ahead, stream, out)
+        for step in range(4):
+            add_item(out, item(X.indices, at + step), slope * _entry(X, at + step, squared, out))
+        at += 4
+    while at < stop:
         add_item(out, item(X.indices, at), slope * _entry(X, at, squared, out))
+        at += 1
 
 
 @helper(forceinline=True)
@@ -255,10 +276,11 @@ def add_outer(X: Csr, i: int, row: np.ndarray, ahead: int, squared: bool | None,
 def _scatter(
     X: Csr, start: int, stop: int, slopes: Any, row: Any, squared: bool | None, out: np.ndarray
 ) -> None:
-    ahead = lookahead(out)
+    # The block is in cache by now, so memory is free to bring the next one.
+    ahead, stream = lookahead(out), item(X.stops, stop - 1) - item(X.starts, start)
     for i in range(start, stop):
         if len(slopes) == 1:
-            add_row(X, i, item(slopes, i - start), ahead, squared, out)
+            add_row(X, i, item(slopes, i - start), ahead, squared, out, stream)
         else:
             for k in range(len(slopes)):
                 row[k] = item(slopes, k * slopes.shape[1] + i - start)

@@ -1,12 +1,13 @@
 """Loops over coefficients for the L1 term and for bounds. Empty `lower` and `upper` mean no bounds."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .jit import helper, kernel
-from .simd import lanes, load, store
+from .simd import lanes, load, maximum, splat, store, total, where
+from .threads import share
 
 
 @helper(forceinline=True)
@@ -113,3 +114,72 @@ def balance(l1: np.ndarray, l2: np.ndarray, ordered: np.ndarray, coef: np.ndarra
                     break
         for k in range(width):
             coef[j, k] -= shift
+
+
+class Iterate(NamedTuple):
+    """The state of proximal conjugate gradients. All arrays have the coefficients' size."""
+
+    coef: np.ndarray
+    gradient: np.ndarray
+    aim: np.ndarray  # where the last step pointed
+    move: np.ndarray  # aim - coef, in the precision of the Hessian's products
+    inverse: np.ndarray  # of the Hessian's diagonal
+    l1: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@helper(forceinline=True)
+def _shrink(state: Iterate, at: int, count: int, target: Any, reach: Any) -> Any:
+    """Apply the L1 term's proximal map for step sizes `reach`, then the bounds."""
+    cut = reach * load(state.l1, at, count, state.coef)
+    value = where(target > cut, target - cut, where(target + cut < 0.0, target + cut, 0.0))
+    if state.lower.size:
+        high = load(state.upper, at, count, state.coef)
+        value = maximum(where(value > high, high, value), load(state.lower, at, count, state.coef))
+    return value
+
+
+@kernel
+def take_step(
+    part: int, n_parts: int, state: Iterate, image: Any, length: float, rate: float, sums: Any
+) -> None:
+    """Go `length` of the way to the aim, whose Hessian product is `image`. Then measure the proximal gradient step.
+
+    Sets sums[part] to that step's product with `image`, and to its squared norm in the diagonal's metric.
+    """
+    coef = state.coef
+    start, stop = share(part, n_parts, coef.size)
+    overlap = size = splat(coef, 0)
+    for at in range(start, stop, lanes(coef)):
+        count = stop - at
+        aim, bent = load(state.aim, at, count, coef), load(image, at, count, coef)
+        w = aim + (load(coef, at, count, coef) - aim) * (1.0 - length)
+        g, reach = (
+            load(state.gradient, at, count, coef) + bent * length,
+            load(state.inverse, at, count, coef) * rate,
+        )
+        store(coef, at, count, w)
+        store(state.gradient, at, count, g)
+        move = _shrink(state, at, count, w - reach * g, reach) - w
+        overlap, size = overlap + move * bent, size + move * move / (reach + 1e-300)
+    sums[part, 0], sums[part, 1] = total(overlap), total(size) / rate
+
+
+@kernel
+def aim_step(part: int, n_parts: int, state: Iterate, rate: float, momentum: float, sums: Any) -> None:
+    """Aim at the proximal gradient step plus `momentum` times the last move; sums[part, 0] gets the slope to there."""
+    coef = state.coef
+    start, stop = share(part, n_parts, coef.size)
+    slope = splat(coef, 0)
+    for at in range(start, stop, lanes(coef)):
+        count = stop - at
+        w, g = load(coef, at, count, coef), load(state.gradient, at, count, coef)
+        reach = load(state.inverse, at, count, coef) * rate
+        aim = _shrink(state, at, count, w - reach * g + load(state.move, at, count, coef) * momentum, reach)
+        store(state.aim, at, count, aim)
+        store(state.move, at, count, aim - w)
+        slope += g * (aim - w) + load(state.l1, at, count, coef) * (
+            maximum(aim, 0.0 - aim) - maximum(w, 0.0 - w)
+        )
+    sums[part, 0] = total(slope)

@@ -11,7 +11,8 @@ from ..objective import Point, Problem
 from .explicit import build_bytes, build_work
 from .implicit import NewtonCg
 from .newton import Model, Result, Settings, Step, minimise
-from .proximal import ExplicitProximal, ImplicitProximal
+from .proximal import ExplicitProximal
+from .proximal_cg import ProximalCg
 from .quasi_newton import QuasiNewton
 from .starts import from_dual_epochs, from_row_space, from_subsample
 from .working_set import solve_on_subsets
@@ -59,7 +60,7 @@ def _is_cheap(problem: Problem, blocks: bool, n_passes: float) -> bool:
 def _choose(problem: Problem, method: str) -> tuple[Model, bool]:
     """Return the model, and whether it starts with an explicit Hessian."""
     data, smooth = problem.data, problem.penalty.is_smooth
-    implicit = partial(NewtonCg if smooth else ImplicitProximal, problem)
+    implicit = partial(NewtonCg if smooth else ProximalCg, problem)
     explicit = partial(QuasiNewton if smooth else ExplicitProximal, problem)
     fits = build_bytes(data, False) <= MAX_HESSIAN_BYTES
     if method == "newton-cg":
@@ -88,7 +89,7 @@ def _choose(problem: Problem, method: str) -> tuple[Model, bool]:
 def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     model, explicit = _choose(problem, settings.method)
     point = None
-    if start is None and settings.method == "auto" and settings.max_iter >= 10:
+    if (start is None or not settings.near) and settings.method == "auto" and settings.max_iter >= 10:
         if problem.penalty.is_plain_ridge and (early := _shortcut(problem, explicit, settings)):
             if early.stop == "converged":
                 return early
@@ -96,7 +97,7 @@ def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> R
                 model, problem.at(early.coef), replace(settings, max_iter=settings.max_iter - early.n_iter)
             )
             return rest._replace(n_iter=rest.n_iter + early.n_iter)
-        point = from_subsample(problem, settings, _newton) if explicit else None
+        point = from_subsample(problem, settings, _newton) if explicit and start is None else None
     return minimise(model, point or problem.at(problem.null() if start is None else start), settings)
 
 

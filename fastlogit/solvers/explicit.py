@@ -66,6 +66,14 @@ def assemble(grams: np.ndarray, n_outputs: int) -> np.ndarray:
     return hessian.reshape(n_outputs * size, -1)
 
 
+def uncentre(grams: np.ndarray, centre: np.ndarray) -> None:
+    """Turn upper Gram matrices of [X - centre, 1], in place, into those of [X, 1]."""
+    for gram in grams:
+        sums = gram[:-1, -1] + 0.5 * gram[-1, -1] * centre
+        gram[:-1, :-1] += np.outer(sums, centre) + np.outer(centre, sums)
+        gram[:-1, -1] += gram[-1, -1] * centre
+
+
 def _upper(size: int) -> np.ndarray:
     positions = np.arange(size)
     return positions[:, None] <= positions
@@ -97,6 +105,7 @@ class Builder:
     def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
         self.problem, self.blocks = problem, blocks
         self.quota = problem.data.n_rows if exact else sample_size(problem.data, blocks)
+        self.first_quota = None if exact else self.quota
         self.dtype: type = np.float64 if exact else np.float32
         if not self.is_exact:
             problem.data.expect_grams()
@@ -113,6 +122,7 @@ class Builder:
         return build_work(self.problem.data, self.blocks, self.quota)
 
     def grow(self, factor: float = 4.0) -> bool:
+        self.problem.data.expect_grams(doubtful=True)
         grown, self.quota = not self.is_exact, self.quota * factor
         return grown
 
@@ -124,19 +134,18 @@ class Builder:
         """Return whether a factor with this least pivot stands; if not, switch to float64."""
         return pivot > _FLOAT32_PIVOT or not self.use_float64()
 
-    def matrices(self, point: Point) -> list[np.ndarray]:
+    def matrices(self, point: Point, rough: bool = False) -> list[np.ndarray]:
         """Return the penalised Hessian, or the upper triangles of its diagonal blocks."""
         problem, penalty = self.problem, self.problem.penalty
         size, n_outputs = problem.shape
-        grams = problem.data.grams(point.coef, class_pairs(n_outputs, self.blocks), self.quota, self.dtype)
+        quota = self.quota * (0.4 if rough and self.quota == self.first_quota and size > 100 else 1.0)
+        self.was_exact = quota >= problem.data.n_rows
+        grams = problem.data.grams(point.coef, class_pairs(n_outputs, self.blocks), quota, self.dtype)
         if not math.isfinite(grams.trace(axis1=1, axis2=2).sum()) and self.use_float64():
             return self.matrices(point)
         if not penalty.can_centre and (centre := problem.data.sketch.centre).any():
             self.use_float64()  # the offsets come back, and with them the cancellation
-            for gram in grams:
-                sums = gram[:-1, -1] + 0.5 * gram[-1, -1] * centre
-                gram[:-1, :-1] += np.outer(sums, centre) + np.outer(centre, sums)
-                gram[:-1, -1] += gram[-1, -1] * centre
+            uncentre(grams, centre)
         rows = np.arange(size)
         if self.blocks or (n_outputs == 1 and penalty.is_smooth):
             grams[:, rows, rows] += penalty.l2[:, 0]
@@ -168,9 +177,9 @@ class Builder:
         )
         hessian[:, rows, :, rows] = blocks + root[:, :, None] * root[:, None, :]
 
-    def factors(self, point: Point) -> list[Cholesky]:
+    def factors(self, point: Point, rough: bool) -> list[Cholesky]:
         while True:
-            matrices = self.matrices(point)
+            matrices = self.matrices(point, rough)
             factors = threads.each(
                 Cholesky, matrices, threads.parts(0.03 * len(matrices) * len(matrices[0]) ** 3)
             )

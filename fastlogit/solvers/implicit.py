@@ -10,7 +10,9 @@ from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .newton import Model, Step
 
 MAX_PRODUCTS = 250  # in one solve
-_FLOAT32_RANGE = 1e8  # of the diagonal, over the penalty's curvature
+# The data's share of the preconditioner. On text, 0.1 needed a fifth to a half fewer products than 1.
+_MIX = 0.12
+_FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square
 # A residual this far below the target ends a solve that the penalty is too weak to certify.
 _UNCERTIFIED = 1e-5
@@ -45,15 +47,17 @@ class Operator:
         # Duplicate entries understate the squares, and rounding hides a spread below 1e-14.
         spread = np.where(spread < -1e-9, 1.0, np.maximum(spread, 1e-14))
         diagonal[:-1] *= spread[:, None]
-        softest = max(penalty.convexity, 1e-3 * penalty.l1[:-1].min(initial=np.inf) ** 2 / point.value)
+        diagonal *= _MIX
+        diagonal += penalty.l2
         in_range = (
-            diagonal[:-1].max(initial=0) < min(_FLOAT32_RANGE * softest, 1e15) and 1e-10 < softest < 1e15
+            diagonal.max() < _FLOAT32_RANGE
+            and diagonal.min(where=diagonal > 0, initial=1) > 1 / _FLOAT32_RANGE
         )
+        # Confident rows cancel in softmax's products, so a vanishing loss needs float64 too.
         if not (
             in_range and spread.min(initial=1) > _FLOAT32_SPREAD and point.value > 1e-4 * problem.data.n_rows
         ):
             self.dtype = np.float64
-        diagonal += penalty.l2
         self.inverse = np.divide(
             1, diagonal, out=np.zeros(problem.shape, self.dtype), where=diagonal > 1e-300
         )
@@ -86,24 +90,25 @@ class Operator:
         if not (convexity := self.problem.penalty.convexity):
             return math.inf
         features, intercept = residual[:-1], residual[-1]
-        return 0.5 * float(np.vdot(features, features)) / convexity + float(intercept**2 @ self.inverse[-1])
+        return 0.5 * float(np.vdot(features, features)) / convexity + _MIX * float(
+            intercept**2 @ self.inverse[-1]
+        )
 
     def solve(
-        self, slope: np.ndarray, face: np.ndarray | None, enough: Callable[[float, float, np.ndarray], bool]
+        self, slope: np.ndarray, enough: Callable[[float, float, np.ndarray], bool]
     ) -> tuple[np.ndarray, float, bool]:
-        """Minimise the model with gradient `slope` over the coefficients in `face`, by conjugate gradients.
+        """Minimise the model with gradient `slope` by conjugate gradients.
 
         `enough` sees the decrease so far, the preconditioned residual's square, and the residual.
         Returns the step, its decrease, and whether `enough` was met.
         """
-        inverse = self.inverse if face is None else self.inverse * face
         residual = np.negative(slope, dtype=self.dtype)
         step, search, guess = np.zeros_like(residual), np.zeros_like(residual), np.empty_like(residual)
         mean = np.full(slope.shape[1], 1 / slope.shape[1], self.dtype)
         decrease, previous = 0.0, math.inf
         for _ in range(MAX_PRODUCTS):
-            np.multiply(residual, inverse, out=guess)
-            if face is None and self.problem.is_symmetric:
+            np.multiply(residual, self.inverse, out=guess)
+            if self.problem.is_symmetric:
                 self._ger(-1.0, mean * len(mean), guess @ mean, a=guess.T, overwrite_a=1)
             size = float(np.vdot(residual, guess))
             if size <= 0 or enough(decrease, size, residual):
@@ -115,23 +120,22 @@ class Operator:
             if not bend > 1e-14 * size:
                 return (step, decrease, False) if decrease else (search, size, False)
             self.add(size / bend, search, step)
-            self.add(-size / bend, image if face is None else image * face, residual)
+            self.add(-size / bend, image, residual)
             decrease += 0.5 * size * size / bend
         return step, decrease, False
 
 
-def truncation(operator: Operator, value: float, target: float) -> Callable[[float, float, np.ndarray], bool]:
+def truncation(operator: Operator, target: float) -> Callable[[float, float, np.ndarray], bool]:
     """Return the rule that ends a solve: early while far away, and on evidence once the decrease is tiny."""
-    first: list[float] = []
+    history: list[float] = []
 
     def enough(decrease: float, size: float, residual: np.ndarray) -> bool:
-        if not first:
-            first.append(size)
-        bound = operator.bound(residual)
+        history.append(decrease)
+        bound, count = operator.bound(residual), len(history) - 1
         if decrease <= 0.5 * target:
             return decrease + bound <= 0.8 * target or size <= _UNCERTIFIED * target
-        forcing = min(0.1, max(math.sqrt(decrease / value), 0.02 * target / decrease))
-        return size <= forcing * first[0] or bound <= 0.4 * target
+        # Nash and Sofer's rule: stop when the last products gained well under the average.
+        return bound <= 0.4 * target or (count > 1 and count * (decrease - history[-3]) <= decrease)
 
     return enough
 
@@ -151,11 +155,11 @@ class NewtonCg(Model):
                 return Step(point.gradient, bound, certain=True)
         operator.move_to(point, target)
         slope = centre_gradient(point.gradient, operator.centre)
-        step, decrease, finished = operator.solve(slope, None, truncation(operator, point.value, target))
+        step, decrease, finished = operator.solve(slope, truncation(operator, target))
         direction = uncentre_step(step.astype(np.float64), operator.centre)
         if not finished:
             operator.use_float64()
-        return Step(direction, 2 * decrease if finished else max(2 * decrease, 2 * target))
+        return Step(direction, 2 * decrease if finished else max(2 * decrease, 2 * target), is_cheap=finished)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         if length < 0.1:

@@ -19,7 +19,7 @@ FULL_PRECISION = 1e-22
 _RESOLUTION = 1e-11
 # With no penalty, a loss this far below the total weight means that the classes are separated.
 _VANISHED = 1e-10
-CHEAP_STEP = 0.25  # what a step that needs no new Hessian, or an epoch, counts toward max_iter
+CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
 _PROBE = 1e-3  # of a column's usual size: a step this short still finds a hidden gap of 1e-6
 
 
@@ -29,6 +29,7 @@ class Settings:
     max_iter: float = 100
     method: str = "auto"
     seed: int = 0
+    near: bool = True  # whether a given start may be near the optimum, or is only better than zero
     report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
 
 
@@ -45,7 +46,7 @@ class Step(NamedTuple):
     gap: float  # a cautious estimate of the point's distance to the optimum's value
     certain: bool = False  # the estimate is a bound
     safe: bool = False  # from the exact Hessian: once the gap is small, it can be taken unchecked
-    cost: float = 1.0  # in iterations
+    is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
 
 
 class Model(ABC):
@@ -110,7 +111,7 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         else:
             model.moved(point, found.point, found.length)
             point, length = found.point, found.next_length
-        n_iter += step.cost
+        n_iter += CHEAP_STEP if step.is_cheap and n_iter >= 10 else 1
 
 
 def _release(problem: Problem, point: Point, target: float) -> Point | None:

@@ -1,24 +1,17 @@
-"""Proximal Newton: steps that minimise a quadratic model plus the L1 term, within the bounds.
-
-The model is minimised face by face: solve it where the coefficients keep their signs, project, and repeat.
-"""
-
-import math
-from abc import abstractmethod
+"""Proximal Newton on a Hessian matrix: steps that minimise a quadratic plus the L1 term, within the bounds."""
 
 import numpy as np
 
 from ..kernels import proximal
 from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .explicit import Builder, Cholesky
-from .implicit import Operator, truncation
 from .newton import Model, Step
 
 
 class _Subproblem:
     """The model about a point, and the best coefficients found on it so far."""
 
-    def __init__(self, model: "_Proximal", point: Point, centre: np.ndarray) -> None:
+    def __init__(self, model: "ExplicitProximal", point: Point, centre: np.ndarray) -> None:
         self.model, self.penalty, self.point, self.centre = model, model.problem.penalty, point, centre
         self.coef, self.gradient = point.coef.copy(), centre_gradient(point.gradient, centre)
         self.decrease = 0.0
@@ -67,13 +60,7 @@ class _Subproblem:
         return uncentre_step(self.coef - self.point.coef, self.centre)
 
 
-class _Proximal(Model):
-    @abstractmethod
-    def times(self, move: np.ndarray) -> np.ndarray:
-        """Return the Hessian's product with `move`."""
-
-
-class ExplicitProximal(_Proximal):
+class ExplicitProximal(Model):
     """Coordinate descent on a Hessian matrix, finished by Cholesky solves on the face."""
 
     def __init__(self, problem: Problem) -> None:
@@ -125,37 +112,3 @@ class ExplicitProximal(_Proximal):
 
     def sharpen(self) -> bool:
         return self.builder.grow(16.0) or self.builder.use_float64()
-
-
-class ImplicitProximal(_Proximal):
-    """Conjugate gradients on the face."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.operator = Operator(problem)
-
-    def times(self, move: np.ndarray) -> np.ndarray:
-        return self.operator.times(move.astype(self.operator.dtype))
-
-    def step(self, point: Point, target: float) -> Step:
-        operator = self.operator
-        operator.move_to(point, target)
-        sub, first, finished = _Subproblem(self, point, operator.centre), 0.0, False
-        for _ in range(10):
-            sub.balance()
-            face = sub.face()
-            size = float(np.vdot(sub.slope * operator.inverse, sub.slope))
-            first = first or size
-            if size <= (0.03 * first if sub.decrease > 0.2 * target else 1e-3 * target):
-                finished = True
-                break
-            rule = lambda decrease, left, _: left <= max(0.1 * size, 0.01 * first)
-            sub.advance(operator.solve(sub.slope, face, rule)[0])
-        return Step(sub.direction(), max(5 * sub.decrease, 0 if finished else 2 * target))
-
-    def moved(self, old: Point, new: Point, length: float) -> None:
-        if length < 0.1:
-            self.operator.measured_value = math.inf
-
-    def sharpen(self) -> bool:
-        return self.operator.use_float64()

@@ -8,9 +8,10 @@ import numpy as np
 
 from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .explicit import Builder, Cholesky
-from .newton import CHEAP_STEP, Model, Step
+from .newton import Model, Step
 
 _PAIRS = 30
+_NEAR = 1e-3  # a relative gap within which the curvature hardly changes
 _CALL_WORK = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
 
 
@@ -27,10 +28,12 @@ class QuasiNewton(Model):
         self.built_value = self.last_decrease = math.inf
         self.curvature_loss: Callable[[np.ndarray], float] | None = None
 
-    def _build(self, point: Point) -> None:
+    def _build(self, point: Point, target: float) -> None:
+        # Far from the optimum the Hessian soon goes out of date, so fewer rows will do.
+        rough = target > _NEAR * point.value or math.inf > self.last_decrease > 0.1 * point.value
         self.factors = []
-        self.factors, self.age, self.built_value = self.builder.factors(point), 0, point.value
-        self.curvature_loss = self.problem.data.curvature_loss(point.coef) if self._patience() > 1 else None
+        self.factors, self.age, self.built_value = self.builder.factors(point, rough), 0, point.value
+        self.curvature_loss = self.problem.data.curvature_loss(point.coef)
         self.pairs.clear()
 
     def _patience(self) -> float:
@@ -59,7 +62,7 @@ class QuasiNewton(Model):
     def _estimate(self, point: Point, decrease: float, target: float) -> float:
         """Turn a predicted decrease into a cautious estimate of the gap."""
         gap = abs(decrease) * (
-            8 if self.builder.blocks else 2 if self.builder.is_exact and not self.age else 3
+            8 if self.builder.blocks else 2 if self.builder.was_exact and not self.age else 3
         )
         if self.age and gap <= target:
             # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
@@ -77,21 +80,22 @@ class QuasiNewton(Model):
             gap, rate = self._estimate(point, decrease, target), decrease / self.last_decrease
             if gap <= target or not self._should_rebuild(point, decrease, rate, target):
                 self.last_decrease = decrease
-                return Step(direction, gap, cost=CHEAP_STEP)
+                return Step(direction, gap, is_cheap=True)
             if rate > 0.1 and self.built_value - point.value < 1e-3 * point.value:
                 self.builder.grow(2.0)  # the point has hardly moved, so the sample is to blame
-        self._build(point)
+        self._build(point, target)
         direction, self.last_decrease = self._direction(point)
-        safe = self.builder.is_exact and not self.builder.blocks
+        safe = self.builder.was_exact and not self.builder.blocks
         return Step(direction, self._estimate(point, self.last_decrease, target), safe=safe)
 
     def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
-        if not decrease > 0 or decrease < 0.01 * target:
+        moved, patience = self.built_value / point.value - 1, self._patience()
+        if not decrease > 0 or decrease < 0.03 * target:
             return True
+        if moved > 3 * _NEAR and decrease < _NEAR * point.value and target < 0.1 * _NEAR * point.value:
+            return True  # only a Hessian from near the optimum can confirm it, and the sooner built the more it helps
         steps_left = math.log(target / (3 * decrease)) / math.log(min(max(rate, 1e-300), 0.8))
-        moved = self.built_value / point.value - 1
-        patience = self._patience()
-        return steps_left > 2 + patience and self.age >= patience * (0.3 if moved > 0.1 else 1.0)
+        return steps_left > 2 + patience and self.age >= patience * (0.6 if moved > 0.1 else 1.0)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         self.age += 1

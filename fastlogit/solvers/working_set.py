@@ -39,7 +39,7 @@ def solve_on_subsets(
             return result
         if n_missing or part is None:
             room = n_used + max(n_used, _FIRST_SIZE, problem.data.n_rows // 50)
-            if len(wanted) > room:
+            if len(wanted) > room and not problem.data.is_sparse:
                 wanted = np.sort(wanted[np.argpartition(-scores, room)[:room]])
             part = None  # free its columns before copying the next
             if not problem.data.is_sparse and 2 * len(wanted) > n_features:
