@@ -72,11 +72,11 @@ class Backend(ABC):
         """Return the same rows in a basis of their span, and the map of its coefficients back, if that is cheap."""
         return None
 
-    def expect_grams(self, doubtful: bool = False) -> None:  # noqa: B027
-        """Hear that sampled Gram matrices will be wanted, so that the next pass can prepare for them.
+    def expect_grams(self) -> None:  # noqa: B027
+        """Hear that sampled Gram matrices will be wanted, so that the next pass can prepare for them."""
 
-        `doubtful` says that the samples so far have missed something.
-        """
+    def doubt_grams(self) -> None:  # noqa: B027
+        """Hear that the samples so far have missed something."""
 
     def curvature_loss(self, coef: np.ndarray) -> Callable[[np.ndarray], float] | None:
         """Return a function giving how much of the rows' curvature at `coef` has vanished at a later point."""

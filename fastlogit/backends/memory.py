@@ -58,8 +58,11 @@ class Memory(Backend):
             else self._class_counts.astype(float)
         )
 
-    def expect_grams(self, doubtful: bool = False) -> None:
-        self._wants_leverage = not len(self._leverage) and (doubtful or self.sketch.is_spiky)
+    def expect_grams(self) -> None:
+        self._wants_leverage = not len(self._leverage) and self.sketch.is_spiky
+
+    def doubt_grams(self) -> None:
+        self._wants_leverage = not len(self._leverage)
 
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
         self._evaluated = None

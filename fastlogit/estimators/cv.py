@@ -37,7 +37,8 @@ class LogisticRegressionCV(LinearClassifier):
     Cs, alphas : int or array-like, default: 10 values
         The inverse strengths to try, or the strengths; set at most one. An integer asks for that many, evenly
         spaced in logarithm from C = 1e-4 to 1e4.
-    l1_ratios : array-like, default=(0.0,)
+    l1_ratios : array-like, optional
+        The L1 shares to try; by default only 0.
     cv : int, splitter or iterable of (train, test), default: 5 stratified folds
     scoring : str, callable or None, default="neg_log_loss"
         Chooses the penalty, and is what `score` returns. None is accuracy.
@@ -67,7 +68,7 @@ class LogisticRegressionCV(LinearClassifier):
         *,
         Cs: Any = 10,
         alphas: Any = None,
-        l1_ratios: Any = (0.0,),
+        l1_ratios: Any = None,
         fit_intercept: bool = True,
         cv: Any = None,
         dual: bool = False,
@@ -304,12 +305,7 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _lay_out_legacy(self) -> None:
         labels = self.classes_[-len(self.coef_) :].tolist()
-        mixed = (
-            self.penalty == "elasticnet"
-            or len(self.l1_ratios_) > 1
-            or self.l1_ratios_[0] > 0
-            and self.penalty != "l1"
-        )
+        mixed = self.l1_ratios is not None and not parameters.is_unset(self.l1_ratios)
 
         def legacy(values: np.ndarray) -> np.ndarray:
             return values.swapaxes(1, 2) if mixed else values[:, 0]

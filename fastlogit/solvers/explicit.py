@@ -122,7 +122,7 @@ class Builder:
         return build_work(self.problem.data, self.blocks, self.quota)
 
     def grow(self, factor: float = 4.0) -> bool:
-        self.problem.data.expect_grams(doubtful=True)
+        self.problem.data.doubt_grams()
         grown, self.quota = not self.is_exact, self.quota * factor
         return grown
 
