@@ -11,7 +11,7 @@ from ..kernels import threads
 from ..sketch import Sketch
 from .base import Backend
 from .census import Census
-from .pieces import Piece, batched, join, storage
+from .pieces import Piece, batched, join, small_bytes
 from .summed import Job, Summed, add_to
 
 _READ_WORK = 1.0  # for each byte: 4 GB/s, which only the fastest readers beat
@@ -32,9 +32,9 @@ class Stream:
         self._refills = self._reads_slowly = False
         self.n_passes = 0
 
-    def _pieces(self) -> Iterator[Piece]:
-        """Start a pass, and time the reading."""
-        pieces = batched(self._read(not self.n_passes), self._piece_bytes)
+    def _timed(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """Make a pass over `pieces`, in batches, and time the reading."""
+        pieces = batched(pieces, self._piece_bytes)
         self.n_passes += 1
         self._read_time = self._work_time = 0.0
         while True:
@@ -44,18 +44,27 @@ class Stream:
             if piece is None:
                 break
             yield piece
+        self._reads_slowly = self._read_time > _WORTH_OVERLAP * self._work_time
+
+    def _watched(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """Notice if the reader writes over a block that may still be in use when reading ahead."""
+        block = -1
+        in_use: list[np.ndarray] = []
+        for piece in pieces:
+            arrays = list(piece.matrix.layout)
+            if piece.block != block:
+                self._refills |= any(np.may_share_memory(old, new) for old in in_use for new in arrays)
+            if piece.n_bytes >= small_bytes(piece, self._piece_bytes):  # smaller ones are always copied
+                block, in_use = piece.block, in_use + arrays if piece.block == block else arrays
+            yield piece
 
     def survey(self, census: Census) -> Census:
-        """Make the first pass. It reads nothing ahead, as the reader may turn out to refill one buffer."""
-        previous: tuple[np.ndarray, ...] = ()
-        for piece in self._pieces():
-            start, arrays = time.perf_counter(), storage(piece.matrix)
-            self._refills |= any(np.may_share_memory(old, new) for old in previous for new in arrays)
-            previous = arrays
+        """Make the first pass, which reads nothing ahead."""
+        for piece in self._timed(self._watched(self._read(True))):
+            start = time.perf_counter()
             self._checksums.append(piece.checksum())
             census.add(piece)
             self._work_time += time.perf_counter() - start
-        self._reads_slowly = self._read_time > _WORTH_OVERLAP * self._work_time
         return census.finish()
 
     def visit(self, work: Callable[[Piece], Any]) -> None:
@@ -72,7 +81,7 @@ class Stream:
 
         with ThreadPoolExecutor(1, "fastlogit-blocks") as helper:
             pending: Future[None] | None = None
-            for piece in self._pieces():
+            for piece in self._timed(self._read(False)):
                 if pending:
                     pending.result()
                 if self._reads_slowly:
@@ -84,7 +93,6 @@ class Stream:
                 pending.result()
         if n_seen < len(self._checksums):
             self._refuse("it ended early" if n_seen else "it gave no blocks, as a spent generator would")
-        self._reads_slowly = self._read_time > _WORTH_OVERLAP * self._work_time
 
     def _refuse(self, cause: str) -> NoReturn:
         raise ValueError(

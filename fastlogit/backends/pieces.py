@@ -150,13 +150,18 @@ def join(pieces: Sequence[Piece]) -> Piece:
     )
 
 
+def small_bytes(piece: Piece, limit: int) -> int:
+    """Return the size below which a piece like this one is joined to its neighbours."""
+    # Each piece also clears and adds a whole gradient, which for hashed columns can outweigh its rows.
+    return min(max(_SMALL_BYTES, 16 * piece.matrix.shape[1]), limit // 4)
+
+
 def batched(pieces: Iterable[Piece], limit: int) -> Iterator[Piece]:
     """Join runs of small pieces, up to about `limit` bytes. Large ones pass through uncopied."""
     waiting: list[Piece] = []
     held = 0
     for piece in pieces:
-        # Each piece also clears and adds a whole gradient, which for hashed columns can outweigh its rows.
-        small = min(max(_SMALL_BYTES, 16 * piece.matrix.shape[1]), limit // 4)
+        small = small_bytes(piece, limit)
         if is_small := piece.n_bytes < small:
             waiting.append(piece.copy())  # the reader may refill its buffer
             held += piece.n_bytes

@@ -20,6 +20,7 @@ from .pieces import Piece, recode
 Sums = Sequence[Any]  # of numbers and arrays
 Job = Callable[[Memory], Sums]
 _FEWEST_DRAWS = 16  # from a piece, for a sampled Gram matrix
+_DRAWS_PER_COLUMN = 1000  # a sample this size shrinks the gap as many times per step; more saves no pass
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _gradient_and_grams(
     if quota < n_rows:
         # A piece that holds most of a rare class holds far more of the curvature than of the rows.
         share = max(rows.n_rows / n_rows, np.mean(rows.class_weights()[weights > 0] / weights[weights > 0]))
-        quota = max(quota * share, _FEWEST_DRAWS)
+        quota = max(share * min(quota, _DRAWS_PER_COLUMN * (rows.n_features + 1)), _FEWEST_DRAWS)
         rows.expect_grams()
     return *rows.evaluate(coef), rows.grams(coef, wish.pairs, quota, wish.dtype)
 
@@ -148,6 +149,7 @@ class Summed(Backend):
         return self.census.weights * (1.0 if self.recipe.factors is None else self.recipe.factors)
 
     def subsample(self, n_rows: int) -> Backend | None:
+        self._wants_grams = True  # only solvers with an explicit Hessian start from a sample
         if 4 * self._sample.n_rows < n_rows:
             return None
         # More rows than were asked for cost little beside the pass that they may save.

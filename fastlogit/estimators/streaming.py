@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
+from sklearn import clone, get_config
 
 from .. import inputs, links
 from ..backends.base import Backend
@@ -116,7 +116,7 @@ def _require_rows(census: Census) -> Census:
 
 def _check_parameters(model: Any) -> None:
     """Refuse a mistyped parameter before a pass that may take hours."""
-    parameters.settings(copy.deepcopy(model) if hasattr(model.random_state, "seed") else model)
+    parameters.settings(clone(model))  # which would advance a RandomState
     model._strength()
 
 
@@ -136,7 +136,7 @@ def blocks_dataset(model: Any, blocks: Any) -> Iterator[Dataset]:
     stream = Stream(lambda first: _read_blocks(model, size, first, enumerate(blocks), reset=first), size)
     census = _require_rows(stream.survey(Census(size)))
     if census.sample.n_rows == census.n_rows:
-        # Everything fitted in the sample. Blocks that change must still fail now, not once the data has grown.
+        # The sample holds it all. Blocks that change must still fail now, not once the data has grown.
         stream.visit(lambda piece: None)
         _, matrix, classes, codes, weight, offset, dtype = census.sample
         yield prepare(matrix, dtype, classes[codes], weight, offset, model.class_weight, model.link)
