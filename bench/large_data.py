@@ -142,14 +142,14 @@ def race_dask_ml(X, y, gap_of, solvers):
 
     best = np.inf
     for solver in solvers:
-        for tol in (1e-1, 1e-2, 1e-4, 1e-6, 1e-8):  # the loosest that reaches the optimum is its best time
-            peer = Peer(C=1e12, solver=solver, tol=tol, max_iter=20 if solver == "admm" else 100)
+        for max_iter in (2, 4, 5, 6, 8, 12, 20, 40, 100):  # stopped at the optimum, which no user could do
+            peer = Peer(C=1e12, solver=solver, tol=1e-12, max_iter=max_iter)
             with warnings.catch_warnings(action="ignore"):
                 _, seconds = timed(peer.fit, X, y)
             gap = gap_of(np.asarray(peer.coef_), peer.intercept_)
-            print(f"dask-ml {solver}, tol={tol}: {seconds:.2f} s, gap {gap:.1e}", flush=True)
+            print(f"dask-ml {solver}, max_iter={max_iter}: {seconds:.2f} s, gap {gap:.1e}", flush=True)
             best = min(best, seconds) if gap <= GAP else best
-            if gap <= GAP or seconds > best or solver == "admm":  # ADMM ignores tol
+            if seconds >= best:
                 break
     return best
 

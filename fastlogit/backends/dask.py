@@ -19,7 +19,7 @@ from ..kernels import threads
 from ..sketch import Sketch
 from .base import Backend
 from .census import Census
-from .pieces import Piece, batched, storage
+from .pieces import Piece, batched
 from .summed import Job, Recipe, Summed, add_to
 
 _ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits
@@ -46,14 +46,16 @@ def _task(payload: bytes, *data: Any) -> Any:
         return function(*data)
 
 
+def _some_values(X: Any) -> np.ndarray:
+    """Return a view of a chunk's values, or of its first column's."""
+    return np.asarray(X.iloc[:, 0] if hasattr(X, "iloc") else X if isinstance(X, np.ndarray) else X.data)
+
+
 def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: list[Any]) -> _Share:
-    pieces = list(batched(read(blocks), piece_bytes))
-    chunks = [X if isinstance(X, np.ndarray) else getattr(X, "data", None) for _, (X, *_) in blocks]
-    chunks = [chunk for chunk in chunks if isinstance(chunk, np.ndarray)]
+    pieces, chunks = list(batched(read(blocks), piece_bytes)), {number: X for number, (X, *_) in blocks}
     n_bytes = 0
     for piece in pieces:
-        values = storage(piece.matrix)[0]
-        borrowed = any(np.may_share_memory(values, chunk) for chunk in chunks)
+        borrowed = np.may_share_memory(piece.matrix.layout[0], _some_values(chunks[piece.block]))
         n_bytes += piece.n_bytes - borrowed * piece.matrix.n_bytes
     return _Share(pieces, n_bytes)
 
