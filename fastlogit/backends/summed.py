@@ -85,14 +85,17 @@ def _gradient(coef: np.ndarray, rows: Memory) -> Sums:
 
 
 def _gradient_and_grams(
-    coef: np.ndarray, wish: Grams, n_rows: int, weights: np.ndarray, rows: Memory
+    coef: np.ndarray, wish: Grams, n_rows: int, weights: np.ndarray, is_spiky: bool, rows: Memory
 ) -> Sums:
     quota = wish.quota
     if quota < n_rows:
+        if is_spiky:
+            rows.doubt_grams()
+        else:
+            quota = min(quota, _DRAWS_PER_COLUMN * (rows.n_features + 1))
         # A piece that holds most of a rare class holds far more of the curvature than of the rows.
         share = max(rows.n_rows / n_rows, np.mean(rows.class_weights()[weights > 0] / weights[weights > 0]))
-        quota = max(share * min(quota, _DRAWS_PER_COLUMN * (rows.n_features + 1)), _FEWEST_DRAWS)
-        rows.expect_grams()
+        quota = max(share * quota, _FEWEST_DRAWS)
     return *rows.evaluate(coef), rows.grams(coef, wish.pairs, quota, wish.dtype)
 
 
@@ -125,7 +128,7 @@ class Summed(Backend):
         self.n_bytes = memory // 2  # a Hessian may take half of this
         self.whole_bytes = growth * sample.n_bytes
         self.pass_work = growth * sample.pass_work + self._fetch_work()
-        self._wants_grams = False
+        self._wants_grams = self._doubted = False
         self._last_wish: Grams | None = None
         self._ready: tuple[np.ndarray, Grams, np.ndarray] | None = None
 
@@ -158,6 +161,9 @@ class Summed(Backend):
     def expect_grams(self) -> None:
         self._wants_grams = True
 
+    def doubt_grams(self) -> None:
+        self._doubted = True
+
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
         self._ready = None
         if self._wants_grams and (wish := self.forecast(self, self._last_wish)):
@@ -168,7 +174,8 @@ class Summed(Backend):
         return float(loss), gradient
 
     def _gram_pass(self, coef: np.ndarray, wish: Grams) -> list[Any]:
-        job = partial(_gradient_and_grams, coef, wish, self.n_rows, self.class_weights())
+        is_spiky = self._doubted or self.sketch.is_spiky
+        job = partial(_gradient_and_grams, coef, wish, self.n_rows, self.class_weights(), is_spiky)
         return self._pass(job, _SharedFrame(self.sketch.frame))
 
     def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:

@@ -81,7 +81,8 @@ def _forecast(data: Backend, last: Grams | None) -> Grams | None:
     if last is None:
         return Grams(class_pairs(data.n_outputs, blocks), sample_size(data, blocks), np.float32)
     blocks = last.pairs[0, 0] == last.pairs[0, 1]
-    return last if build_work(data, blocks, last.quota) <= _SPARE_PASSES * data.pass_work else None
+    wish = last._replace(quota=max(last.quota, sample_size(data, blocks)))  # the last may have been rough
+    return wish if build_work(data, blocks, wish.quota) <= _SPARE_PASSES * data.pass_work else None
 
 
 def _dataset(model: Any, census: Census, backend: Callable[..., Backend]) -> Dataset:
