@@ -4,12 +4,18 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
+from .. import links
 from ..dataset import Dataset, prepare
+from ..inference.existence import Diagnosis, diagnose
+from ..inference.grouped import prepare_groups
+from ..inference.summary import Summary
 from ..inputs import finite_floats, is_dask
+from ..kernels import threads
 from ..objective import Problem
 from ..solvers.auto import solve
-from . import parameters
+from . import likelihood, parameters
 from .base import LinearClassifier, as_labels
 from .reporting import progress, refuse_overflow, warn_unless_converged
 
@@ -57,9 +63,9 @@ class LogisticRegression(LinearClassifier):
     link : {"logit", "probit", "cloglog", "cauchit"} or continuous scipy.stats distribution, default="logit"
         F in ``P(y = 1 | x) = F(score)``, for two classes.
     reference_class : label, optional
-        The class whose coefficients are fixed at zero.
+        With three or more classes, the one whose coefficients are fixed at zero.
     firth : bool, default=False
-        Firth's bias reduction, for the binary logit.
+        Firth's bias reduction, for the binary logit. It replaces the penalty, so leave `C` unset.
 
     Attributes
     ----------
@@ -70,10 +76,12 @@ class LogisticRegression(LinearClassifier):
     n_passes_ : float
         Passes over the data; one over part of it counts as that part.
     converged_ : bool
-        Whether the fit reached its tolerance.
+        Whether the fit reached its tolerance. False if separated classes leave it no optimum.
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
+
+    _likelihood: dict[str, Any] | None = None  # how `summary` knows an unpenalised fit and its data
 
     def __init__(
         self,
@@ -124,7 +132,9 @@ class LogisticRegression(LinearClassifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.solver != "liblinear"
+        tags.classifier_tags.multi_class = (
+            self.solver != "liblinear" and links.is_logit(self.link) and not self.firth
+        )
         return tags
 
     def fit(
@@ -169,14 +179,94 @@ class LogisticRegression(LinearClassifier):
         with self._fitting(), blocks_dataset(self, blocks) as dataset:
             return self._fit_dataset(dataset, coef_init)
 
+    def fit_grouped(
+        self,
+        X: Any,
+        successes: Any,
+        trials: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        coef_init: Any = None,
+    ) -> Self:
+        """Fit the model to counts or to probabilities. The classes are numbered from 0.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
+        successes : array-like of shape (n_rows,) or (n_rows, n_classes)
+            How many of each row's trials fell in class 1; with no `trials`, a probability. Or each class's
+            count or probability.
+        trials : float or array-like of shape (n_rows,), optional
+        sample_weight, offset, coef_init : array-like, optional
+            As in `fit`.
+        """
+        if is_dask(X):
+            raise ValueError("fit_grouped needs the data in memory; pass X.compute().")
+        with self._fitting():
+            matrix, dtype = self._read(X, reset=True)
+            options = {"class_weight": self.class_weight, "link": self.link}
+            dataset, _ = prepare_groups(matrix, dtype, successes, trials, sample_weight, offset, **options)
+            self._fit_dataset(dataset, coef_init)
+            if self._likelihood:
+                self._likelihood["grouped"] = True
+            return self
+
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        covariance: str | None = None,
+        clusters: Any = None,
+    ) -> Summary:
+        """Return standard errors, tests and marginal effects of an unpenalised or Firth fit.
+
+        The summary holds the estimate at full precision. The model is not changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            What the model was fitted to. After `fit_grouped`, `y` is the successes.
+        covariance : {"observed", "expected", "sandwich", "cluster"}, optional
+            The default is "observed", or "cluster" if `clusters` is given.
+        clusters : array-like of shape (n_rows,), optional
+            Labels of the groups of rows that are independent of each other.
+
+        Returns
+        -------
+        fastlogit.inference.Summary
+
+        Raises
+        ------
+        ValueError
+            If the model is penalised or bounded, the data is not that of the fit, the classes are
+            separated, or there are more than 8,000 coefficients.
+        """
+        check_is_fitted(self)
+        with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
+            return likelihood.summarise(self, X, y, sample_weight, offset, trials, covariance, clusters)
+
     def _strength(self) -> tuple[float, float]:
         """Return alpha and the L1 share."""
         l1_ratio = parameters.mixing(self.penalty, self.l1_ratio)
-        return parameters.strength(self.C, self.alpha, self.penalty), l1_ratio
+        alpha = parameters.strength(self.C, self.alpha, self.penalty)
+        if not parameters.flag("firth", self.firth):
+            return alpha, l1_ratio
+        extras = (self.penalty_factor, self.lower_bounds, self.upper_bounds)
+        if alpha not in (0.0, 1.0) or (alpha and l1_ratio) or any(extra is not None for extra in extras):
+            raise ValueError(
+                "firth=True replaces the penalty; leave C, l1_ratio, penalty_factor and bounds unset."
+            )
+        return 0.0, 0.0
 
     def _fit_dataset(self, dataset: Dataset, coef_init: Any) -> Self:
         settings, (alpha, l1_ratio) = parameters.settings(self), self._strength()
         bounds = parameters.feature_bounds(self.lower_bounds, self.upper_bounds, dataset)
+        reference = likelihood.reference_index(self.reference_class, dataset.classes)
         penalty = parameters.make_penalty(
             dataset,
             alpha,
@@ -184,17 +274,35 @@ class LogisticRegression(LinearClassifier):
             parameters.flag("fit_intercept", self.fit_intercept),
             self.penalty_factor,
             bounds,
+            # With no penalty the symmetric model is the same one, and is better conditioned.
+            pinned=reference if alpha or bounds else None,
             intercept_scaling=parameters.liblinear_scaling(self, len(dataset.classes)),
         )
-        problem = Problem(dataset.backend, penalty)
-        with progress(settings, self.verbose, dataset.weight_scale / (alpha or 1.0)) as watched:
-            result = solve(problem, self._start(dataset, coef_init), watched)
-        refuse_overflow(result, dataset)
+        is_plain = penalty.is_smooth and not penalty.l2.any()
+        problem = (likelihood.Watched if is_plain else Problem)(dataset.backend, penalty)
+        start, found = self._start(dataset, coef_init), Diagnosis()
+        if self.firth:
+            result, found = likelihood.fit_firth(problem, dataset, self.link, start, settings)
+        else:
+            with progress(settings, self.verbose, dataset.weight_scale / (alpha or 1.0)) as watched:
+                result = solve(problem, start, watched)
+            refuse_overflow(result, dataset)
+            if isinstance(problem, likelihood.Watched):
+                found = diagnose(
+                    dataset.backend, self.link, problem.best or problem.at(result.coef), penalty.fit_intercept
+                )
+        coef = result.coef if reference is None else result.coef - result.coef[:, [reference]]
         self.classes_ = dataset.classes
-        self.coef_, self.intercept_ = dataset.unpack(result.coef, penalty.fit_intercept, bounds)
+        self.coef_, self.intercept_ = dataset.unpack(coef, penalty.fit_intercept, bounds)
+        if reference is not None:
+            self.coef_[reference] = 0.0  # whatever the bounds
         self.n_iter_ = np.array([min(max(math.ceil(result.n_iter), 1), self.max_iter)], np.int32)
-        self.n_passes_, self.converged_ = float(dataset.backend.passes), result.stop == "converged"
-        warn_unless_converged(result, settings)
+        self.n_passes_ = float(dataset.backend.passes)
+        self.converged_ = result.stop == "converged" and not found.separation
+        self._likelihood = likelihood.record(self, result, dataset) if is_plain else None
+        likelihood.warn_of(self, found, dataset)
+        if not found.separation:
+            warn_unless_converged(result, settings)
         return self
 
     def _start(self, dataset: Dataset, coef_init: Any) -> np.ndarray | None:
@@ -209,7 +317,7 @@ class LogisticRegression(LinearClassifier):
             return dataset.pack(given[:, : shape[1]], given[:, -1] * (given.shape != shape))
         if warm and self.coef_.shape == shape:
             return dataset.pack(self._dense_coef(), np.broadcast_to(self.intercept_, shape[:1]))
-        return None
+        return likelihood.link_start(dataset, self.link, self.fit_intercept)
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         alpha, l1_ratio = self._strength()

@@ -1,0 +1,53 @@
+"""Rows in memory under a link that only Python can evaluate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..kernels.families import Targets
+from ..kernels.links import Cauchit
+from ..matrix import Matrix
+from ..sketch import Sketch
+from .base import Backend, Product
+from .memory import Memory
+
+Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Interpreted(Memory):
+    """Takes the rows' loss, slope and curvature from `terms(scores, y)`, between two passes over X."""
+
+    def __init__(self, matrix: Matrix, terms: Terms, targets: Targets, sketch: Sketch | None = None) -> None:
+        # The family only multiplies by the stored curvature, which every binary link does alike.
+        super().__init__(matrix, Cauchit(), targets, 1, sketch)
+        self._terms = terms
+        self._last: tuple[np.ndarray | None, np.ndarray] = None, np.empty(0)
+
+    def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
+        y, weight, offset = self.targets
+        scores = self.matrix.scores(coef, offset)[0]
+        values = self._terms(scores, y)
+        if len(weight):
+            values = np.where(weight > 0, values * weight, 0.0)
+        self._last, self.passes = (coef, values[2:].copy()), self.passes + 2
+        loss = values[0].sum() if np.isfinite(scores).all() else np.nan
+        return float(loss), self.matrix.weighted_sums(values[1:2]).copy()
+
+    def curvature(self, coef: np.ndarray) -> np.ndarray:
+        if coef is not self._last[0]:
+            self.evaluate(coef)
+        return self._last[1]
+
+    def _like(self, plain: Any) -> "Interpreted":
+        return Interpreted(plain.matrix, self._terms, plain.targets, plain.sketch)
+
+    def restrict(self, columns: np.ndarray) -> Memory:
+        return self._like(super().restrict(columns))
+
+    def take_rows(self, rows: np.ndarray, factor: Any = None) -> Memory:
+        return self._like(super().take_rows(rows, factor))
+
+    def row_space(self) -> tuple[Backend, Product] | None:
+        reduced = super().row_space()
+        return reduced and (self._like(reduced[0]), reduced[1])

@@ -1,0 +1,259 @@
+"""The estimator's side of maximum likelihood: reference classes, Firth's fit, diagnoses and summaries."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
+
+from .. import links
+from ..backends.memory import Memory
+from ..dataset import Dataset, prepare
+from ..inference.analysis import MAX_PARAMETERS, Analysis, null_start
+from ..inference.existence import Diagnosis, diagnose
+from ..inference.firth import Firth
+from ..inference.grouped import prepare_groups
+from ..inference.information import Space
+from ..inference.summary import Summary
+from ..inference.tables import printable
+from ..inputs import check_length, encode_labels, is_dask, refuse_values
+from ..objective import Point, Problem
+from ..penalty import elastic_net
+from ..solvers.auto import solve
+from ..solvers.newton import Result, Settings
+from . import parameters
+from .base import as_labels
+
+_NAMED_COLUMNS = 12  # in a message
+_FIRTH_COLD_WORK = 1e7  # rows times columns squared; past this a ridge fit is a cheaper start
+
+
+class Watched(Problem):
+    """Remembers its best point, whose gradient spares the diagnosis a pass over the data."""
+
+    best: Point | None = None
+
+    def at(self, coef: np.ndarray) -> Point:
+        point = super().at(coef)
+        if self.best is None or not point.value > self.best.value * (1 + 1e-14):
+            self.best = point if math.isfinite(point.value) else self.best
+        return point
+
+
+def reference_index(label: Any, classes: np.ndarray) -> int | None:
+    """Return the number of the reference class. Two classes make the binary model, which has none."""
+    if label is None:
+        return None
+    labels = classes.tolist()
+    if np.ndim(label) or label not in labels:
+        raise ValueError(f"reference_class={label!r} is not one of the classes, {labels}.")
+    return labels.index(label) if len(labels) > 2 else None
+
+
+def link_start(dataset: Dataset, link: Any, intercept: bool) -> np.ndarray | None:
+    """Return a start for a scipy.stats link, whose location and support may be anywhere."""
+    if isinstance(link, str):
+        return None
+    start = null_start(dataset.backend, link, intercept)
+    if dataset.backend.evaluate(start)[0] == math.inf:
+        raise ValueError(
+            "Some rows start with probability zero under this link; check its support and the offset."
+        )
+    return start
+
+
+def fit_firth(
+    problem: Problem, dataset: Dataset, link: Any, start: np.ndarray | None, settings: Settings
+) -> tuple[Result, Diagnosis]:
+    """Maximise Firth's penalised likelihood."""
+    data, intercept = problem.data, problem.penalty.fit_intercept
+    if not links.is_logit(link) or data.n_outputs > 1:
+        raise ValueError("Only binary classification is supported with firth=True, and only link='logit'.")
+    if not isinstance(data, Memory):
+        raise ValueError(
+            "firth=True needs the data in memory; it does not work on blocks or Dask collections."
+        )
+    space = Space(data.matrix, 1, intercept, sketch=data.sketch)
+    firth = Firth(data, space, dataset.weight_scale)
+    if start is None and data.n_rows * space.size**2 > _FIRTH_COLD_WORK:
+        ridge = elastic_net(data.n_features, 1 / dataset.weight_scale, fit_intercept=intercept)
+        start = solve(Problem(data, ridge), None, Settings()).coef
+    state, n_steps, decrement = firth.minimise(firth.start(start), max_steps=int(settings.max_iter))
+    data.passes += 2 * firth.n_evaluations
+    coef = space.expand(firth.basis @ state.theta)
+    loss = data.evaluate(coef)[0]
+    gap = decrement / (2 * loss * dataset.weight_scale)
+    stop: Any = (
+        "converged"
+        if gap <= max(settings.gap, 1e-14)
+        else "max_iter"
+        if n_steps >= settings.max_iter
+        else "stalled"
+    )
+    redundant = space.expand(firth.factor.null_space())[:-1].any(axis=(1, 2))
+    return Result(coef, loss, gap, n_steps, stop), Diagnosis(collinear=np.flatnonzero(redundant))
+
+
+def record(model: Any, result: Result, dataset: Dataset) -> dict[str, Any]:
+    """Return what `summary` needs to recognise the data of an unpenalised fit."""
+    # The solver may take a last step after its last value, and float32 rounds the coefficients.
+    slack = 1e-4 if dataset.dtype == np.float32 else 1e-9
+    return {
+        "options": [bool(model.firth), bool(model.fit_intercept)],
+        "totals": dataset.backend.class_weights() * dataset.weight_scale,
+        "loss": float(result.value * dataset.weight_scale),
+        "slack": float(slack + (4 * result.gap if result.stop == "converged" else 0.0)),
+    }
+
+
+def _listed(model: Any, columns: np.ndarray) -> str:
+    names = getattr(model, "feature_names_in_", None)
+    shown = [str(j) if names is None else f"'{printable(str(names[j]))}'" for j in columns[:_NAMED_COLUMNS]]
+    more = f" and {len(columns) - len(shown):,} more" if len(columns) > len(shown) else ""
+    return f"column{'s' * (len(columns) > 1)} {', '.join(shown)}{more}" if shown else "the intercept"
+
+
+def _separation_message(model: Any, found: Diagnosis, columns: np.ndarray) -> str:
+    is_plain = links.is_logit(model.link) and len(model.classes_) == 2
+    cure = (
+        "firth=True or a finite C"
+        if is_plain
+        else "a finite C (or firth=True, which is for the binary logit)"
+    )
+    return (
+        f"{found.separation} separation of the classes by {_listed(model, columns)}: the likelihood has no "
+        f"maximum, and some coefficients grow without bound. Use {cure}."
+    )
+
+
+def warn_of(model: Any, found: Diagnosis, dataset: Dataset) -> None:
+    """Warn of separation and of collinear columns."""
+    separating, collinear = found.separating, found.collinear
+    if dataset.columns is not None:
+        separating, collinear = dataset.columns[separating], dataset.columns[collinear]
+    if found.separation:
+        message = f"The fit failed to converge because of {_separation_message(model, found, separating)}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if len(collinear):
+        warnings.warn(
+            f"X is rank deficient: it is collinear in {_listed(model, collinear)}, counting any intercept. "
+            "The probabilities are unaffected, but these coefficients are not unique. Drop some columns.",
+            LinAlgWarning,
+            stacklevel=4,
+        )
+
+
+def _covariance_type(model: Any, covariance: Any, clusters: Any) -> str:
+    default = "observed" if clusters is None else "cluster"
+    kind = parameters.choice(
+        "covariance",
+        default if covariance is None else covariance,
+        ("observed", "expected", "sandwich", "cluster"),
+    )
+    if (kind == "cluster") != (clusters is not None):
+        raise ValueError("covariance='cluster' needs clusters, and no other covariance takes them.")
+    is_robust = kind in ("sandwich", "cluster")
+    if model.firth and is_robust:
+        raise ValueError(
+            "firth=True has profile-likelihood inference, which has no sandwich or cluster form."
+        )
+    if model.class_weight is not None and not is_robust:
+        raise ValueError(
+            "Class weights are not counts of observations, so model-based standard errors are not valid. "
+            "Use covariance='sandwich', or refit with class_weight=None."
+        )
+    return str(kind)
+
+
+def _cluster_numbers(clusters: Any, n_rows: int) -> np.ndarray | None:
+    if clusters is None:
+        return None
+    try:
+        labels = np.asarray(clusters)
+        if labels.dtype.kind == "f" and np.isfinite(labels).all():
+            labels = np.unique(labels, return_inverse=True)[1]
+        numbers = encode_labels(labels)[1]
+    except ValueError:
+        raise ValueError("clusters must hold one label for each row, with none missing.") from None
+    check_length("clusters", len(numbers), n_rows)
+    return numbers
+
+
+def _require_likelihood(model: Any) -> None:
+    alpha = model._strength()[0]
+    if alpha and (
+        model.penalty_factor is None or np.any(model.penalty_factor) or model.solver == "liblinear"
+    ):
+        raise ValueError(
+            "This model is penalised, so textbook standard errors and p-values are not valid for it. "
+            "Refit with C=np.inf."
+        )
+    if any(
+        np.isfinite(bound).any() for bound in (model.lower_bounds, model.upper_bounds) if bound is not None
+    ):
+        raise ValueError("Standard errors and p-values are not valid under bounds. Refit without them.")
+    if model._likelihood is None:
+        raise ValueError(
+            "This model was fitted with a penalty or bounds, or by other means. Refit with C=np.inf."
+        )
+    size = (model.n_features_in_ + 1) * (len(model.classes_) if len(model.classes_) > 2 else 1)
+    if size > MAX_PARAMETERS:
+        raise ValueError(
+            f"The covariance of {size:,} coefficients would take {8e-9 * size**2:,.1f} GB of memory, and "
+            f"several times that to compute; the limit is {MAX_PARAMETERS:,} coefficients."
+        )
+
+
+def _fitted_point(model: Any, analysis: Analysis) -> Point:
+    """Return the model's point on the data, or raise unless that is the data it was fitted to."""
+    dataset, known = analysis.dataset, model._likelihood
+    if dataset.classes.tolist() == np.asarray(model.classes_).tolist():
+        point = analysis.problem.at(dataset.pack(model._dense_coef(), model.intercept_))
+        if math.isnan(point.value):
+            refuse_values(analysis.matrix)
+        totals, loss = (
+            analysis.data.class_weights() * dataset.weight_scale,
+            point.value * dataset.weight_scale,
+        )
+        same_loss = abs(loss - known["loss"]) <= known["slack"] * known["loss"] + 1e-10 * totals.sum()
+        if same_loss and np.allclose(totals, known["totals"], rtol=1e-9, atol=0):
+            return point
+    raise ValueError(
+        "This is not the data that the model was fitted to, or the model has been changed since. "
+        "Pass the same X, y, sample_weight, offset and trials as to fit."
+    )
+
+
+def summarise(
+    model: Any, X: Any, y: Any, weight: Any, offset: Any, trials: Any, covariance: Any, clusters: Any
+) -> Summary:
+    """Do the work of `LogisticRegression.summary`."""
+    _require_likelihood(model)
+    kind = _covariance_type(model, covariance, clusters)
+    if is_dask(X):
+        raise ValueError("summary needs the data in memory; pass X.compute() and y.compute().")
+    matrix, dtype = model._read(X, reset=False)
+    numbers = _cluster_numbers(clusters, matrix.shape[0])
+    options, groups = {"class_weight": model.class_weight, "link": model.link, "drop_empty": False}, None
+    if trials is not None or model._likelihood.get("grouped"):
+        dataset, groups = prepare_groups(matrix, dtype, y, trials, weight, offset, **options)
+    else:
+        dataset = prepare(matrix, dtype, as_labels(model, y), weight, offset, **options)
+    names = [
+        str(name) for name in getattr(model, "feature_names_in_", [f"x{j}" for j in range(matrix.shape[1])])
+    ]
+    reference = reference_index(model.reference_class, model.classes_) or 0
+    analysis = Analysis(dataset, model.link, bool(model.fit_intercept), reference, names, groups)
+    point = _fitted_point(model, analysis)
+    if model._likelihood["options"] != [bool(model.firth), bool(model.fit_intercept)]:
+        raise ValueError("firth or fit_intercept has been changed since the fit. Refit the model.")
+    if model.firth:
+        return analysis.firth_summary(point, kind)
+    found = diagnose(analysis.data, model.link, point, analysis.intercept, thorough=True)
+    if found.separation:
+        raise ValueError(
+            f"There are no standard errors because of {_separation_message(model, found, found.separating)}"
+        )
+    return analysis.summary(point, kind, numbers)

@@ -1,0 +1,232 @@
+"""From a fit near the optimum to its summary."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import links
+from ..backends.memory import Memory
+from ..dataset import Dataset
+from ..matrix import Dense
+from ..objective import Point, Problem
+from ..penalty import elastic_net
+from ..solvers.auto import solve
+from ..solvers.explicit import build_work
+from ..solvers.linesearch import search
+from ..solvers.newton import Settings
+from .effects import binary_effects, softmax_effects
+from .firth import Firth, Profiles
+from .grouped import Groups
+from .information import Factor, Space
+from .overlap import softmax
+from .rows import gram, score_spread
+from .summary import FirthSummary, MarginalEffects, Summary
+
+MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that to compute
+# Newton decrements, in squared standard errors, at which to take the information and a last step. The
+# information is then off by at most their root, and that only for a column with a handful of rows.
+_DECREMENT, _CHEAP_DECREMENT = 1e-12, 1e-20
+_CHEAP_WORK = 2e7
+_MAX_STEPS = 50
+
+
+def null_start(data: Any, link: Any, intercept: bool) -> np.ndarray:
+    """Return the coefficients with which a binary model predicts the share of its positive class."""
+    coef, totals = np.zeros((data.n_features + 1, 1)), data.class_weights()
+    coef[-1] = links.curve(link).quantile(totals[1] / totals.sum()) if intercept else 0.0
+    return coef
+
+
+@dataclass
+class Analysis:
+    """A dataset in memory with all its columns, and the model to summarise on it."""
+
+    dataset: Dataset
+    link: Any
+    intercept: bool
+    reference: int
+    names: list[str]
+    groups: Groups | None
+
+    def __post_init__(self) -> None:
+        given: Any = self.dataset.backend
+        self.matrix, self.curve, n_classes = given.matrix, links.curve(self.link), len(self.dataset.classes)
+        self.space = Space(self.matrix, given.n_outputs, self.intercept, self.reference, given.sketch)
+        self.data: Memory = links.make_backend(
+            self.link, self.matrix, given.targets, n_classes, self.space.sketch
+        )
+        self.problem = self._problem(self.data, self.intercept)
+
+    @staticmethod
+    def _problem(data: Memory, intercept: bool) -> Problem:
+        return Problem(data, elastic_net(data.n_features, 0.0, fit_intercept=intercept))
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """The back end's weights, whose mean is 1."""
+        return self.data.targets.weight if len(self.data.targets.weight) else np.ones(self.data.n_rows)
+
+    def _scores(self, coef: np.ndarray) -> np.ndarray:
+        return self.matrix.scores(coef, self.data.targets.offset)
+
+    def _information(self, coef: np.ndarray, observed: bool) -> Factor:
+        # The back end has the observed curvature of a convex link, and the expected one of any other.
+        if links.is_logit(self.link) or observed == self.curve.is_convex:
+            hessian = self.space.hessian(self.data, coef)
+        else:
+            bend = self.curve.information(self._scores(coef)[0], self.data.targets.y, observed)
+            hessian = gram(self.matrix, self.space, np.where(self.weight > 0, self.weight * bend, 0.0))
+        if not np.isfinite(hessian).all():
+            raise ValueError("Input X contains a value too large: its square overflows. Rescale its columns.")
+        return Factor(hessian)
+
+    def polish(self, point: Point) -> tuple[Point, Factor]:
+        """Return the optimum to full precision, and the observed information there if that is positive."""
+        is_cheap = build_work(self.data, False, self.data.n_rows) < _CHEAP_WORK
+        goal, previous, fisher = _CHEAP_DECREMENT if is_cheap else _DECREMENT, np.inf, None
+        if not (is_cheap and self.curve.is_convex):  # sampled Hessians get there for less than an exact one
+            point = self.problem.at(solve(self.problem, point.coef, Settings(goal / point.value, 200)).coef)
+        if not self.curve.is_convex:
+            fisher = self._information(point.coef, observed=False)
+        for _ in range(_MAX_STEPS):
+            factor, gradient = (
+                self._information(point.coef, observed=True),
+                self.space.gradient(point.gradient),
+            )
+            step = -(fisher if fisher and fisher.rank > factor.rank else factor).solve(gradient)
+            decrement, move = -step @ gradient, self.space.expand(step)
+            if decrement <= goal or previous / 2 < decrement < 1e-8:
+                return point._replace(coef=point.coef + move), factor
+            found = None if decrement < 1e-8 else search(self.problem, point, move, 1.0)
+            if found is None and decrement > 1e-4:
+                break
+            point, previous = found.point if found else self.problem.at(point.coef + move), decrement
+        raise ValueError("The likelihood has no smooth maximum near this fit, so it has no standard errors.")
+
+    def _null_loss(self, has_constant: bool) -> float:
+        totals = self.data.class_weights()
+        if has_constant and not self.data.targets.offset.size:
+            return float(-totals @ np.log(totals / totals.sum()))
+        blank = Dense(np.zeros((self.data.n_rows, 1)))
+        problem = self._problem(
+            links.make_backend(self.link, blank, self.data.targets, len(totals)), has_constant
+        )
+        start = problem.null() if len(totals) > 2 else null_start(problem.data, self.link, has_constant)
+        return problem.at(solve(problem, start, Settings(1e-14)).coef if has_constant else start).value
+
+    def _sandwich(
+        self, bread: np.ndarray, rank: int, scores: np.ndarray, clusters: np.ndarray | None
+    ) -> np.ndarray:
+        y, live = self.data.targets.y, self.weight > 0
+        if len(scores) > 1:
+            slopes = softmax(scores)[self.space.outputs] - (self.space.outputs[:, None] == y)
+        else:
+            slopes = self.curve.terms(scores[0], y)[1:2]
+        rows = self.groups.rows if self.groups else None
+        units, correction = rows, 1.0
+        if clusters is not None:
+            units = clusters if rows is None else clusters[rows]
+            n_rows = np.count_nonzero(live if rows is None else np.bincount(rows, live))
+            n_units = np.count_nonzero(np.bincount(units, live))
+            if n_units < 2 or n_rows <= rank:
+                raise ValueError(
+                    "Cluster-robust errors need at least 2 clusters, and more rows than parameters."
+                )
+            correction = n_units / (n_units - 1) * (n_rows - 1) / (n_rows - rank)
+        spread = score_spread(self.matrix, self.space, np.where(live, slopes * self.weight, 0.0), units)
+        return correction * (bread @ spread @ bread)
+
+    def _terms(self, coef: np.ndarray) -> np.ndarray:
+        """Turn (n_features + 1, n_outputs, ...) into the table's order: by class, intercept first."""
+        rows = np.arange(-self.intercept, len(coef) - 1)
+        return coef.swapaxes(0, 1)[np.ix_(self.space.outputs, rows)].reshape(self.space.size, *coef.shape[2:])
+
+    def _fields(self, point: Point, factor: Factor, kind: str, clusters: np.ndarray | None) -> dict[str, Any]:
+        """Return what every summary holds, given the optimum and the information that `kind` calls for."""
+        space, scale, labels = self.space, self.dataset.weight_scale, self.dataset.classes.tolist()
+        coef = point.coef - point.coef[:, [self.reference]] if len(labels) > 2 else point.coef
+        scores, root, shares = self._scores(coef), factor.root(), self.weight / self.weight.sum()
+        variance = root @ root.T
+        variance = (
+            self._sandwich(variance, factor.rank, scores, clusters)
+            if kind in ("sandwich", "cluster")
+            else variance / scale
+        )
+        if len(labels) > 2:
+            effects, jacobian = softmax_effects(self.matrix, space, coef, softmax(scores), shares)
+        else:
+            effects, jacobian = binary_effects(self.matrix, space, self.curve, coef, scores[0], shares)
+        effect_errors = np.sqrt(np.einsum("ij,ij->i", jacobian @ variance, jacobian)).reshape(effects.shape)
+        covariance = self._terms(space.expand(self._terms(space.expand(variance)).T))
+        covariance = (covariance + covariance.T) / 2
+        redundant = space.expand(factor.null_space(), snap=True).any(axis=2)
+        undefined = self._terms(redundant)
+        covariance[undefined] = covariance[:, undefined] = effect_errors[:, redundant[:-1].any(axis=1)] = (
+            np.nan
+        )
+        orderings, saturated = self.groups.constants(scale * self.weight) if self.groups else (0.0, 0.0)
+        per_row = 1 / self.groups.counts.sum(axis=1)[self.groups.rows] if self.groups else 1.0
+        shape, classes = ((len(labels) - 1, -1), labels) if len(labels) > 2 else ((-1,), None)
+        effects, effect_errors = (effects, effect_errors) if classes else (effects[0], effect_errors[0])
+        has_constant = self.intercept or self._has_constant()
+        null_loss = self._null_loss(has_constant)
+        return {
+            "coef": self._terms(coef).reshape(shape),
+            "std_err": np.sqrt(covariance.diagonal()).reshape(shape),
+            "names": ["intercept"] * self.intercept + self.names,
+            "classes": classes and [labels[k] for k in space.outputs],
+            "reference": labels[self.reference],
+            "covariance": covariance,
+            "covariance_type": kind,
+            "link": self.curve.name,
+            "has_intercept": self.intercept,
+            "n_obs": round(float(scale * (self.weight * per_row).sum()), 8),
+            "rank": factor.rank,
+            "log_likelihood": orderings - scale * point.value,
+            "null_log_likelihood": orderings - scale * null_loss,
+            "deviance": max(2 * (saturated + scale * point.value), 0.0),
+            "lr_statistic": max(2 * scale * (null_loss - point.value), 0.0),
+            "lr_df": factor.rank - has_constant * len(space.outputs),
+            "marginal_effects": MarginalEffects(
+                coef=effects, std_err=effect_errors, names=self.names, classes=classes
+            ),
+        }
+
+    def _has_constant(self) -> bool:
+        """Return whether the columns span a constant, as they do when users add their own."""
+        plain = Space(self.matrix, 1, False)
+        sums = plain.gradient(self.matrix.weighted_sums(self.weight[None]))
+        explained = Factor(gram(self.matrix, plain, self.weight)).solve(sums) @ sums
+        return bool(explained > (1 - 1e-9) * self.weight.sum())
+
+    def summary(self, point: Point, kind: str, clusters: np.ndarray | None) -> Summary:
+        """Polish a maximum-likelihood fit and summarise it."""
+        point, factor = self.polish(point)
+        if not links.is_logit(self.link) and (kind == "expected" or len(factor.dropped)):
+            expected = self._information(point.coef, observed=False)
+            if kind == "expected":
+                factor = expected
+            elif expected.rank > factor.rank:
+                raise ValueError(
+                    "The observed information is not positive definite here; use covariance='expected'."
+                )
+        return Summary(**self._fields(point, factor, kind, clusters))
+
+    def firth_summary(self, point: Point, kind: str) -> FirthSummary:
+        """Polish Firth's estimate and summarise it."""
+        firth = Firth(self.data, self.space, self.dataset.weight_scale)
+        best = firth.minimise(firth.start(point.coef))[0]
+        point = self.problem.at(self.space.expand(firth.basis @ best.theta))
+        fields = self._fields(point, self._information(point.coef, observed=True), kind, None)
+        terms = self._terms(self.space.expand(firth.basis))
+        profiles = Profiles(firth, best, terms, np.isfinite(fields["std_err"]))
+        # The null model leaves free only the direction of constant scores, if there is one.
+        constant = firth.weight @ firth.Z
+        slopes = np.linalg.svd(constant[None])[2][fields["rank"] - fields["lr_df"] :]
+        fields["lr_statistic"] = firth.ratio(best, slopes) if len(slopes) else 0.0
+        penalized = fields["log_likelihood"] + self.dataset.weight_scale * point.value - best.value
+        return FirthSummary(
+            **fields, penalized_log_likelihood=penalized, _ratios=profiles.ratios, _bounds=profiles.bounds
+        )

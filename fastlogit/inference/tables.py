@@ -1,0 +1,73 @@
+"""A table of text, laid out for a terminal or a notebook."""
+
+from html import escape
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    title: str
+    facts: list[tuple[str, str]]
+    header: list[str]
+    sections: list[tuple[str, list[list[str]]]]  # a heading, which may be empty, and its rows
+    notes: list[str]
+
+    def text(self) -> str:
+        sections = [
+            (printable(name), [[*map(printable, row)] for row in rows]) for name, rows in self.sections
+        ]
+        every = [self.header, *(row for _, rows in sections for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*every, strict=True)]
+
+        def line(row: list[str]) -> str:
+            return "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+
+        half = (len(self.facts) + 1) // 2
+        cell = max(
+            [(len(line(self.header)) - 4) // 2, *(len(name + value) + 2 for name, value in self.facts)]
+        )
+        facts = [name + value.rjust(cell - len(name)) for name, value in self.facts]
+        widths[0] += max(2 * cell + 4 - len(line(self.header)), 0) if facts else 0
+        rule = "-" * len(line(self.header))
+        lines = [printable(self.title), rule]
+        if facts:
+            lines += ["    ".join(facts[at::half]) for at in range(half)] + [rule]
+        lines.append(line(self.header))
+        for name, rows in sections:
+            lines += [*(["", name] if name else []), *map(line, rows)]
+        return "\n".join([*lines, rule, *map(printable, self.notes)])
+
+    def html(self) -> str:
+        def row(cells: list[str], tag: str = "td") -> str:
+            rest = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells[1:])
+            return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{rest}</tr>'
+
+        facts = "".join(row(list(fact)) for fact in self.facts)
+        body = ""
+        for name, rows in self.sections:
+            if name:
+                body += (
+                    f'<tr><th colspan="{len(self.header)}" style="text-align:center">{escape(name)}</th></tr>'
+                )
+            body += "".join(map(row, rows))
+        # The classes keep MathJax from typesetting a name with dollar signs in it.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(self.title)}</strong></p>'
+            + (f"<table>{facts}</table>" if facts else "")
+            + f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+            + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+            + "</div>"
+        )
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and terminal escapes, which would break the layout."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def number(value: float) -> str:
+    """Format with four decimals, or in scientific notation where those would say too little or too much."""
+    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 1e7 else f"{value:.3e}"
+
+
+def probability(value: float) -> str:
+    return f"{value:.4f}" if value >= 1e-4 else "<1e-300" if value < 1e-300 else f"{value:.1e}"
