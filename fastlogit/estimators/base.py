@@ -37,6 +37,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     n_jobs: Any
     link: Any = "logit"
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("fastlogit."):
+            cls.__module__ = "fastlogit"  # pickles name the public path, which stays when files move
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

@@ -152,7 +152,19 @@ def team(n_jobs: int | None = None) -> Iterator[int]:
 
 def parts(work: float) -> int:
     """Return how many parts to make of `work` multiply-adds (or bytes, or the like)."""
-    return 1 if work < 2 * MIN_PART_WORK else int(min(count(), work // MIN_PART_WORK))
+    if work < 2 * MIN_PART_WORK:
+        return count() if hasattr(_local, "eager") else 1
+    return int(min(count(), work // MIN_PART_WORK))
+
+
+@contextlib.contextmanager
+def split_everything() -> Iterator[None]:
+    """Use all threads even for small work, so that small inputs compile what large ones will need."""
+    _local.eager = True
+    try:
+        yield
+    finally:
+        del _local.eager
 
 
 def run(function: Any, n_parts: int, *args: Any) -> None:

@@ -63,15 +63,13 @@ def _choose(problem: Problem, method: str) -> tuple[Model, bool]:
     implicit = partial(NewtonCg if smooth else ProximalCg, problem)
     explicit = partial(QuasiNewton if smooth else ExplicitProximal, problem)
     fits = build_bytes(data, False) <= MAX_HESSIAN_BYTES
-    if method == "newton-cg":
-        return implicit(), False
     if method == "newton-cholesky":
         if not fits:
             raise ValueError(
                 f"solver='newton-cholesky' cannot hold a Hessian of {problem.size} coefficients; use 'auto'."
             )
         return QuasiNewton(problem, exact=True) if smooth else explicit(), True
-    budget = _CG_PASSES[data.is_sparse]
+    budget = -math.inf if method == "newton-cg" else _CG_PASSES[data.is_sparse]
     has_blocks = smooth and data.n_outputs > 1
     if _is_cheap(problem, False, budget / 4 if has_blocks or not smooth else budget):
         return explicit(), True

@@ -15,7 +15,7 @@ _MIX = 0.12
 _FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square
 # A residual this far below the target ends a solve that the penalty is too weak to certify.
-_UNCERTIFIED = 1e-5
+_UNCERTIFIED = 1e-7
 
 
 class Operator:

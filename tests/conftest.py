@@ -1,0 +1,28 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run a script in a new interpreter, in an empty folder, and return what it prints."""
+    import fastlogit
+
+    def run(script, path=None, **variables):
+        folders = [path or Path(fastlogit.__file__).parents[1], Path(__file__).parent]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))} | {k: str(v) for k, v in variables.items()}
+        (tmp_path / "script.py").write_text(textwrap.dedent(script))
+        done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
