@@ -83,6 +83,8 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         if settings.report:
             settings.report(point.value, gap)
         if not math.isfinite(gap):
+            if model.sharpen():
+                continue
             return Result(point.coef, point.value, math.inf, n_iter, "overflow")
         # Near the limit of precision, an estimate that has stopped shrinking is noise.
         done, previous = step.gap <= target or 0.5 * previous < gap < ROUNDING, gap

@@ -1,5 +1,7 @@
 """Proximal Newton on a Hessian matrix: steps that minimise a quadratic plus the L1 term, within the bounds."""
 
+import math
+
 import numpy as np
 
 from ..kernels import proximal

@@ -65,7 +65,7 @@ class ProximalCg(NewtonCg):
             decrease += gain
             self.rate = min(self.rate * min(max(-slope / bend / _UNDERSHOOT, 0.2), 3.0) ** 0.5, 1e3)
             overlap, size = run(proximal.take_step, image, length, self.rate)
-            momentum = max(-overlap / bend, 0.0)
+            momentum = min(max(-overlap / bend, 0.0), 4.0) if bend > 1e-300 else 0.0
             # Nash and Sofer's truncation; but a decrease that would end the fit needs more evidence.
             share = count * (gain + last_gain) / (2 * decrease)
             finished = count > 2 and (
