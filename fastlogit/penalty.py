@@ -81,6 +81,18 @@ class Penalty:
         proximal.balance(self.l1, self.l2, np.empty(coef.shape[1]), coef)
         return coef
 
+    def rebalance(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Balance the features of a copy of `coef`. Return it, the change of the gradient, and the penalty saved."""
+        if not self.is_symmetric(coef.shape[1]):
+            return coef.copy(), np.zeros(coef.shape), 0.0
+        balanced = self.balance(coef)
+        balanced[-1] = coef[-1]
+        change = self.l2 * (balanced - coef)
+        saved = np.vdot(self.l1 + 0 * coef, np.abs(coef) - np.abs(balanced)) - 0.5 * np.vdot(
+            change, balanced + coef
+        )
+        return balanced, change, float(saved)
+
     def limits(self) -> tuple[Any, Any]:
         """Return the bounds as the kernels take them: empty if there are none."""
         return self.bounds or (np.empty((0, 0)), np.empty((0, 0)))

@@ -22,14 +22,23 @@ def warmup(dtypes: Iterable[Any] = ("float64", "float32")) -> None:
     words = sparse.random_array((600, 4000), density=0.002, format="csr", rng=rng)
     with threads.split_everything():
         for dtype in dtypes:
-            for X in (tall, np.asfortranarray(tall), sparse.csr_array(tall), wide, np.asfortranarray(wide), words):
+            for X in (
+                tall,
+                np.asfortranarray(tall),
+                sparse.csr_array(tall),
+                wide,
+                np.asfortranarray(wide),
+                words,
+            ):
                 X = X.astype(dtype)
                 for n_classes in (2, 3):
                     y = np.arange(X.shape[0]) % n_classes
                     for solver in ("auto", "newton-cg", "newton-cholesky")[: 2 if X.shape[1] > 12 else 3]:
                         for l1_ratio in (0.0, 0.5):
                             for tol in (1e-4, 1e-7):  # float32 and float64 products
-                                model = LogisticRegression(C=3, l1_ratio=l1_ratio, solver=solver, tol=tol).fit(X, y)
+                                model = LogisticRegression(
+                                    C=3, l1_ratio=l1_ratio, solver=solver, tol=tol
+                                ).fit(X, y)
                     model.predict_proba(X)
         text._warmup()
         io._warmup()

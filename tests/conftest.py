@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -19,9 +21,15 @@ def python(tmp_path):
 
     def run(script, path=None, **variables):
         folders = [path or Path(fastlogit.__file__).parents[1], Path(__file__).parent]
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))} | {k: str(v) for k, v in variables.items()}
+        env = (
+            os.environ
+            | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+            | {k: str(v) for k, v in variables.items()}
+        )
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
-        done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            [sys.executable, "script.py"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 

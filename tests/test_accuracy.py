@@ -30,17 +30,29 @@ def lbfgs_gap(model, X, y, weight=None):
     def evaluate(x):
         W = x.reshape(len(model.coef_), -1)
         loss, slopes, _ = reference.loss_terms(X, y, W[:, :-1], W[:, -1], weight)
-        gradient = np.column_stack([(X.T @ slopes).T + W[:, :-1] / model.C, slopes.sum(axis=0) * model.fit_intercept])
+        gradient = np.column_stack(
+            [(X.T @ slopes).T + W[:, :-1] / model.C, slopes.sum(axis=0) * model.fit_intercept]
+        )
         return loss + (W[:, :-1] ** 2).sum() / 2 / model.C, gradient.ravel()
 
     x = np.column_stack([model.coef_, model.intercept_]).ravel()
-    best = optimize.minimize(evaluate, x, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0, "maxiter": 200})
+    best = optimize.minimize(
+        evaluate, x, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0, "maxiter": 200}
+    )
     assert model.converged_
     return evaluate(x)[0] / best.fun - 1
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton-cg", "newton-cholesky"])
-@given(st.integers(0, 10**6), st.integers(20, 3000), st.integers(1, 30), st.sampled_from([2, 2, 4]), st.integers(-4, 4), FORMS, st.booleans())
+@given(
+    st.integers(0, 10**6),
+    st.integers(20, 3000),
+    st.integers(1, 30),
+    st.sampled_from([2, 2, 4]),
+    st.integers(-4, 4),
+    FORMS,
+    st.booleans(),
+)
 def test_awkward_tables(solver, seed, n_rows, n_features, n_classes, log_C, form, fit_intercept):
     X, y = reference.awkward(seed, n_rows, n_features, n_classes)
     model = LogisticRegression(C=10.0**log_C, solver=solver, fit_intercept=fit_intercept).fit(form(X), y)
@@ -94,7 +106,9 @@ def test_duplicate_and_unsorted_entries_are_summed():
     X, y = reference.text(2, 3000, 2000, tfidf=False)
     lengths = np.asarray(X.sum(axis=1), int).ravel()
     tokens = np.repeat(X.indices, X.data.astype(int))[::-1]
-    repeated = sparse.csr_matrix((np.ones(len(tokens)), tokens, np.append(0, lengths[::-1].cumsum())), X.shape)
+    repeated = sparse.csr_matrix(
+        (np.ones(len(tokens)), tokens, np.append(0, lengths[::-1].cumsum())), X.shape
+    )
     for C in (0.01, 1):
         assert lbfgs_gap(LogisticRegression(C=C).fit(repeated, y[::-1]), X, y) < 1e-6
     assert repeated.nnz == len(tokens)
@@ -132,7 +146,9 @@ def test_small_unpenalised_fits_reach_full_precision_in_any_unit(unit):
 @pytest.mark.parametrize("tol", [1e-8, 0.0])
 def test_smaller_tol_is_tighter(tol):
     X, y = reference.gaussian(0, 20_000, 30)
-    assert_allclose(LogisticRegression(tol=tol).fit(X, y).coef_, reference.newton(X, y)[0], atol=1e-6 if tol else 1e-9)
+    assert_allclose(
+        LogisticRegression(tol=tol).fit(X, y).coef_, reference.newton(X, y)[0], atol=1e-6 if tol else 1e-9
+    )
 
 
 def test_unfinished_fit_says_how_far_off_it_is():
@@ -149,11 +165,23 @@ def test_integer_weights_repeat_rows():
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton-cg"])
-@given(st.integers(0, 10**6), st.integers(20, 400), st.sampled_from([3, 20, 130]), st.sampled_from([2, 3]), st.integers(-2, 2), st.sampled_from([0.3, 1.0]), FORMS)
+@given(
+    st.integers(0, 10**6),
+    st.integers(20, 400),
+    st.sampled_from([3, 20, 130]),
+    st.sampled_from([2, 3]),
+    st.integers(-2, 2),
+    st.sampled_from([0.3, 1.0]),
+    FORMS,
+)
 def test_l1_on_awkward_tables(solver, seed, n_rows, n_features, n_classes, log_C, l1_ratio, form):
     X, y = reference.awkward(seed, n_rows, n_features, n_classes)
     model = LogisticRegression(C=10.0**log_C, l1_ratio=l1_ratio, solver=solver).fit(form(X), y)
-    assert value(model, X, y) / reference.split_lbfgs(X, y, (model.coef_, model.intercept_), model.C, l1_ratio) - 1 < 1e-6
+    assert (
+        value(model, X, y) / reference.split_lbfgs(X, y, (model.coef_, model.intercept_), model.C, l1_ratio)
+        - 1
+        < 1e-6
+    )
 
 
 @pytest.mark.parametrize(("n_classes", "l1_ratio"), [(2, 1.0), (5, 1.0), (5, 0.5)])
@@ -173,9 +201,18 @@ def test_l1_on_text_meets_the_optimality_conditions_with_exact_zeros(n_classes, 
 def test_factors_bounds_offsets_and_starts_combine(solver, l1_ratio, n_classes, n_features):
     X, y = reference.gaussian(1, 400, n_features, n_classes)
     rng, width = np.random.default_rng(0), 1 if n_classes == 2 else n_classes
-    factor, offset, weight = rng.choice([0.0, 1, 1, 3], n_features), rng.standard_normal((400, width)), rng.random(400)
-    lower, upper = rng.choice([-np.inf, -0.1, 0, 0.05], n_features), rng.choice([np.inf, 0.05, 0.2], (width, n_features))
-    model = LogisticRegression(C=0.3, l1_ratio=l1_ratio, solver=solver, penalty_factor=factor, lower_bounds=lower, upper_bounds=upper)
+    factor, offset, weight = (
+        rng.choice([0.0, 1, 1, 3], n_features),
+        rng.standard_normal((400, width)),
+        rng.random(400),
+    )
+    lower, upper = (
+        rng.choice([-np.inf, -0.1, 0, 0.05], n_features),
+        rng.choice([np.inf, 0.05, 0.2], (width, n_features)),
+    )
+    model = LogisticRegression(
+        C=0.3, l1_ratio=l1_ratio, solver=solver, penalty_factor=factor, lower_bounds=lower, upper_bounds=upper
+    )
     model.fit(X, y, weight, offset=offset, coef_init=rng.standard_normal((width, n_features)))
     options = {"weight": weight, "offset": offset, "factor": factor}
     start = (np.clip(0 * model.coef_, lower, upper), 0 * model.intercept_)
@@ -183,7 +220,10 @@ def test_factors_bounds_offsets_and_starts_combine(solver, l1_ratio, n_classes, 
     assert abs(value(model, X, y, **options) / best - 1) < 1e-6
     assert_array_equal(model.coef_, np.clip(model.coef_, lower, upper))
     assert np.any(model.coef_ == lower) or np.any(model.coef_ == upper)
-    assert_allclose(model.decision_function(X, offset=offset).reshape(400, -1), X @ model.coef_.T + model.intercept_ + offset)
+    assert_allclose(
+        model.decision_function(X, offset=offset).reshape(400, -1),
+        X @ model.coef_.T + model.intercept_ + offset,
+    )
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])

@@ -25,7 +25,9 @@ X, y = reference.gaussian(0, 200, 4)
 X = np.round(X * 2) + 7
 
 
-@parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(Cs=3, cv=3)])
+@parametrize_with_checks(
+    [LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(Cs=3, cv=3)]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -38,9 +40,19 @@ def read_only(array):
 
 @pytest.mark.parametrize(
     "form",
-    [np.ndarray.tolist, pd.DataFrame, pl.DataFrame, read_only, lambda X: X.astype(">f8"), lambda X: X.repeat(2, axis=1)[:, ::2]]
+    [
+        np.ndarray.tolist,
+        pd.DataFrame,
+        pl.DataFrame,
+        read_only,
+        lambda X: X.astype(">f8"),
+        lambda X: X.repeat(2, axis=1)[:, ::2],
+    ]
     + [lambda X, kind=kind: X.astype(kind) for kind in (np.int64, np.uint8, np.float16, object)]
-    + [lambda X, kind=kind: sparse.coo_array(X).asformat(kind) for kind in ("csr", "csc", "coo", "bsr", "lil", "dok")],
+    + [
+        lambda X, kind=kind: sparse.coo_array(X).asformat(kind)
+        for kind in ("csr", "csc", "coo", "bsr", "lil", "dok")
+    ],
 )
 def test_every_form_of_input_gives_the_same_model(form):
     expected, model = LogisticRegression().fit(X, y), LogisticRegression().fit(form(X), y)
@@ -48,12 +60,16 @@ def test_every_form_of_input_gives_the_same_model(form):
     assert_allclose(model.predict_proba(form(X)), expected.predict_proba(X), atol=1e-7)
 
 
-@pytest.mark.parametrize("form", [lambda X: (X * 18).astype(np.uint8), lambda X: sparse.csr_matrix(X.astype(np.int64) - 7)])
+@pytest.mark.parametrize(
+    "form", [lambda X: (X * 18).astype(np.uint8), lambda X: sparse.csr_matrix(X.astype(np.int64) - 7)]
+)
 def test_large_integer_input_is_read_in_place(form, monkeypatch):
     expected = LogisticRegression().fit(form(X).astype(float), y)
     monkeypatch.setattr(inputs, "_IN_PLACE_ENTRIES", 0)
     assert inputs.as_matrix(form(X)).dtype.kind in "iu"
-    assert_allclose(LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0))
+    assert_allclose(
+        LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0)
+    )
 
 
 def test_memmap_is_fitted_in_place(tmp_path):
@@ -64,7 +80,16 @@ def test_memmap_is_fitted_in_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "names", [[-1, 1], [False, True], ["no", "yes"], [3.0, 7.0], [-(10**12), 5], np.array(["a", "b"], object), np.array([0, 1], "M8[D]")]
+    "names",
+    [
+        [-1, 1],
+        [False, True],
+        ["no", "yes"],
+        [3.0, 7.0],
+        [-(10**12), 5],
+        np.array(["a", "b"], object),
+        np.array([0, 1], "M8[D]"),
+    ],
 )
 def test_labels_of_any_type(names):
     model, expected = LogisticRegression().fit(X, np.asarray(names)[y]), LogisticRegression().fit(X, y)
@@ -113,7 +138,9 @@ def test_bounds_hold_for_empty_columns():
     ],
 )
 def test_solver_names_give_scikit_learns_models(options):
-    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=100_000, random_state=0, **options).fit(X - 6, y)
+    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=100_000, random_state=0, **options).fit(
+        X - 6, y
+    )
     ours = LogisticRegression(**options).fit(X - 6, y)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
@@ -121,7 +148,12 @@ def test_solver_names_give_scikit_learns_models(options):
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [({"alpha": 4}, {"C": 0.25}), ({"penalty": "l1"}, {"l1_ratio": 1}), ({"penalty": None}, {"alpha": 0}), ({}, {"dual": True})],
+    [
+        ({"alpha": 4}, {"C": 0.25}),
+        ({"penalty": "l1"}, {"l1_ratio": 1}),
+        ({"penalty": None}, {"alpha": 0}),
+        ({}, {"dual": True}),
+    ],
 )
 def test_spellings_agree(one, other):
     assert_array_equal(LogisticRegression(**one).fit(X, y).coef_, LogisticRegression(**other).fit(X, y).coef_)
@@ -133,14 +165,18 @@ def test_scikit_learns_own_parameters_are_accepted():
 
 
 def test_meta_estimators_and_routing():
-    search = GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__C": [1e-6, 1]})
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__C": [1e-6, 1]}
+    )
     assert search.fit(X, y).best_params_ == {"logisticregression__C": 1}
     assert CalibratedClassifierCV(LogisticRegression()).fit(X, y).score(X, y) > 0.7
     sparse_model = LogisticRegression(l1_ratio=1, C=0.02).fit(X, y)
     assert_array_equal(SelectFromModel(sparse_model, prefit=True).get_support(), sparse_model.coef_[0] != 0)
     with config_context(enable_metadata_routing=True):
         weight = np.linspace(0, 2, len(y))
-        routed = make_pipeline(LogisticRegression().set_fit_request(sample_weight=True)).fit(X, y, sample_weight=weight)
+        routed = make_pipeline(LogisticRegression().set_fit_request(sample_weight=True)).fit(
+            X, y, sample_weight=weight
+        )
     assert_array_equal(routed[-1].coef_, LogisticRegression().fit(X, y, weight).coef_)
 
 
@@ -150,9 +186,13 @@ def test_to_sklearn_and_pickle():
     theirs = model.to_sklearn()
     assert type(theirs) is linear_model.LogisticRegression
     assert_allclose(theirs.predict_proba(frame), model.predict_proba(frame))
-    assert_allclose(theirs.set_params(tol=1e-10, solver="newton-cholesky").fit(frame, y).coef_, model.coef_, atol=1e-6)
+    assert_allclose(
+        theirs.set_params(tol=1e-10, solver="newton-cholesky").fit(frame, y).coef_, model.coef_, atol=1e-6
+    )
     stored = pickle.dumps(model)
-    assert {arg for _, arg, _ in pickletools.genops(stored) if isinstance(arg, str) and "fastlogit" in arg} == {"fastlogit"}
+    assert {
+        arg for _, arg, _ in pickletools.genops(stored) if isinstance(arg, str) and "fastlogit" in arg
+    } == {"fastlogit"}
     assert_array_equal(pickle.loads(stored).predict(frame), model.predict(frame))
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame[list("dcba")])
@@ -182,7 +222,11 @@ def test_values_that_are_not_finite_are_named(problem, l1_ratio, bad, name):
     model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
     before, column = model.coef_.copy(), X[17].indices[-1] if sparse.issparse(X) else 2
     X[17, column] = bad
-    for call in (lambda: model.fit(X, y), lambda: model.fit(X, y, np.arange(len(y)) != 17), lambda: model.predict(X)):
+    for call in (
+        lambda: model.fit(X, y),
+        lambda: model.fit(X, y, np.arange(len(y)) != 17),
+        lambda: model.predict(X),
+    ):
         with pytest.raises(ValueError, match=f"{name} at row 17, column {column}"):
             call()
     assert_array_equal(model.coef_, before)
@@ -216,7 +260,11 @@ def test_values_that_are_not_finite_are_named(problem, l1_ratio, bad, name):
         ({"penalty_factor": [1, 1]}, {}, "penalty_factor"),
         ({"penalty_factor": [1, 1, 1, -1]}, {}, "penalty_factor"),
         ({"upper_bounds": [1, 1]}, {}, "upper_bounds"),
-        ({"lower_bounds": 1, "upper_bounds": [2, 2, 0, 2]}, {}, "lower_bounds exceeds upper_bounds for feature 2"),
+        (
+            {"lower_bounds": 1, "upper_bounds": [2, 2, 0, 2]},
+            {},
+            "lower_bounds exceeds upper_bounds for feature 2",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(options, arguments, cause):
@@ -230,7 +278,11 @@ def test_bad_input_names_its_cause(options, arguments, cause):
     ("kind", "name", "at", "value"),
     [
         *[(kind, "indices", 3, value) for kind in ("csr", "csc", "bsr") for value in (-1, 200)],
-        *[(kind, "indptr", at, value) for kind in ("csr", "csc") for at, value in ((0, 1), (2, 0), (2, 10**9), (-1, 0), (-1, 10**9))],
+        *[
+            (kind, "indptr", at, value)
+            for kind in ("csr", "csc")
+            for at, value in ((0, 1), (2, 0), (2, 10**9), (-1, 0), (-1, 10**9))
+        ],
         ("coo", "row", 3, 200),
         ("coo", "col", 3, -1),
         ("csr", "data", None, None),

@@ -26,7 +26,9 @@ FIT = """
 """
 
 
-@pytest.mark.parametrize("problem", [lambda: reference.gaussian(0, 20_000, 30), lambda: reference.text(0, 30_000, 5000)])
+@pytest.mark.parametrize(
+    "problem", [lambda: reference.gaussian(0, 20_000, 30), lambda: reference.text(0, 30_000, 5000)]
+)
 def test_concurrent_fits_give_the_same_bits(problem):
     X, y = problem()
     before, alone = threadpool_info(), LogisticRegression().fit(X, y).coef_
@@ -36,7 +38,9 @@ def test_concurrent_fits_give_the_same_bits(problem):
     assert all(library in threadpool_info() for library in before)
 
 
-@pytest.mark.parametrize("variables", [{"NUMBA_THREADING_LAYER": "workqueue"}, {"FASTLOGIT_THREADING": "pool"}])
+@pytest.mark.parametrize(
+    "variables", [{"NUMBA_THREADING_LAYER": "workqueue"}, {"FASTLOGIT_THREADING": "pool"}]
+)
 def test_threads_under_the_pool_driver(python, variables):
     script = """
         from concurrent.futures import ThreadPoolExecutor
@@ -78,7 +82,9 @@ def test_joblib_workers_fill_a_cold_cache_that_survives_damage(python, tmp_path)
 
 def test_install_with_nowhere_to_write(python, tmp_path):
     # A file in a folder's place refuses writes even to the superuser.
-    package = shutil.copytree(Path(fastlogit.__file__).parent, tmp_path / "site/fastlogit", ignore=lambda *_: ["__pycache__"])
+    package = shutil.copytree(
+        Path(fastlogit.__file__).parent, tmp_path / "site/fastlogit", ignore=lambda *_: ["__pycache__"]
+    )
     for blocked in (package / "kernels/__pycache__", tmp_path / "home"):
         blocked.touch()
     home = {"HOME": tmp_path / "home", "XDG_CACHE_HOME": tmp_path / "home", "NUMBA_CACHE_DIR": ""}

@@ -13,7 +13,7 @@ from .implicit import NewtonCg
 from .newton import Model, Result, Settings, Step, minimise
 from .proximal import ExplicitProximal
 from .proximal_cg import ProximalCg
-from .quasi_newton import QuasiNewton
+from .quasi_newton import CALL_OVERHEAD, QuasiNewton
 from .starts import from_dual_epochs, from_row_space, from_subsample
 from .working_set import solve_on_subsets
 
@@ -40,7 +40,9 @@ class _Ladder(Model):
 
     def step(self, point: Point, target: float) -> Step:
         data = self.problem.data
-        if self.rungs and data.passes - self.since > 100 + 6 * self.rungs[0][1] / data.pass_work:
+        if self.rungs and data.passes - self.since > 100 + 6 * self.rungs[0][1] / (
+            data.pass_work + CALL_OVERHEAD
+        ):
             self._climb()
         return self.model.step(point, target)
 

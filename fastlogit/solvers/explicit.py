@@ -123,7 +123,7 @@ class Builder:
 
     def grow(self, factor: float = 4.0) -> bool:
         self.problem.data.doubt_grams()
-        grown, self.quota = not self.is_exact, self.quota * factor
+        grown, self.quota = not self.is_exact, min(self.quota * factor, self.problem.data.n_rows)
         return grown
 
     def use_float64(self) -> bool:

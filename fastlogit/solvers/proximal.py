@@ -6,64 +6,76 @@ import numpy as np
 
 from ..kernels import proximal
 from ..objective import Point, Problem, centre_gradient, uncentre_step
+from ..penalty import Penalty
 from .explicit import Builder, Cholesky
 from .newton import Model, Step
 
+_MAX_ROUNDS = 30
+_FACE_WORK = 3e9  # floating-point operations that one descent along faces may spend on factoring
 
-class _Subproblem:
+
+class _Quadratic:
     """The model about a point, and the best coefficients found on it so far."""
 
-    def __init__(self, model: "ExplicitProximal", point: Point, centre: np.ndarray) -> None:
-        self.model, self.penalty, self.point, self.centre = model, model.problem.penalty, point, centre
-        self.coef, self.gradient = point.coef.copy(), centre_gradient(point.gradient, centre)
-        self.decrease = 0.0
+    def __init__(self, hessian: np.ndarray, penalty: Penalty, coef: np.ndarray, gradient: np.ndarray) -> None:
+        self.hessian, self.penalty, self.coef = hessian, penalty, coef.copy()
+        self.gradient = gradient.T.flatten()  # in the Hessian's order
+        self.decrease, self.pivot = 0.0, 1.0
 
-    def face(self) -> np.ndarray:
-        """Find the steepest subgradient and the smooth intervals; return the mask of what may move."""
-        self.slope, self.floor, self.ceiling = np.empty((3, *self.coef.shape))
-        limits = self.penalty.limits()
-        proximal.find_face(
-            self.coef, self.gradient, self.penalty.l1, *limits, self.slope, self.floor, self.ceiling
+    def sweep(self) -> bool:
+        """Run coordinate descent for about the cost of a factorisation. Return whether it levelled off."""
+        limits, n_sweeps = self.penalty.limits(), 20 + 300_000 // self.hessian.size
+        gain, level = proximal.sweep(
+            self.hessian, self.penalty.l1, *limits, n_sweeps, self.coef, self.gradient
         )
-        return self.floor < self.ceiling
-
-    def advance(self, step: np.ndarray) -> bool:
-        """Move along `step`, projected on the face, if that lowers the model. Return whether all of it was taken."""
-        length = 1.0
-        for _ in range(20):
-            aim = self.coef + length * step
-            coef = np.minimum(np.maximum(aim, self.floor), self.ceiling)
-            move = coef - self.coef
-            image = self.model.times(move)
-            gain = -float(np.vdot(move, self.slope) + 0.5 * np.vdot(move, image))
-            if gain > 0:
-                self.coef, self.gradient, self.decrease = coef, self.gradient + image, self.decrease + gain
-                return length == 1.0 and bool((coef == aim).all())
-            if (coef == aim).all():
-                return True  # rounding error
-            length *= 0.3
-        return False
+        self.decrease += gain
+        return level
 
     def balance(self) -> None:
         """Take the free gain of shifting softmax features, along which the loss is flat."""
-        if self.model.problem.is_symmetric:
-            coef, penalty = self.penalty.balance(self.coef), self.penalty
-            coef[-1] = self.coef[-1]
-            move = coef - self.coef
-            gain = penalty.l1_value(self.coef) - penalty.l1_value(coef)
-            gain -= float(np.vdot(move, self.gradient + 0.5 * penalty.l2 * move))
-            self.coef, self.gradient, self.decrease = (
-                coef,
-                self.gradient + penalty.l2 * move,
-                self.decrease + gain,
-            )
+        self.coef, change, gain = self.penalty.rebalance(self.coef)
+        self.gradient += change.T.ravel()
+        self.decrease += gain
 
-    def direction(self) -> np.ndarray:
-        return uncentre_step(self.coef - self.point.coef, self.centre)
+    def descend_faces(self) -> None:
+        """Solve exactly with the signs held; fix the coefficients that reach a kink or a bound, and solve again."""
+        shape = self.coef.shape
+        face, gradient = np.empty((3, *shape)), np.ascontiguousarray(self.gradient.reshape(shape[::-1]).T)
+        proximal.find_face(self.coef, gradient, self.penalty.l1, *self.penalty.limits(), *face)
+        (slope, floor, ceiling), coef = (part.T.ravel() for part in face), self.coef.T.flatten()
+        moving, work = np.flatnonzero(floor < ceiling), 0.0
+        while len(moving) and work < _FACE_WORK:
+            rows = self.hessian[moving]
+            block, start, low, high = rows[:, moving], coef[moving], floor[moving], ceiling[moving]
+            factor, pull = Cholesky(block), slope[moving]
+            step, self.pivot, work = (
+                -factor.solve(pull),
+                min(self.pivot, factor.pivot),
+                work + len(moving) ** 3 / 3,
+            )
+            room = np.where(step == 0, np.inf, (np.where(step > 0, high, low) - start) / step)
+            # Going to the first obstacle always gains. Projecting a longer step may gain more, and fix many at once.
+            first = min(room.min(), 1.0)
+            lengths = np.array([length for length in (1.0, 0.5, 0.2, 0.05) if length > first] + [first])[
+                :, None
+            ]
+            ends = np.where(room <= lengths, np.where(step > 0, high, low), start + lengths * step)
+            moves = ends - start
+            gains = -(moves * (pull + 0.5 * moves @ block)).sum(axis=1)
+            best = int(gains.argmax())
+            if not gains[best] >= 0:
+                break
+            change = moves[best] @ rows
+            coef[moving], slope, self.gradient = ends[best], slope + change, self.gradient + change
+            self.decrease += gains[best]
+            if first == 1.0:
+                break
+            moving = moving[room > lengths[best]]
+        self.coef = np.ascontiguousarray(coef.reshape(shape[::-1]).T)
 
 
 class ExplicitProximal(Model):
-    """Coordinate descent on a Hessian matrix, finished by Cholesky solves on the face."""
+    """Coordinate descent finds the signs, and Cholesky solves finish what it is too slow for."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -71,42 +83,28 @@ class ExplicitProximal(Model):
         self.centre = self.builder.centre
         self.last_decrease = math.inf
 
-    def times(self, move: np.ndarray) -> np.ndarray:
-        return (self.hessian @ move.T.ravel()).reshape(move.shape[::-1]).T
-
     def step(self, point: Point, target: float) -> Step:
-        (self.hessian,) = self.builder.matrices(point)
-        sub, penalty, shape = _Subproblem(self, point, self.centre), self.problem.penalty, point.coef.shape
-        n_sweeps = 20 + 300_000 // self.hessian.size
-        for _ in range(50):
-            flat, before = sub.gradient.T.flatten(), sub.decrease
-            gain, stalled = proximal.sweep(
-                self.hessian, penalty.l1, *penalty.limits(), n_sweeps, sub.coef, flat
-            )
-            sub.gradient, sub.decrease = (
-                np.ascontiguousarray(flat.reshape(shape[::-1]).T),
-                sub.decrease + gain,
-            )
-            if stalled and sub.decrease > target and not self.problem.is_symmetric:
+        (hessian,) = self.builder.matrices(point)
+        model = _Quadratic(
+            hessian, self.problem.penalty, point.coef, centre_gradient(point.gradient, self.centre)
+        )
+        for count in range(_MAX_ROUNDS):
+            before = model.decrease
+            level = model.sweep()
+            # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
+            if level and not count and target < model.decrease < 0.3 * self.last_decrease:
                 break
-            sub.balance()
-            moving = np.flatnonzero(sub.face().T)
-            if not len(moving):
-                break
-            factor = Cholesky(self.hessian[moving[:, None], moving])
-            if not self.builder.check(factor.pivot):
+            model.balance()
+            model.descend_faces()
+            if not self.builder.check(model.pivot):
                 return self.step(point, target)
-            step = np.zeros(self.problem.size)
-            step[moving] = -factor.solve(sub.slope.T.ravel()[moving])
-            whole = sub.advance(step.reshape(shape[::-1]).T)
-            if sub.decrease - before <= (0.01 if sub.decrease > target else 1e-4) * sub.decrease or (
-                whole and (stalled or sub.decrease > target)
-            ):
+            if not model.decrease - before > (0.05 if model.decrease > target else 1e-3) * model.decrease:
                 break
-        if sub.decrease > 0.1 * self.last_decrease and sub.decrease < 1e-3 * point.value:
+        if 0.1 * self.last_decrease < model.decrease < 1e-3 * point.value:
             self.builder.grow(2.0)
-        self.last_decrease = sub.decrease
-        return Step(sub.direction(), 3 * abs(sub.decrease), safe=self.builder.is_exact)
+        self.last_decrease = model.decrease
+        direction = uncentre_step(model.coef - point.coef, self.centre)
+        return Step(direction, 3 * abs(model.decrease), safe=self.builder.is_exact)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         if length < 0.5:

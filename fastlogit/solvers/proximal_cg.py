@@ -23,15 +23,8 @@ class ProximalCg(NewtonCg):
     def step(self, point: Point, target: float) -> Step:
         operator, penalty, shape = self.operator, self.problem.penalty, self.problem.shape
         operator.move_to(point, target)
-        coef = penalty.balance(point.coef).copy()
-        coef[-1] = point.coef[-1]
-        shift = coef - point.coef  # the loss is flat along it
-        gradient = centre_gradient(point.gradient, operator.centre) + penalty.l2 * shift
-        decrease = (
-            penalty.l1_value(point.coef)
-            - penalty.l1_value(coef)
-            - 0.5 * np.vdot(shift, point.gradient + gradient)
-        )
+        coef, gradient, decrease = penalty.rebalance(point.coef)
+        gradient += centre_gradient(point.gradient, operator.centre)
         l1 = np.repeat(penalty.l1, shape[1], axis=1)
         move = np.zeros(shape, operator.dtype)
         state = proximal.Iterate(coef, gradient, coef.copy(), move, operator.inverse, l1, *penalty.limits())

@@ -12,7 +12,7 @@ from .newton import Model, Step
 
 _PAIRS = 30
 _NEAR = 1e-3  # a relative gap within which the curvature hardly changes
-_CALL_WORK = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
+CALL_OVERHEAD = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
 
 
 class QuasiNewton(Model):
@@ -31,14 +31,16 @@ class QuasiNewton(Model):
     def _build(self, point: Point, target: float) -> None:
         # Far from the optimum the Hessian soon goes out of date, so fewer rows will do.
         rough = target > _NEAR * point.value or math.inf > self.last_decrease > 0.1 * point.value
+        if not (self.builder.blocks and self.built_value < 1.01 * point.value):
+            self.pairs.clear()
         self.factors = []
         self.factors, self.age, self.built_value = self.builder.factors(point, rough), 0, point.value
         self.curvature_loss = self.problem.data.curvature_loss(point.coef)
-        self.pairs.clear()
 
     def _patience(self) -> float:
         """Return how many steps cost as much as a new Hessian."""
-        return self.builder.work() / (self.problem.data.pass_work + _CALL_WORK)
+        steps = self.builder.work() / (self.problem.data.pass_work + CALL_OVERHEAD)
+        return max(steps, 5.0) if self.builder.blocks else steps  # only the pairs know how classes interact
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         columns = centre_gradient(gradient, self.centre).T.reshape(len(self.factors), -1)
