@@ -1,0 +1,188 @@
+"""Model files."""
+
+import json
+import os
+import pickle
+import random
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays_of
+from scipy import sparse, stats
+from sklearn import linear_model
+from sklearn.datasets import load_iris
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+
+import fastlogit
+from fastlogit import load, save
+from fastlogit.io import FormatError, arrays
+from fastlogit.text import HashingVectorizer, SeenColumns
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def holding(value):
+    model = SeenColumns()
+    model.value_ = value
+    return model
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model"
+
+
+def round_trip(model, path):
+    save(model, path)
+    return load(path)
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression"])
+def test_estimators(name, path):
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    X, y = (X - X.mean()) / X.std(), y.map({0: "a", 1: "b", 2: "\xe9"})
+    options = {"Cs": [0.1, 1], "cv": 2} if name.endswith("CV") else {}
+    model = getattr(fastlogit, name)(class_weight={"a": 2, "b": 1, "\xe9": 1}, **options).fit(X, y)
+    loaded = round_trip(model, path)
+    assert type(loaded) is type(model)
+    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    np.testing.assert_array_equal(round_trip(model.sparsify(), path).predict(X), model.predict(X))
+
+
+def test_a_wide_pipeline_is_small(path):
+    texts, y = ["good film", "bad film", "fine day"], [0, 1, 2]
+    model = make_pipeline(HashingVectorizer(), TfidfTransformer(), fastlogit.LogisticRegression()).fit(
+        texts, y
+    )
+    np.testing.assert_array_equal(round_trip(model, path).predict_proba(texts), model.predict_proba(texts))
+    assert path.stat().st_size < 10_000
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [None, True, 2**70, 0.1, -np.inf, "\ud800\n", b"\xff", (1, [2])],
+        {1: 2.0, "1": 3, (1, 2): {}, None: 0, np.int64(4): np.float32(0.1), "tuple": []},
+        np.array([["a", 1], [None, (2, 3)]], object),
+        np.array(["ab", "\ud55c"]),
+        np.array(["2020-01-01"], "M8[D]"),
+        [np.float32, np.dtype(np.int8), np.bool_(True), np.empty((0, 3))],
+    ],
+)
+def test_plain_values(value, path):
+    assert repr(round_trip(holding(value), path).value_) == repr(value)
+
+
+def test_distributions_generators_and_matrices(path):
+    X = sparse.random_array((5, 9), density=0.3, format="csr", rng=0)
+    value = [stats.norm, stats.t(3, scale=2), np.random.RandomState(1), X, pd.Series([1.0, 2.0])]
+    family, frozen, generator, matrix, series = round_trip(holding(value), path).value_
+    assert family is stats.norm and frozen.cdf(1) == value[1].cdf(1)
+    assert generator.rand() == value[2].rand() and (matrix != X).nnz == 0 and series.tolist() == [1, 2]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    arrays_of.arrays(
+        arrays_of.floating_dtypes() | arrays_of.integer_dtypes() | arrays_of.boolean_dtypes(),
+        st.tuples(st.integers(1, 40), st.integers(10, 40)),
+    ),
+    st.sampled_from([np.s_[:], np.s_[::-2]]),
+    st.booleans(),
+)
+def test_arrays_keep_their_bits(tmp_path_factory, array, rows, transposed):
+    array = array[rows].T if transposed else array[rows]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "_STEP", 104)
+        loaded = round_trip(holding(array), tmp_path_factory.getbasetemp() / "array").value_
+    assert loaded.shape == array.shape and loaded.dtype.isnative and loaded.flags.writeable
+    assert loaded.astype(array.dtype).tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("value", [len, lambda: 0, KFold(), np.array([{1}]), stats.binom(3, 0.5)])
+def test_a_refusal_names_the_attribute_and_keeps_the_old_file(value, path):
+    path.write_bytes(b"old")
+    with pytest.raises(TypeError, match=r"SeenColumns\.value_.*without pickle"):
+        save(holding(value), path)
+    assert path.read_bytes() == b"old" and os.listdir(path.parent) == ["model"]
+
+
+def test_other_classes_and_places_are_refused(path):
+    with pytest.raises(TypeError, match="sklearn"):
+        save(linear_model.LogisticRegression(), path)
+    with pytest.raises(ValueError, match="not a regular file"):
+        save(holding(1), path.parent)
+    with pytest.raises(FileNotFoundError, match="folder"):
+        save(holding(1), path / "model")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links and modes are POSIX")
+def test_saving_keeps_a_link_and_its_mode(path):
+    path.touch(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    save(holding(1), link)
+    assert link.is_symlink() and load(path).value_ == 1 and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_damage_is_reported_or_harmless(path):
+    value = [np.arange(20.0), np.eye(20)]
+    save(holding(value), path)
+    content, rng = path.read_bytes(), random.Random(0)
+    for size in range(0, len(content), 13):
+        path.write_bytes(content[:size])
+        with pytest.raises(FormatError, match=r"truncated|not a fastlogit model"):
+            load(path)
+    for at in range(len(content)):
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1 << rng.randrange(8)]) + content[at + 1 :])
+        try:
+            loaded = load(path)
+        except FormatError:
+            continue
+        np.testing.assert_equal(loaded.value_, value)
+
+
+def test_foreign_files(path):
+    path.write_bytes(pickle.dumps({}))
+    np.savez(other := path.with_name("other.npz"), a=1)
+    for foreign in (path, other):
+        with pytest.raises(FormatError, match="not a fastlogit model"):
+            load(foreign)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version": 1', '"version": 2', "version 2.*upgrade"),
+        ("SeenColumns", "Popen", "unknown class"),
+        ("<f8", "|O", "invalid type"),
+        ("[3]", "[4]", "wrong size"),
+        ("[3]", json.dumps([2**40]), "limit"),
+    ],
+)
+def test_a_wrong_description(old, new, cause, path):
+    save(holding(np.ones(3)), path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["model.json"] = members["model.json"].replace(old.encode(), new.encode())
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    with pytest.raises(FormatError, match=cause):
+        load(path)
+
+
+def test_a_version_1_file_still_predicts_what_it_did():
+    model = load(FIXTURES / "version-1.model")
+    assert model.classes_.tolist() == ["bad", "good", "tiède"]
+    expected = [[0.0004874241, 0.9989423319, 0.000570244], [0.140558595, 0.1409132965, 0.7185281084]]
+    np.testing.assert_allclose(
+        model.predict_proba(["Wonderful film w1", "Café, unseen"]), expected, atol=1e-9
+    )
