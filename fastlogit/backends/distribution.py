@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.families import Targets
-from ..kernels.links import Cauchit
+from ..kernels.links import Stored
 from ..matrix import Matrix
 from ..sketch import Sketch
 from .base import Backend, Product
@@ -19,8 +19,7 @@ class Interpreted(Memory):
     """Takes the rows' loss, slope and curvature from `terms(scores, y)`, between two passes over X."""
 
     def __init__(self, matrix: Matrix, terms: Terms, targets: Targets, sketch: Sketch | None = None) -> None:
-        # The family only multiplies by the stored curvature, which every binary link does alike.
-        super().__init__(matrix, Cauchit(), targets, 1, sketch)
+        super().__init__(matrix, Stored(), targets, 1, sketch)
         self._terms = terms
         self._last: tuple[np.ndarray | None, np.ndarray] = None, np.empty(0)
 
@@ -47,6 +46,9 @@ class Interpreted(Memory):
 
     def take_rows(self, rows: np.ndarray, factor: Any = None) -> Memory:
         return self._like(super().take_rows(rows, factor))
+
+    def fold(self, rows: np.ndarray) -> Memory:
+        return self._like(super().fold(rows))
 
     def row_space(self) -> tuple[Backend, Product] | None:
         reduced = super().row_space()

@@ -1,8 +1,9 @@
 """The estimator's side of maximum likelihood: reference classes, Firth's fit, diagnoses and summaries."""
 
+import contextlib
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
@@ -11,11 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from .. import links
 from ..backends.memory import Memory
 from ..dataset import Dataset, prepare
-from ..inference.analysis import MAX_PARAMETERS, Analysis, null_start
+from ..inference.analysis import MAX_PARAMETERS, Analysis
 from ..inference.existence import Diagnosis, diagnose
 from ..inference.firth import Firth
 from ..inference.grouped import prepare_groups
 from ..inference.information import Space
+from ..inference.optimum import Likelihood, null_start
 from ..inference.summary import Summary
 from ..inference.tables import printable
 from ..inputs import check_length, encode_labels, is_dask, refuse_values
@@ -27,6 +29,9 @@ from . import parameters
 from .base import as_labels
 
 _NAMED_COLUMNS = 12  # in a message
+# Fisher scoring converges linearly, and slowly on few rows. Past this many steps, within this relative gap and
+# up to this many coefficients, the observed information takes over.
+_FISHER_STEPS, _CLOSE, _NEWTON_SIZE = 20, 1e-3, 1000
 _FIRTH_COLD_WORK = 1e7  # rows times columns squared; past this a ridge fit is a cheaper start
 
 
@@ -62,6 +67,20 @@ def link_start(dataset: Dataset, link: Any, intercept: bool) -> np.ndarray | Non
             "Some rows start with probability zero under this link; check its support and the offset."
         )
     return start
+
+
+def conclude(problem: Watched, link: Any, result: Result, settings: Settings) -> tuple[Result, Diagnosis]:
+    """Diagnose an unpenalised fit, and finish it by Newton's method if Fisher scoring has only come close."""
+    data, intercept = problem.data, problem.penalty.fit_intercept
+    found = diagnose(data, link, problem.best or problem.at(result.coef), intercept)
+    is_close = result.stop != "converged" and result.gap < _CLOSE and not found.separation
+    is_small = isinstance(data, Memory) and problem.size <= _NEWTON_SIZE
+    if is_close and is_small and settings.max_iter >= _FISHER_STEPS and not links.curve(link).is_convex:
+        likelihood = Likelihood(cast(Memory, data), link, intercept)
+        with contextlib.suppress(ValueError):  # a likelihood with kinks keeps the solver's verdict
+            point = likelihood.polish(likelihood.problem.at(result.coef))[0]
+            result = Result(point.coef, point.value, 0.0, result.n_iter, "converged")
+    return result, found
 
 
 def fit_firth(

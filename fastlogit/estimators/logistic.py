@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import links
 from ..dataset import Dataset, prepare
-from ..inference.existence import Diagnosis, diagnose
+from ..inference.existence import Diagnosis
 from ..inference.grouped import prepare_groups
 from ..inference.summary import Summary
 from ..inputs import finite_floats, is_dask
@@ -288,9 +288,7 @@ class LogisticRegression(LinearClassifier):
                 result = solve(problem, start, watched)
             refuse_overflow(result, dataset)
             if isinstance(problem, likelihood.Watched):
-                found = diagnose(
-                    dataset.backend, self.link, problem.best or problem.at(result.coef), penalty.fit_intercept
-                )
+                result, found = likelihood.conclude(problem, self.link, result, settings)
         coef = result.coef if reference is None else result.coef - result.coef[:, [reference]]
         self.classes_ = dataset.classes
         self.coef_, self.intercept_ = dataset.unpack(coef, penalty.fit_intercept, bounds)
@@ -312,7 +310,8 @@ class LogisticRegression(LinearClassifier):
             given = np.atleast_2d(finite_floats(coef_init, "coef_init"))
             if given.shape not in (shape, (shape[0], shape[1] + 1)):
                 raise ValueError(
-                    f"coef_init must have shape {shape}, or one more column for the intercept; got {given.shape}."
+                    f"coef_init must have shape {shape}, or one more column for the intercept; "
+                    f"got {given.shape}."
                 )
             return dataset.pack(given[:, : shape[1]], given[:, -1] * (given.shape != shape))
         if warm and self.coef_.shape == shape:

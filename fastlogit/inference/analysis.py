@@ -1,8 +1,6 @@
 """From a fit near the optimum to its summary."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,109 +8,44 @@ from .. import links
 from ..backends.memory import Memory
 from ..dataset import Dataset
 from ..matrix import Dense
-from ..objective import Point, Problem
-from ..penalty import elastic_net
+from ..objective import Point
 from ..solvers.auto import solve
-from ..solvers.explicit import build_work
-from ..solvers.linesearch import search
 from ..solvers.newton import Settings
 from .effects import binary_effects, softmax_effects
 from .firth import Firth, Profiles
 from .grouped import Groups
 from .information import Factor, Space
+from .optimum import Likelihood, null_start
 from .overlap import softmax
 from .rows import gram, score_spread
 from .summary import FirthSummary, MarginalEffects, Summary
 
 MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that to compute
-# Newton decrements, in squared standard errors, at which to take the information and a last step. The
-# information is then off by at most their root, and that only for a column with a handful of rows.
-_DECREMENT, _CHEAP_DECREMENT = 1e-12, 1e-20
-_CHEAP_WORK = 2e7
-_MAX_STEPS = 50
 
 
-def null_start(data: Any, link: Any, intercept: bool) -> np.ndarray:
-    """Return the coefficients with which a binary model predicts the share of its positive class."""
-    coef, totals = np.zeros((data.n_features + 1, 1)), data.class_weights()
-    coef[-1] = links.curve(link).quantile(totals[1] / totals.sum()) if intercept else 0.0
-    return coef
+class Analysis(Likelihood):
+    """The model to summarise, on a dataset in memory that has all its columns."""
 
-
-@dataclass
-class Analysis:
-    """A dataset in memory with all its columns, and the model to summarise on it."""
-
-    dataset: Dataset
-    link: Any
-    intercept: bool
-    reference: int
-    names: list[str]
-    groups: Groups | None
-
-    def __post_init__(self) -> None:
-        given: Any = self.dataset.backend
-        self.matrix, self.curve, n_classes = given.matrix, links.curve(self.link), len(self.dataset.classes)
-        self.space = Space(self.matrix, given.n_outputs, self.intercept, self.reference, given.sketch)
-        self.data: Memory = links.make_backend(
-            self.link, self.matrix, given.targets, n_classes, self.space.sketch
-        )
-        self.problem = self._problem(self.data, self.intercept)
-
-    @staticmethod
-    def _problem(data: Memory, intercept: bool) -> Problem:
-        return Problem(data, elastic_net(data.n_features, 0.0, fit_intercept=intercept))
-
-    @cached_property
-    def weight(self) -> np.ndarray:
-        """The back end's weights, whose mean is 1."""
-        return self.data.targets.weight if len(self.data.targets.weight) else np.ones(self.data.n_rows)
-
-    def _scores(self, coef: np.ndarray) -> np.ndarray:
-        return self.matrix.scores(coef, self.data.targets.offset)
-
-    def _information(self, coef: np.ndarray, observed: bool) -> Factor:
-        # The back end has the observed curvature of a convex link, and the expected one of any other.
-        if links.is_logit(self.link) or observed == self.curve.is_convex:
-            hessian = self.space.hessian(self.data, coef)
-        else:
-            bend = self.curve.information(self._scores(coef)[0], self.data.targets.y, observed)
-            hessian = gram(self.matrix, self.space, np.where(self.weight > 0, self.weight * bend, 0.0))
-        if not np.isfinite(hessian).all():
-            raise ValueError("Input X contains a value too large: its square overflows. Rescale its columns.")
-        return Factor(hessian)
-
-    def polish(self, point: Point) -> tuple[Point, Factor]:
-        """Return the optimum to full precision, and the observed information there if that is positive."""
-        is_cheap = build_work(self.data, False, self.data.n_rows) < _CHEAP_WORK
-        goal, previous, fisher = _CHEAP_DECREMENT if is_cheap else _DECREMENT, np.inf, None
-        if not (is_cheap and self.curve.is_convex):  # sampled Hessians get there for less than an exact one
-            point = self.problem.at(solve(self.problem, point.coef, Settings(goal / point.value, 200)).coef)
-        if not self.curve.is_convex:
-            fisher = self._information(point.coef, observed=False)
-        for _ in range(_MAX_STEPS):
-            factor, gradient = (
-                self._information(point.coef, observed=True),
-                self.space.gradient(point.gradient),
-            )
-            step = -(fisher if fisher and fisher.rank > factor.rank else factor).solve(gradient)
-            decrement, move = -step @ gradient, self.space.expand(step)
-            if decrement <= goal or previous / 2 < decrement < 1e-8:
-                return point._replace(coef=point.coef + move), factor
-            found = None if decrement < 1e-8 else search(self.problem, point, move, 1.0)
-            if found is None and decrement > 1e-4:
-                break
-            point, previous = found.point if found else self.problem.at(point.coef + move), decrement
-        raise ValueError("The likelihood has no smooth maximum near this fit, so it has no standard errors.")
+    def __init__(
+        self,
+        dataset: Dataset,
+        link: Any,
+        intercept: bool,
+        reference: int,
+        names: list[str],
+        groups: Groups | None,
+    ) -> None:
+        super().__init__(cast(Memory, dataset.backend), link, intercept, reference)
+        self.dataset, self.names, self.groups = dataset, names, groups
+        self.intercept, self.reference = intercept, reference
 
     def _null_loss(self, has_constant: bool) -> float:
         totals = self.data.class_weights()
         if has_constant and not self.data.targets.offset.size:
             return float(-totals @ np.log(totals / totals.sum()))
         blank = Dense(np.zeros((self.data.n_rows, 1)))
-        problem = self._problem(
-            links.make_backend(self.link, blank, self.data.targets, len(totals)), has_constant
-        )
+        data = links.make_backend(self.link, blank, self.data.targets, len(totals))
+        problem = Likelihood(data, self.link, has_constant).problem
         start = problem.null() if len(totals) > 2 else null_start(problem.data, self.link, has_constant)
         return problem.at(solve(problem, start, Settings(1e-14)).coef if has_constant else start).value
 
@@ -147,7 +80,7 @@ class Analysis:
         """Return what every summary holds, given the optimum and the information that `kind` calls for."""
         space, scale, labels = self.space, self.dataset.weight_scale, self.dataset.classes.tolist()
         coef = point.coef - point.coef[:, [self.reference]] if len(labels) > 2 else point.coef
-        scores, root, shares = self._scores(coef), factor.root(), self.weight / self.weight.sum()
+        scores, root, shares = self.scores(coef), factor.root(), self.weight / self.weight.sum()
         variance = root @ root.T
         variance = (
             self._sandwich(variance, factor.rank, scores, clusters)
@@ -205,7 +138,7 @@ class Analysis:
         """Polish a maximum-likelihood fit and summarise it."""
         point, factor = self.polish(point)
         if not links.is_logit(self.link) and (kind == "expected" or len(factor.dropped)):
-            expected = self._information(point.coef, observed=False)
+            expected = self.information(point.coef, observed=False)
             if kind == "expected":
                 factor = expected
             elif expected.rank > factor.rank:
@@ -219,7 +152,7 @@ class Analysis:
         firth = Firth(self.data, self.space, self.dataset.weight_scale)
         best = firth.minimise(firth.start(point.coef))[0]
         point = self.problem.at(self.space.expand(firth.basis @ best.theta))
-        fields = self._fields(point, self._information(point.coef, observed=True), kind, None)
+        fields = self._fields(point, self.information(point.coef, observed=True), kind, None)
         terms = self._terms(self.space.expand(firth.basis))
         profiles = Profiles(firth, best, terms, np.isfinite(fields["std_err"]))
         # The null model leaves free only the direction of constant scores, if there is one.

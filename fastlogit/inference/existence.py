@@ -80,11 +80,7 @@ def _sample(data: Backend, n_rows: int) -> Memory | None:
 
 def step_is_short(sample: Memory, n_rows: int, link: Any, space: Space, point: Point) -> bool:
     """Return whether a sample from `n_rows` rows proves all is well, by absorbing the whole gradient."""
-    if sample.sketch is not space.sketch:
-        sample = links.make_backend(
-            link, sample.matrix, sample.targets, max(sample.n_outputs, 2), space.sketch
-        )
-    factor = Factor(space.hessian(sample, point.coef))
+    factor = Factor(space.hessian(space.adopt(sample, link), point.coef))
     if not factor.least_pivot > _SAFE_PIVOT:
         return False
     # The sample's weights stand for all rows, but only its own rows can take up the step.

@@ -60,8 +60,8 @@ def prepare_groups(
         refuse_values(matrix)  # here, while the rows still have the user's numbers
     rows, y = np.nonzero(counts)
     weight = counts[rows, y]
-    if sample_weight is not None:
-        weight *= np.take(as_weights(sample_weight, n_rows), rows)
+    if (factors := as_weights(sample_weight, n_rows)) is not None:
+        weight *= factors[rows]
     if offset is not None:
         offset = as_offset(offset, n_rows, len(seen) if len(seen) > 2 else 1).T[rows]
     repeated = matrix if np.array_equal(rows, np.arange(n_rows)) else matrix.take_rows(rows)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..backends.memory import Memory
+from ..links import make_backend
 from ..matrix import Matrix
 from ..objective import centre_gradient
 from ..sketch import Sketch
@@ -29,7 +30,7 @@ class _Uncentred(Sketch):
 class Space:
     """A flat vector: for each class but the reference, the centred columns and then any intercept.
 
-    Back ends used with a space must have its `sketch`.
+    Back ends used with a space must have its `sketch`; see `adopt`.
     """
 
     def __init__(
@@ -46,10 +47,21 @@ class Space:
         self.outputs = np.flatnonzero((np.arange(n_outputs) != reference) | (n_outputs == 1))
         self.size = self.width * len(self.outputs)
 
+    def adopt(self, data: Memory, link: Any) -> Memory:
+        """Return the same rows in a back end whose Gram matrices are about this space's centres."""
+        if data.sketch is self.sketch:
+            return data
+        return make_backend(link, data.matrix, data.targets, max(data.n_outputs, 2), self.sketch)
+
     def hessian(self, data: Memory, coef: np.ndarray) -> np.ndarray:
         """Return the Hessian of the loss, as the back end's link defines its curvature."""
         size, n_outputs = self.shape
-        full = assemble(data.grams(coef, class_pairs(n_outputs, False), data.n_rows, np.float64), n_outputs)
+        grams = data.grams(coef, class_pairs(n_outputs, False), data.n_rows, np.float64)
+        # A column that varies by less than the rounding of its values is constant, not informative.
+        squares = grams.diagonal(axis1=1, axis2=2)
+        pair, flat = np.nonzero(squares[:, :-1] < squares[:, -1:] * (1e-14 * self.centre) ** 2)
+        grams[pair, flat] = grams[pair, :, flat] = 0.0
+        full = assemble(grams, n_outputs)
         if self.size == len(full):
             return full
         free = (size * self.outputs[:, None] + np.arange(self.width)).ravel()

@@ -112,6 +112,12 @@ class Cauchit(NamedTuple):
         return loss, where(positive, 0.0 - pull, pull), hazard * hazard * odds
 
 
+class Stored(NamedTuple):
+    """A link that Python evaluates. Kernels can only multiply by the curvature that it stored."""
+
+    apply_curvature = binary_curvature
+
+
 @kernel
 def terms_pass(part: int, n_parts: int, link: Any, scores: Any, y: Any, out: Any) -> None:
     """Set the three rows of `out` to each row's loss, slope and curvature."""

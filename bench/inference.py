@@ -1,0 +1,137 @@
+"""Inference beside statsmodels, the cost of the links and of the checks, coverage, and published tables.
+
+python bench/inference.py ours                 # fit and summary times
+python bench/inference.py statsmodels logit    # or probit, multinomial
+python bench/inference.py coverage
+python bench/inference.py tables FOLDER        # NAME.json beside NAME.csv
+"""
+
+import argparse
+import json
+import time
+from decimal import Decimal
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from fastlogit import LogisticRegression
+from fastlogit.estimators import likelihood
+
+SHAPES = {"logit": (1_000_000, 100, 2), "probit": (1_000_000, 100, 2), "multinomial": (100_000, 50, 10)}
+
+
+def generate(name, n_rows=None, seed=0):
+    rng = np.random.default_rng(seed)
+    default_rows, n_features, n_classes = SHAPES[name]
+    X = rng.standard_normal((n_rows or default_rows, n_features))
+    X[:, 1:] += 0.5 * X[:, :1]
+    if n_classes > 2:
+        scores = X @ rng.standard_normal((n_features, n_classes)) / np.sqrt(n_features)
+        return X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    noise = rng.logistic(size=len(X)) if name == "logit" else rng.standard_normal(len(X))
+    return X, (X @ rng.standard_normal(n_features) / np.sqrt(n_features) + noise > 0.5).astype(int)
+
+
+def best_time(function, repeats=3):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def check_time(model, X, y):
+    """Return the seconds that a fit spends looking for separation and collinearity."""
+    with mock.patch.object(likelihood, "diagnose", wraps=likelihood.diagnose) as spy:
+        model.fit(X, y)
+    return best_time(lambda: likelihood.diagnose(*spy.call_args.args))
+
+
+def ours(name):
+    X, y = generate(name)
+    model = LogisticRegression(C=np.inf, link="probit" if name == "probit" else "logit")
+    fit, summary = best_time(lambda: model.fit(X, y)), best_time(lambda: model.summary(X, y))
+    print(
+        f"{name}: fit {fit:.3f} s (checks {check_time(model, X, y):.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s"
+    )
+    if name == "probit":
+        logit = best_time(lambda: LogisticRegression(C=np.inf).fit(X, y))
+        print(f"  a probit fit costs {fit / logit:.2f} logit fits of the same data")
+
+
+def statsmodels(name):
+    import statsmodels.api as sm
+
+    X, y = generate(name)
+    design, kind = (
+        sm.add_constant(X),
+        {"logit": sm.Logit, "probit": sm.Probit, "multinomial": sm.MNLogit}[name],
+    )
+    print(
+        f"{name}: statsmodels fit and summary {best_time(lambda: kind(y, design).fit(disp=0).summary(), 1):.2f} s"
+    )
+
+
+def coverage(n_trials=4000, n_rows=1000):
+    truth = np.array([0.3, 1.0, -0.5, 0.0])
+    for link in ("logit", "probit"):
+        rng, hits = np.random.default_rng(0), np.zeros(len(truth))
+        for _ in range(n_trials):
+            X = rng.standard_normal((n_rows, len(truth) - 1))
+            noise = rng.logistic(size=n_rows) if link == "logit" else rng.standard_normal(n_rows)
+            y = truth[0] + X @ truth[1:] + noise > 0
+            lower, upper = LogisticRegression(C=np.inf, link=link).fit(X, y).summary(X, y).conf_int().T
+            hits += (lower < truth) & (truth < upper)
+        print(
+            f"{link}: 95% intervals cover {hits / n_trials} (standard error {np.sqrt(0.0475 / n_trials):.4f})"
+        )
+
+
+_FIELDS = {
+    "se": "std_err",
+    "loglik": "log_likelihood",
+    "loglik_null": "null_log_likelihood",
+    "penalized_loglik": "penalized_log_likelihood",
+}
+
+
+def tables(folder):
+    """Print each figure's largest error, absolute and in units of its last printed digit."""
+    import pandas as pd
+
+    for path in sorted(Path(folder).glob("*.json")):
+        study = json.loads(path.read_text(), parse_float=Decimal)
+        frame = pd.read_csv(path.with_name(study["data"]))
+        for name, table in study["models"].items():
+            # Stata stores its variables in single precision.
+            data = frame.astype(np.float32).astype(float) if table["source"].startswith("Stata") else frame
+            X, y, trials = data[study["terms"][1:]], data[study["response"]], data.get(study.get("trials"))
+            model = LogisticRegression(
+                C=np.inf, link=name if name in ("probit", "cloglog") else "logit", firth=name == "firth"
+            )
+            model = model.fit(X, y) if trials is None else model.fit_grouped(X, y, trials)
+            kind = "expected" if "expected" in table.get("se_kind", "") else "observed"
+            summary, errors = model.summary(X, y, trials=trials, covariance=kind), []
+            for key in [key for key in table if key not in ("source", "se_kind")]:
+                value = (
+                    summary.conf_int() if key == "profile_ci95" else getattr(summary, _FIELDS.get(key, key))
+                )
+                printed = np.ravel(table[key])
+                error = np.abs(np.ravel(value) - printed.astype(float))
+                digits = error / [10.0 ** figure.as_tuple().exponent for figure in printed]
+                errors.append(f"{key} {error.max():.0e} ({digits.max():.1f})")
+            print(f"{path.stem} {name}: {', '.join(errors)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("job", choices=["ours", "statsmodels", "coverage", "tables"])
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    if arguments.job == "coverage":
+        coverage()
+    else:
+        for name in arguments.names or ([] if arguments.job == "tables" else SHAPES):
+            {"ours": ours, "statsmodels": statsmodels, "tables": tables}[arguments.job](name)
