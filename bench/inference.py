@@ -53,8 +53,9 @@ def ours(name):
     X, y = generate(name)
     model = LogisticRegression(C=np.inf, link="probit" if name == "probit" else "logit")
     fit, summary = best_time(lambda: model.fit(X, y)), best_time(lambda: model.summary(X, y))
+    checks = check_time(model, X, y)
     print(
-        f"{name}: fit {fit:.3f} s (checks {check_time(model, X, y):.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s"
+        f"{name}: fit {fit:.3f} s (checks {checks:.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s"
     )
     if name == "probit":
         logit = best_time(lambda: LogisticRegression(C=np.inf).fit(X, y))
@@ -69,9 +70,8 @@ def statsmodels(name):
         sm.add_constant(X),
         {"logit": sm.Logit, "probit": sm.Probit, "multinomial": sm.MNLogit}[name],
     )
-    print(
-        f"{name}: statsmodels fit and summary {best_time(lambda: kind(y, design).fit(disp=0).summary(), 1):.2f} s"
-    )
+    seconds = best_time(lambda: kind(y, design).fit(disp=0).summary(), 1)
+    print(f"{name}: statsmodels fit and summary {seconds:.2f} s")
 
 
 def coverage(n_trials=4000, n_rows=1000):

@@ -1,6 +1,7 @@
 """The estimator's side of maximum likelihood: reference classes, Firth's fit, diagnoses and summaries."""
 
 import contextlib
+import copy
 import math
 import warnings
 from typing import Any, cast
@@ -17,7 +18,7 @@ from ..inference.existence import Diagnosis, diagnose
 from ..inference.firth import Firth
 from ..inference.grouped import prepare_groups
 from ..inference.information import Space
-from ..inference.optimum import Likelihood, null_start
+from ..inference.optimum import Likelihood, Watched, null_start
 from ..inference.summary import Summary
 from ..inference.tables import printable
 from ..inputs import check_length, encode_labels, is_dask, refuse_values
@@ -29,22 +30,10 @@ from . import parameters
 from .base import as_labels
 
 _NAMED_COLUMNS = 12  # in a message
-# Fisher scoring converges linearly, and slowly on few rows. Past this many steps, within this relative gap and
-# up to this many coefficients, the observed information takes over.
+# Fisher scoring converges linearly, and slowly on few rows. Past this many steps, within this relative gap
+# and up to this many coefficients, the observed information takes over.
 _FISHER_STEPS, _CLOSE, _NEWTON_SIZE = 20, 1e-3, 1000
 _FIRTH_COLD_WORK = 1e7  # rows times columns squared; past this a ridge fit is a cheaper start
-
-
-class Watched(Problem):
-    """Remembers its best point, whose gradient spares the diagnosis a pass over the data."""
-
-    best: Point | None = None
-
-    def at(self, coef: np.ndarray) -> Point:
-        point = super().at(coef)
-        if self.best is None or not point.value > self.best.value * (1 + 1e-14):
-            self.best = point if math.isfinite(point.value) else self.best
-        return point
 
 
 def reference_index(label: Any, classes: np.ndarray) -> int | None:
@@ -61,6 +50,11 @@ def link_start(dataset: Dataset, link: Any, intercept: bool) -> np.ndarray | Non
     """Return a start for a scipy.stats link, whose location and support may be anywhere."""
     if isinstance(link, str):
         return None
+    # scipy.stats.Normal(mu=1) comes back from a copy as the standard normal, in a pickled model too.
+    if links.curve(copy.deepcopy(link)).quantile(0.75) != links.curve(link).quantile(0.75):
+        raise ValueError(
+            "SciPy loses this link's parameters when it is pickled; use a form like stats.norm(1, 2)."
+        )
     start = null_start(dataset.backend, link, intercept)
     if dataset.backend.evaluate(start)[0] == math.inf:
         raise ValueError(

@@ -10,6 +10,7 @@ from .. import links
 from ..dataset import Dataset, prepare
 from ..inference.existence import Diagnosis
 from ..inference.grouped import prepare_groups
+from ..inference.optimum import Watched
 from ..inference.summary import Summary
 from ..inputs import finite_floats, is_dask
 from ..kernels import threads
@@ -279,7 +280,7 @@ class LogisticRegression(LinearClassifier):
             intercept_scaling=parameters.liblinear_scaling(self, len(dataset.classes)),
         )
         is_plain = penalty.is_smooth and not penalty.l2.any()
-        problem = (likelihood.Watched if is_plain else Problem)(dataset.backend, penalty)
+        problem = (Watched if is_plain else Problem)(dataset.backend, penalty)
         start, found = self._start(dataset, coef_init), Diagnosis()
         if self.firth:
             result, found = likelihood.fit_firth(problem, dataset, self.link, start, settings)
@@ -287,7 +288,7 @@ class LogisticRegression(LinearClassifier):
             with progress(settings, self.verbose, dataset.weight_scale / (alpha or 1.0)) as watched:
                 result = solve(problem, start, watched)
             refuse_overflow(result, dataset)
-            if isinstance(problem, likelihood.Watched):
+            if isinstance(problem, Watched):
                 result, found = likelihood.conclude(problem, self.link, result, settings)
         coef = result.coef if reference is None else result.coef - result.coef[:, [reference]]
         self.classes_ = dataset.classes

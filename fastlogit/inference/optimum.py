@@ -11,7 +11,7 @@ from ..objective import Point, Problem
 from ..penalty import elastic_net
 from ..solvers.auto import solve
 from ..solvers.explicit import build_work
-from ..solvers.linesearch import search
+from ..solvers.linesearch import ROUNDING, search
 from ..solvers.newton import Settings
 from .information import Factor, Space
 from .rows import gram
@@ -30,12 +30,26 @@ def null_start(data: Any, link: Any, intercept: bool) -> np.ndarray:
     return coef
 
 
+class Watched(Problem):
+    """Remembers its best point, so that what follows a solver need not pass over the data again."""
+
+    best: Point | None = None
+
+    def at(self, coef: np.ndarray) -> Point:
+        if self.best is not None and np.array_equal(coef, self.best.coef):
+            return self.best
+        point = super().at(coef)
+        if point.value < (self.best.value * (1 + ROUNDING) if self.best else np.inf):
+            self.best = point
+        return point
+
+
 class Likelihood:
     def __init__(self, data: Memory, link: Any, intercept: bool, reference: int = 0) -> None:
         self.link, self.curve, self.matrix = link, links.curve(link), data.matrix
         self.space = Space(data.matrix, data.n_outputs, intercept, reference, data.sketch)
         self.data = self.space.adopt(data, link)
-        self.problem = Problem(self.data, elastic_net(data.n_features, 0.0, fit_intercept=intercept))
+        self.problem = Watched(self.data, elastic_net(data.n_features, 0.0, fit_intercept=intercept))
 
     @cached_property
     def weight(self) -> np.ndarray:
