@@ -311,13 +311,12 @@ def test_firth_profiles(separated, intercept):
     assert_close([ours.penalized_log_likelihood, *model.coef_[0]], [-best.fun, *ours.coef[-2:]])
 
     def ratio(j, value):
-        def loss(rest, held):
-            return penalised_loss(np.insert(rest, j, held), *data)
+        def loss(rest):
+            return penalised_loss(np.insert(rest, j, value), *data)
 
-        rest = np.delete(best.x, j)
-        for held in np.linspace(best.x[j], value, 8):  # the penalty is not convex, so follow the profile out
-            rest = optimize.minimize(loss, rest, held).x
-        return 2 * (loss(rest, value) - best.fun)
+        # The penalty is not convex, and under separation a profile has several branches.
+        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(0, 3, (1 + 9 * separated, len(best.x) - 1))
+        return 2 * (min(optimize.minimize(loss, start).fun for start in starts) - best.fun)
 
     for j, bounds in enumerate(ours.conf_int(0.1)):
         assert bounds[0] < ours.coef[j] < bounds[1]

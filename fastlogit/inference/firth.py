@@ -5,7 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, null_space
 
 from .. import links
 from ..backends.memory import Memory
@@ -18,6 +18,7 @@ MAX_ENTRIES = 2**28  # of the dense float64 copy of X: 2 GiB
 _FULL_PRECISION = 1e-20  # Newton decrement, in squared standard errors
 _PROFILE_PRECISION = 1e-11  # of a value on a profile, which then places a bound to far better than 1e-6
 _MAX_STEPS = 500
+_STEEP = 1.5  # root mean square of the scores, from which a fit may be near separation
 _LONGEST_STEP = 5.0  # root mean square change of the scores; beyond it the curvature says nothing
 
 
@@ -27,6 +28,7 @@ class State(NamedTuple):
     gradient: np.ndarray
     inverse: np.ndarray  # of the Fisher information
     stiffness: np.ndarray  # about the Hessian
+    is_scarce: bool  # whether so few rows carry the information that the penalty's curvature counts
 
 
 class Firth:
@@ -82,9 +84,10 @@ class Firth:
 
         gradient = add_chunks(len(Z), size, pull)
         # The penalty acts as extra rows that weigh their leverage. Among many rows they add little.
-        extra = self._gram(leverage * variance) if size > 0.01 * bend.sum() else 0.0
+        is_scarce = size > 0.01 * bend.sum()
+        extra = self._gram(leverage * variance) if is_scarce else 0.0
         value = loss @ self.weight - np.log(lower.diagonal()).sum() + self.constant
-        return State(theta, float(value), gradient, root @ root.T, information + extra)
+        return State(theta, float(value), gradient, root @ root.T, information + extra, is_scarce)
 
     def _gram(self, weight: np.ndarray) -> np.ndarray:
         def job(rows: slice) -> np.ndarray:
@@ -147,7 +150,7 @@ class Firth:
 
     def constrained(self, rows: np.ndarray, values: np.ndarray, near: State) -> State | None:
         """Return the best state with rows @ theta == values, approached from `near` in safe steps."""
-        free = np.linalg.svd(rows / np.linalg.norm(rows, axis=1, keepdims=True))[2][len(rows) :].T
+        free = null_space(rows / np.linalg.norm(rows, axis=1, keepdims=True))
         for _ in range(_MAX_STEPS):
             lean = np.linalg.solve(near.stiffness, rows.T)
             step = lean @ np.linalg.solve(rows @ lean, values - rows @ near.theta)
@@ -159,9 +162,26 @@ class Firth:
                 return near
         return None
 
+    def better_branch(self, best: State, state: State, rows: np.ndarray) -> State | None:
+        """Return a better state with the same rows @ theta, if steeper fits lead to one.
+
+        Near separation the penalty has a maximum for each set of rows that can sit at the boundary.
+        """
+        if np.linalg.norm(best.theta) < _STEEP or not best.is_scarce:
+            return None
+        inverse, found = np.linalg.pinv(rows), []
+        free = null_space(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+        for factor in (0.5, 1.0, 2.0, 4.0):
+            theta = factor * best.theta
+            if start := self.at(theta + inverse @ (rows @ (state.theta - theta))):
+                found.append(self.minimise(start, free, _PROFILE_PRECISION, 50)[0])
+        better = min(found, key=lambda other: other.value, default=state)
+        return better if better.value < state.value - 1e-6 else None
+
     def ratio(self, best: State, rows: np.ndarray) -> float:
         """Return the penalised likelihood-ratio statistic of rows @ theta == 0."""
         state = self.constrained(rows, np.zeros(len(rows)), best)
+        state = state and (self.better_branch(best, state, rows) or state)
         return max(2 * (state.value - best.value), 0.0) if state else math.nan
 
     def bound(self, best: State, row: np.ndarray, z: float) -> float:
@@ -177,7 +197,10 @@ class Firth:
                 slope = unit * (lean @ state.gradient) / (lean @ row)  # the constraint's multiplier
                 guess = distance + (abs(z) - root) * root / slope if slope > 0 else math.nan
                 if abs(guess - distance) < 1e-4 * distance:  # Newton's next error is the square of this
-                    return float(centre + unit * guess)
+                    if not (other := self.better_branch(best, state, row[None])):
+                        return float(centre + unit * guess)
+                    low, high, near = 0.0, math.inf, other
+                    continue
             low, high = (distance, high) if state and root < abs(z) else (low, distance)
             inside = low < guess < min(high, 4 * distance)
             distance = guess if inside else 2 * distance if high == math.inf else (low + high) / 2
