@@ -1,5 +1,8 @@
 """The distribution function F in P(y = 1 | x) = F(score), and the back end that fits it."""
 
+# mypy takes the links' shared methods for fields.
+# mypy: disable-error-code="call-arg"
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -315,7 +315,9 @@ def test_firth_profiles(separated, intercept):
             return penalised_loss(np.insert(rest, j, value), *data)
 
         # The penalty is not convex, and under separation a profile has several branches.
-        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(0, 3, (1 + 9 * separated, len(best.x) - 1))
+        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(
+            0, 3, (1 + 9 * separated, len(best.x) - 1)
+        )
         return 2 * (min(optimize.minimize(loss, start).fun for start in starts) - best.fun)
 
     for j, bounds in enumerate(ours.conf_int(0.1)):

@@ -19,7 +19,7 @@ class Interpreted(Memory):
     """Takes the rows' loss, slope and curvature from `terms(scores, y)`, between two passes over X."""
 
     def __init__(self, matrix: Matrix, terms: Terms, targets: Targets, sketch: Sketch | None = None) -> None:
-        super().__init__(matrix, Stored(), targets, 1, sketch)
+        super().__init__(matrix, Stored(), targets, 1, sketch)  # type: ignore[call-arg]
         self._terms = terms
         self._last: tuple[np.ndarray | None, np.ndarray] = None, np.empty(0)
 

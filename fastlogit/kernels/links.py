@@ -1,5 +1,8 @@
 """The binary links other than the logit. Each is exact to rounding far into both tails."""
 
+# mypy takes a method that is assigned in a NamedTuple for a field.
+# mypy: disable-error-code="misc"
+
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
