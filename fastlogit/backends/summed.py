@@ -103,15 +103,15 @@ def _product(coef: np.ndarray, direction: np.ndarray, dtype: Any, rows: Memory) 
     return (rows.product(coef, dtype)(direction),)
 
 
-def _moments(coef: np.ndarray, rows: Memory) -> Sums:
-    return rows.moments(coef)
+def _gradient_and_moments(coef: np.ndarray, rows: Memory) -> Sums:
+    return *rows.evaluate(coef), *rows.moments(coef)
 
 
 class Summed(Backend):
     """A back end whose passes are dear: each answers the question asked, and the next one if that is cheap.
 
-    `forecast` returns the first Gram matrices that a solver is likely to ask of a back end, or that it is
-    likely to ask next, given its last wish; or None if they are too dear to make on spec.
+    `forecast` returns the Gram matrices that a solver is likely to ask for next, given its last wish, if any,
+    and whether it has been asking at every point; or None if they are too dear to make on spec.
     """
 
     def __init__(
@@ -119,7 +119,7 @@ class Summed(Backend):
         census: Census,
         recipe: Recipe,
         memory: int,
-        forecast: Callable[[Backend, Grams | None], Grams | None],
+        forecast: Callable[[Backend, Grams | None, bool], Grams | None],
     ) -> None:
         self.census, self.recipe, self.memory, self.forecast = census, recipe, memory, forecast
         self._sample = sample = recipe.backend(recipe.narrow(census.sample))
@@ -129,8 +129,11 @@ class Summed(Backend):
         self.whole_bytes = growth * sample.n_bytes
         self.pass_work = growth * sample.pass_work + self._fetch_work()
         self._wants_grams = self._doubted = False
+        self._streak, self._asked_here = 0, False  # points in a row at which Gram matrices were asked for
+        self._wants_moments = self.is_sparse
+        self._moments: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self._last_wish: Grams | None = None
-        self._ready: tuple[np.ndarray, Grams, np.ndarray] | None = None
+        self._grams: tuple[np.ndarray, Grams, np.ndarray] | None = None
 
     @abstractmethod
     def _fetch_work(self) -> float:
@@ -165,10 +168,16 @@ class Summed(Backend):
         self._doubted = True
 
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
-        self._ready = None
-        if self._wants_grams and (wish := self.forecast(self, self._last_wish)):
+        # Conjugate gradients ask for moments at their first few points, and seldom after.
+        wants_moments, self._wants_moments = self._wants_moments and not self._wants_grams, False
+        streak = self._streak = self._streak if self._asked_here else 0
+        self._grams, self._moments, self._asked_here = None, None, False
+        if wants_moments:
+            loss, gradient, first, diagonal = self._pass(partial(_gradient_and_moments, coef))
+            self._moments = (coef, first, diagonal)
+        elif self._wants_grams and (wish := self.forecast(self, self._last_wish, streak > 1)):
             loss, gradient, grams = self._gram_pass(coef, wish)
-            self._ready = (coef, wish, grams)
+            self._grams = (coef, wish, grams)
         else:
             loss, gradient = self._pass(partial(_gradient, coef))
         return float(loss), gradient
@@ -179,8 +188,9 @@ class Summed(Backend):
         return self._pass(job, _SharedFrame(self.sketch.frame))
 
     def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:
-        wish, ready = Grams(pairs, min(quota, self.n_rows), dtype), self._ready
-        self._wants_grams, self._last_wish, self._ready = True, wish, None  # the caller writes to its result
+        wish, ready = Grams(pairs, min(quota, self.n_rows), dtype), self._grams
+        self._wants_grams, self._last_wish, self._grams = True, wish, None  # the caller writes to its result
+        self._streak, self._asked_here = self._streak + (not self._asked_here), True
         if ready and ready[0] is coef and ready[1].covers(wish):
             return ready[2]
         return self._gram_pass(coef, wish)[2]
@@ -190,5 +200,8 @@ class Summed(Backend):
         return lambda vector: self._pass(partial(_product, coef, vector, dtype))[0].astype(dtype, copy=False)
 
     def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first, diagonal = self._pass(partial(_moments, coef))
+        ready, self._moments, self._wants_moments = self._moments, None, True
+        if ready and ready[0] is coef:
+            return ready[1:]
+        first, diagonal = self._pass(partial(_gradient_and_moments, coef))[2:]
         return first, diagonal

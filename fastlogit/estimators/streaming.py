@@ -75,14 +75,15 @@ def _read_blocks(
             raise ValueError(f"Block {number}: {error}") from None
 
 
-def _forecast(data: Backend, last: Grams | None) -> Grams | None:
-    """Return the Gram matrices that the solvers will probably want next, if they cost less than a pass."""
+def _forecast(data: Backend, last: Grams | None, is_regular: bool) -> Grams | None:
+    """Return the Gram matrices that the solvers will probably want next, if they are worth the risk."""
     blocks = data.n_outputs > 1 and build_work(data, False) > _FULL_HESSIAN_PASSES * data.pass_work
     if last is None:
         return Grams(class_pairs(data.n_outputs, blocks), sample_size(data, blocks), np.float32)
     blocks = last.pairs[0, 0] == last.pairs[0, 1]
     wish = last._replace(quota=max(last.quota, sample_size(data, blocks)))  # the last may have been rough
-    return wish if build_work(data, blocks, wish.quota) <= _SPARE_PASSES * data.pass_work else None
+    is_cheap = build_work(data, blocks, wish.quota) <= _SPARE_PASSES * data.pass_work
+    return wish if is_regular or is_cheap else None
 
 
 def _dataset(model: Any, census: Census, backend: Callable[..., Backend]) -> Dataset:
