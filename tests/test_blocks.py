@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.special import logsumexp
 from sklearn import config_context, linear_model
+from sklearn.datasets import dump_svmlight_file
 
 from fastlogit import LogisticRegression
 from fastlogit.backends import summed
@@ -90,8 +91,8 @@ def test_reaches_the_optimum_of_fit(n_classes, l1_ratio, hashed):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_matches_scikit_learn_with_weights_and_balanced_classes(n_classes):
     X, y = problem(n_classes)
-    weight = np.random.default_rng(1).integers(0, 4, len(y)) * 50.0
-    options = {"class_weight": "balanced", "C": 0.001}
+    weight = np.random.default_rng(1).integers(0, 4, len(y)) / 20
+    options = {"class_weight": "balanced"}
     model = LogisticRegression(tol=1e-6, **options).fit_blocks(split(X, y, weight))
     reference = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10, **options)
     np.testing.assert_allclose(
@@ -186,8 +187,6 @@ def test_frames_keep_their_names_and_precision():
 
 
 def test_svmlight_file(tmp_path):
-    from sklearn.datasets import dump_svmlight_file
-
     X, y = problem(hashed=True)
     X.sum_duplicates()
     dump_svmlight_file(X, y, str(tmp_path / "rows.svm"))
@@ -347,3 +346,10 @@ def test_the_readers_own_error_comes_through(kind, monkeypatch):
         LogisticRegression().fit_blocks(Source(read))
     assert caught.value is error
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("fastlogit-blocks")]
+
+
+@pytest.mark.parametrize("link", ["probit", stats.laplace()])
+def test_links(link):
+    X, y = problem()
+    model, whole = (LogisticRegression(link=link, tol=1e-6) for _ in range(2))
+    np.testing.assert_allclose(model.fit_blocks(split(X, y)).coef_, whole.fit(X, y).coef_, atol=1e-4)

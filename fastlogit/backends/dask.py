@@ -48,7 +48,9 @@ def _task(payload: bytes, *data: Any) -> Any:
 
 def _some_values(X: Any) -> np.ndarray:
     """Return a view of a chunk's values, or of its first column's."""
-    return np.asarray(X.iloc[:, 0] if hasattr(X, "iloc") else X if isinstance(X, np.ndarray) else X.data)
+    return np.asarray(
+        X.iloc[:, 0] if hasattr(X, "iloc") else X if isinstance(X, np.ndarray) else getattr(X, "data", ())
+    )
 
 
 def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: list[Any]) -> _Share:

@@ -37,7 +37,7 @@ def _piece_bytes() -> int:
 
 def _read_block(model: Any, number: int, block: Any, reset: bool) -> Piece | None:
     """Return a block's checked rows, or None if it has none."""
-    X, y, weight, offset = (*block, None, None)[:4]
+    X, y, (weight, offset) = block[0], block[1], (*block[2:], None, None)[:2]
     y = as_labels(model, y)
     if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
         return None
@@ -120,6 +120,7 @@ def _check_parameters(model: Any) -> None:
     """Refuse a mistyped parameter before a pass that may take hours."""
     parameters.settings(clone(model))  # which would advance a RandomState
     model._strength()
+    links.curve(model.link)
 
 
 @contextlib.contextmanager
