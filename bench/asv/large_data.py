@@ -66,7 +66,12 @@ class FitOnDask:
             raise NotImplementedError from None
         # Workers in this process start at once, and asv repeats setup for every sample.
         self.client = Client(
-            n_workers=2, threads_per_worker=1, processes=False, host="127.0.0.1", dashboard_address=None
+            n_workers=2,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address=None,
         )
         self.X, self.y = (
             da.concatenate([da.from_array(part, chunks=-1, asarray=False) for part in parts]).persist()
