@@ -67,16 +67,17 @@ class Penalty:
         """Return an allowed point near `coef`, at the least penalty among the softmax models equal to it."""
         if (free := self.free(coef.shape[1])) is not None:
             coef = (coef if self.pinned is None else coef - coef[:, [self.pinned]]) * free
-        if self.bounds is not None:
-            return np.clip(coef, *self.bounds)
-        return self.balance(coef)
+        return self.balance(self.confine(coef))
+
+    def confine(self, coef: np.ndarray) -> np.ndarray:
+        return coef if self.bounds is None else np.clip(coef, *self.bounds)
 
     def balance(self, coef: np.ndarray) -> np.ndarray:
         """Shift each feature's softmax coefficients to where their penalty is least."""
         if not self.is_symmetric(coef.shape[1]):
             return coef
         if not self.has_l1:
-            return coef - coef.mean(axis=1, keepdims=True)
+            return coef - (coef @ np.full(coef.shape[1], 1 / coef.shape[1]))[:, None]
         coef = coef.copy()
         proximal.balance(self.l1, self.l2, np.empty(coef.shape[1]), coef)
         return coef

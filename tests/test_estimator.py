@@ -22,7 +22,7 @@ from fastlogit import LogisticRegression, LogisticRegressionCV, inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = reference.gaussian(0, 200, 4)
-X = np.round(X * 2) + 7
+X = np.clip(np.round(X * 2) + 7, 0, 14)
 
 
 @parametrize_with_checks(

@@ -74,7 +74,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             vars(self).pop("feature_names_in_", None)
         elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
             validate_data(self, X, reset=False, skip_check_array=True)
-        return inputs.as_matrix(X), inputs.result_dtype(X)
+        is_liblinear = getattr(self, "solver", None) == "liblinear"  # its models are always float64
+        return inputs.as_matrix(X), np.float64 if is_liblinear else inputs.result_dtype(X)
 
     def _predict(self, X: Any, offset: Any, mode: int) -> Any:
         if not hasattr(self, "coef_"):

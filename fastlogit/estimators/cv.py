@@ -236,11 +236,12 @@ class LogisticRegressionCV(LinearClassifier):
                         worst = result if result.stop != "converged" else worst
                         coef, intercept = dataset.unpack(result.coef, self.fit_intercept)
                         paths[f, r, a, :, :width], paths[f, r, a, :, width:] = coef, intercept[:, None]
-                        scores[f, r, a] = score(coef, intercept, alphas[a])
                         n_iter[f, r, a] = min(max(math.ceil(result.n_iter), 1), self.max_iter)
                         if data.n_rows > result.coef.size:
                             guides[r].append(result.coef)
                         bar.update()
+                    for a, fitted in enumerate(paths[f, r]):
+                        scores[f, r, a] = score(fitted[:, :width], fitted[:, width:].sum(axis=1), alphas[a])
         self.converged_ = worst is None
         if worst is not None:
             warn_unless_converged(worst, settings, "A fit of the search")

@@ -13,7 +13,7 @@ from .implicit import NewtonCg
 from .newton import Model, Result, Settings, Step, minimise
 from .proximal import ExplicitProximal
 from .proximal_cg import ProximalCg
-from .quasi_newton import CALL_OVERHEAD, QuasiNewton
+from .quasi_newton import CALL_OVERHEAD, TINY_WORK, QuasiNewton
 from .starts import from_dual_epochs, from_row_space, from_subsample
 from .working_set import solve_on_subsets
 
@@ -86,6 +86,17 @@ def _choose(problem: Problem, method: str) -> tuple[Model, bool]:
     return _Ladder(problem, rungs), cheap_blocks
 
 
+def _first_point(problem: Problem, start: np.ndarray | None) -> Point:
+    """Evaluate `start`, or else the null model: a start far out in the tails has no curvature to follow."""
+    if start is not None:
+        point = problem.at(start)
+        guessing = problem.data.class_weights().sum() * math.log(problem.shape[1] + 1)
+        if point.value < 3 * guessing:
+            return point
+    null = problem.at(problem.null())
+    return point if start is not None and point.value < null.value else null
+
+
 def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     model, explicit = _choose(problem, settings.method)
     point = None
@@ -93,12 +104,11 @@ def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> R
         if problem.penalty.is_plain_ridge and (early := _shortcut(problem, explicit, settings)):
             if early.stop == "converged":
                 return early
-            rest = minimise(
-                model, problem.at(early.coef), replace(settings, max_iter=settings.max_iter - early.n_iter)
-            )
+            left = replace(settings, max_iter=settings.max_iter - early.n_iter)
+            rest = minimise(model, _first_point(problem, early.coef), left)
             return rest._replace(n_iter=rest.n_iter + early.n_iter)
         point = from_subsample(problem, settings, _newton) if explicit and start is None else None
-    return minimise(model, point or problem.at(problem.null() if start is None else start), settings)
+    return minimise(model, point or _first_point(problem, start), settings)
 
 
 def _shortcut(problem: Problem, explicit: bool, settings: Settings) -> Result | None:
@@ -114,14 +124,14 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
     exact_work = build_work(data, False, data.n_rows)
     if penalty.is_smooth and not penalty.l2.any() and exact_work < 5e7 and settings.method != "newton-cg":
         settings = replace(settings, gap=min(settings.gap, 1e-14), method="newton-cholesky")
-    elif exact_work < 3e5:
+    elif exact_work < TINY_WORK:
         settings = replace(settings, gap=settings.gap * 1e-3)
+    if start is None and not settings.max_iter:
+        start = np.zeros(problem.shape)
     if start is not None:
         start = penalty.admit(start)
     if penalty.has_l1 and data.n_features > _SUBSET_FEATURES:
-        point = problem.at(problem.null() if start is None else start)
-        return solve_on_subsets(problem, point, settings, _newton)
-    result = _newton(problem, start, settings)
-    if start is not None and result.stop in ("stalled", "overflow") and not math.isnan(result.value):
-        return _newton(problem, None, settings)  # a start far out in the tails has no curvature to follow
-    return result
+        result = solve_on_subsets(problem, _first_point(problem, start), settings, _newton)
+    else:
+        result = _newton(problem, start, settings)
+    return result._replace(coef=penalty.balance(result.coef))

@@ -141,8 +141,10 @@ class Builder:
         quota = self.quota * (0.4 if rough and self.quota == self.first_quota and size > 100 else 1.0)
         self.was_exact = quota >= problem.data.n_rows
         grams = problem.data.grams(point.coef, class_pairs(n_outputs, self.blocks), quota, self.dtype)
-        if not math.isfinite(grams.trace(axis1=1, axis2=2).sum()) and self.use_float64():
-            return self.matrices(point)
+        if not math.isfinite(grams.trace(axis1=1, axis2=2).sum()):
+            if self.use_float64():
+                return self.matrices(point)
+            raise OverflowError
         if not penalty.can_centre and (centre := problem.data.sketch.centre).any():
             self.use_float64()  # the offsets come back, and with them the cancellation
             uncentre(grams, centre)

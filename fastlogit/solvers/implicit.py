@@ -24,18 +24,19 @@ class Operator:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.dtype: type = np.float32
-        self.measured_value = math.inf
+        self.measured_value, self.n_moves = math.inf, 0
 
     def use_float64(self) -> bool:
         changed, self.dtype, self.measured_value = self.dtype is np.float32, np.float64, math.inf
         return changed
 
     def move_to(self, point: Point, target: float) -> None:
-        """Take the Hessian at `point`. The preconditioner is kept while the value stays near."""
+        """Take the Hessian at `point`. The preconditioner is kept, after the first steps, while the value stays near."""
         if target < 1e-11 * point.value and self.dtype is np.float32:
             self.use_float64()
-        if not 0.7 < point.value / self.measured_value < 1.4:
+        if not (self.n_moves > 1 and 0.7 < point.value / self.measured_value < 1.4):
             self._measure(point)
+        self.n_moves += 1
         self._product = self.problem.data.product(point.coef, self.dtype)
 
     def _measure(self, point: Point) -> None:
@@ -43,6 +44,8 @@ class Operator:
         first, diagonal = problem.data.moments(point.coef)
         self.centre = first[:-1] / max(first[-1], 1e-300) * penalty.can_centre
         squares = diagonal[:-1] @ np.ones(problem.shape[1])
+        if not math.isfinite(squares.sum()):
+            raise OverflowError
         spread = 1 - self.centre * first[:-1] / np.maximum(squares, 1e-300)
         # Duplicate entries understate the squares, and rounding hides a spread below 1e-14.
         spread = np.where(spread < -1e-9, 1.0, np.maximum(spread, 1e-14))

@@ -31,7 +31,7 @@ def search(problem: Problem, point: Point, direction: np.ndarray, length: float)
         return None
     for n_failed in range(_MAX_TRIALS):
         coef = point.coef + (direction if length == 1.0 else length * direction)
-        trial = problem.at(coef if penalty.bounds is None else np.clip(coef, *penalty.bounds))
+        trial = problem.at(penalty.confine(coef))
         rise = trial.value - point.value
         if rise <= _SUFFICIENT_DECREASE * length * slope or (
             not n_failed and max(rise, -slope) <= ROUNDING * point.value

@@ -45,7 +45,7 @@ class Step(NamedTuple):
     direction: np.ndarray
     gap: float  # a cautious estimate of the point's distance to the optimum's value
     certain: bool = False  # the estimate is a bound
-    safe: bool = False  # from the exact Hessian: once the gap is small, it can be taken unchecked
+    exact: bool = False  # from the exact Hessian, so worth taking even once the gap is small
     is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
 
 
@@ -78,7 +78,10 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         if point.value <= floor and not problem.penalty.l1[:-1].all():
             return Result(point.coef, point.value, math.inf, n_iter, "unbounded")
         target = max(settings.gap, FULL_PRECISION) * point.value
-        step = model.step(point, target)
+        try:
+            step = model.step(point, target)
+        except OverflowError:
+            return Result(point.coef, point.value, math.inf, n_iter, "overflow")
         gap = step.gap / point.value if point.value else 0.0
         if settings.report:
             settings.report(point.value, gap)
@@ -92,7 +95,7 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         if not done:
             if n_iter >= settings.max_iter:
                 return Result(point.coef, point.value, gap, n_iter, "max_iter")
-            found = search(problem, point, step.direction, length if gap > 0.05 else 1.0)
+            found = search(problem, point, step.direction, length if gap > 0.05 and n_iter > 1 else 1.0)
             if found is None and gap > _RESOLUTION:
                 if model.sharpen():
                     continue
@@ -100,20 +103,20 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         if found is None:
             freed = None if step.certain or n_iter >= settings.max_iter else _release(problem, point, target)
             if freed is None:
-                finish = done and step.safe and settings.max_iter > n_iter
-                return Result(
-                    point.coef + step.direction if finish else point.coef,
-                    point.value,
-                    gap,
-                    n_iter,
-                    "converged",
-                )
+                if done and step.exact and n_iter < settings.max_iter:
+                    point = _polish(problem, point, step.direction)
+                return Result(point.coef, point.value, gap, n_iter, "converged")
             model.moved(point, freed, 0.0)
             point, length, previous = freed, 1.0, math.inf
         else:
             model.moved(point, found.point, found.length)
             point, length = found.point, found.next_length
         n_iter += CHEAP_STEP if step.is_cheap and n_iter >= 10 else 1
+
+
+def _polish(problem: Problem, point: Point, direction: np.ndarray) -> Point:
+    trial = problem.at(problem.penalty.confine(point.coef + direction))
+    return trial if trial.value <= point.value * (1 + ROUNDING) else point
 
 
 def _release(problem: Problem, point: Point, target: float) -> Point | None:

@@ -104,7 +104,7 @@ class ExplicitProximal(Model):
             self.builder.grow(2.0)
         self.last_decrease = model.decrease
         direction = uncentre_step(model.coef - point.coef, self.centre)
-        return Step(direction, 3 * abs(model.decrease), safe=self.builder.is_exact)
+        return Step(direction, 3 * abs(model.decrease), exact=self.builder.is_exact)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         if length < 0.5:

@@ -33,7 +33,7 @@ class ProximalCg(NewtonCg):
         if not finished:
             operator.use_float64()
         gap = 3 * abs(decrease) if finished else max(3 * decrease, 2 * target)
-        return Step(uncentre_step(coef - point.coef, operator.centre), gap, safe=True, is_cheap=finished)
+        return Step(uncentre_step(coef - point.coef, operator.centre), gap, exact=True, is_cheap=finished)
 
     def _minimise(self, state: proximal.Iterate, target: float) -> tuple[float, bool]:
         """Minimise the model in place. Return its decrease, and whether that has levelled off."""

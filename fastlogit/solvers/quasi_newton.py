@@ -10,6 +10,7 @@ from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .explicit import Builder, Cholesky
 from .newton import Model, Step
 
+TINY_WORK = 3e5  # a Hessian this cheap is built at every step
 _PAIRS = 30
 _NEAR = 1e-3  # a relative gap within which the curvature hardly changes
 CALL_OVERHEAD = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
@@ -20,7 +21,10 @@ class QuasiNewton(Model):
 
     def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
         super().__init__(problem)
-        self.builder, self.always_fresh = Builder(problem, blocks, exact), exact
+        self.builder = Builder(problem, blocks, exact)
+        self.always_fresh = exact or (
+            not blocks and self.builder.is_exact and self.builder.work() < TINY_WORK
+        )
         self.centre = self.builder.centre
         self.factors: list[Cholesky] = []
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_PAIRS)
@@ -87,8 +91,8 @@ class QuasiNewton(Model):
                 self.builder.grow(2.0)  # the point has hardly moved, so the sample is to blame
         self._build(point, target)
         direction, self.last_decrease = self._direction(point)
-        safe = self.builder.was_exact and not self.builder.blocks
-        return Step(direction, self._estimate(point, self.last_decrease, target), safe=safe)
+        exact = self.builder.was_exact and not self.builder.blocks
+        return Step(direction, self._estimate(point, self.last_decrease, target), exact=exact)
 
     def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
         moved, patience = self.built_value / point.value - 1, self._patience()

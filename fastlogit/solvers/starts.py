@@ -83,7 +83,7 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
             if gap <= target * value:
                 stop = "converged" if gap <= settings.gap * value else "stalled"
                 return Result(
-                    problem.penalty.balance(ascent.coef()),
+                    ascent.coef(),
                     value,
                     gap / value,
                     CHEAP_STEP * len(history),
@@ -93,6 +93,4 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
             break
     if not history or history[-1] > 0.5:
         return None
-    return Result(
-        problem.penalty.balance(ascent.coef()), value, history[-1], CHEAP_STEP * len(history), "stalled"
-    )
+    return Result(ascent.coef(), value, history[-1], CHEAP_STEP * len(history), "stalled")
