@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from ..objective import Point, Problem
-from .explicit import build_bytes, build_work
+from .explicit import TINY_WORK, build_bytes, build_work
 from .implicit import NewtonCg
 from .newton import Model, Result, Settings, Step, minimise
 from .proximal import ExplicitProximal
 from .proximal_cg import ProximalCg
-from .quasi_newton import CALL_OVERHEAD, TINY_WORK, QuasiNewton
+from .quasi_newton import CALL_OVERHEAD, QuasiNewton
 from .starts import from_dual_epochs, from_row_space, from_subsample
 from .working_set import solve_on_subsets
 

@@ -12,6 +12,7 @@ from ..objective import Point, Problem
 
 # A float32 Gram matrix is good to about 1e-7 of its diagonal, so smaller pivots than this are not trusted.
 _FLOAT32_PIVOT = 1e-5
+TINY_WORK = 3e5  # a Hessian this cheap is built at every step, in float64
 _JITTER = 1e-12  # of the diagonal; keeps collinear columns from sending a step to infinity
 _ROWS_PER_COLUMN = 16  # a sample this size shrinks the gap about as many times per step
 
@@ -106,7 +107,7 @@ class Builder:
         self.problem, self.blocks = problem, blocks
         self.quota = problem.data.n_rows if exact else sample_size(problem.data, blocks)
         self.first_quota = None if exact else self.quota
-        self.dtype: type = np.float64 if exact else np.float32
+        self.dtype: type = np.float64 if exact or self.work() < TINY_WORK else np.float32
         if not self.is_exact:
             problem.data.expect_grams()
 

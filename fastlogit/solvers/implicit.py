@@ -23,7 +23,7 @@ class Operator:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.dtype: type = np.float32
+        self.dtype: type = np.float32 if problem.data.pass_work > 1e5 else np.float64
         self.measured_value, self.n_moves = math.inf, 0
 
     def use_float64(self) -> bool:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ..objective import Point, Problem, centre_gradient, uncentre_step
-from .explicit import Builder, Cholesky
+from .explicit import TINY_WORK, Builder, Cholesky
 from .newton import Model, Step
 
-TINY_WORK = 3e5  # a Hessian this cheap is built at every step
 _PAIRS = 30
 _NEAR = 1e-3  # a relative gap within which the curvature hardly changes
 CALL_OVERHEAD = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`

@@ -1,0 +1,160 @@
+"""Time fastlogit at its defaults beside the fastest installed peer, to the same objective.
+
+    python bench/peers.py                          # generated problems
+    python bench/peers.py data.svm -C 10           # a LIBSVM file, or an .npz with arrays X and y
+
+Peers are scikit-learn's solvers, and multi-core LIBLINEAR and skglm if installed. Each gets the loosest tolerance
+that ends within 1e-6 of the optimum, and runs in a forked process so that it can be cut short.
+"""
+
+import argparse
+import multiprocessing
+import time
+import warnings
+from functools import partial
+from importlib.util import find_spec
+
+import joblib
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+from suite import problems
+
+import fastlogit
+
+GAP = 1e-6
+TOLERANCES = [10 ** (-k / 2) for k in range(4, 21)]
+
+
+def best_time(function, budget=0.3):
+    """Return the least time of repeated calls, and the last result."""
+    times = []
+    while not times or (sum(times) < budget and len(times) < 2000):
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def _serve(pipe, functions):
+    warnings.simplefilter("ignore")
+    for function in functions:
+        pipe.send(function())
+
+
+def in_child(functions, patience):
+    """Yield the results of `functions`, run in a child, until one takes over `patience` seconds."""
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, functions))
+    child.start()
+    theirs.close()
+    try:
+        for _ in functions:
+            if not ours.poll(patience):
+                return
+            yield ours.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def objective(X, y, weight, C, l1_ratio, coef, intercept):
+    coef = np.atleast_2d(coef).astype(np.float64)
+    scores = (X if sparse.issparse(X) else np.asarray(X)) @ coef.T + intercept
+    scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
+    losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
+    penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
+    return np.sum(losses * (1 if weight is None else weight)) + penalty / C
+
+
+def fitted(model, *data):
+    model.fit(*data)
+    return model.coef_, model.intercept_
+
+
+def _sklearn(solver, X, y, weight, C, l1_ratio, tol):
+    return fitted(linear_model.LogisticRegression(C=C, l1_ratio=l1_ratio, solver=solver, tol=tol, max_iter=10**5), X, y, weight)
+
+
+def _liblinear(X, y, weight, C, l1_ratio, tol):
+    from liblinear.liblinearutil import train
+
+    options = f"-s {6 if l1_ratio else 0} -c {C} -e {tol} -B 1 -R -m {joblib.cpu_count()} -q"
+    model = train(y.astype(float), X, options)
+    w = np.ctypeslib.as_array(model.w, (X.shape[1] + 1,)) * (1 if model.get_labels()[0] == 1 else -1)
+    return w[:-1], w[-1]
+
+
+def _skglm(X, y, weight, C, l1_ratio, tol):
+    from skglm import SparseLogisticRegression
+
+    return fitted(SparseLogisticRegression(1 / (C * len(y)), l1_ratio=l1_ratio, tol=tol, max_iter=10**5), X, y)
+
+
+def rivals(X, y, weight, C, l1_ratio):
+    """Return the peers that can solve this problem, likely winners first."""
+    n_classes, is_sparse = len(np.unique(y)), sparse.issparse(X)
+    small = X.shape[1] * (n_classes if n_classes > 2 else 1) <= 2000
+    has_cd = "alpha" in linear_model.LogisticRegression().get_params()  # scikit-learn 1.10
+    if l1_ratio:
+        solvers = (["newton-cd-gram"] * small + ["newton-cd"]) * has_cd + ["saga"]
+    else:
+        solvers = ["newton-cholesky"] * small + ["newton-cg", "lbfgs"] + ["saga"] * is_sparse
+    found, plain = {}, n_classes == 2 and weight is None and np.asarray(y).dtype.kind == "i" and C < np.inf
+    if plain and find_spec("liblinear") and l1_ratio in (0, 1) and isinstance(X, sparse.csr_matrix):
+        found["LIBLINEAR"] = _liblinear
+    if plain and find_spec("skglm") and l1_ratio and (is_sparse or isinstance(X, np.ndarray)):
+        found["skglm"] = _skglm
+    return found | {f"scikit-learn {solver}": partial(_sklearn, solver) for solver in solvers}
+
+
+def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
+    """Return our seconds, our gap, the fastest peer and its seconds. With no peer within `limit` times ours, that bound."""
+    value = partial(objective, X, y, weight, C, l1_ratio)
+    model = fastlogit.LogisticRegression(C=C, l1_ratio=l1_ratio)
+    fitted(model, X, y, weight)
+    ours, solution = best_time(partial(fitted, model, X, y, weight))
+    optimum = value(*fitted(model.set_params(tol=1e-5, warm_start=True), X, y, weight))
+    scoring = best_time(lambda: value(*solution), 0)[0]
+    leader, least = None, limit * ours
+    for name, solve in rivals(X, y, weight, C, l1_ratio).items():
+
+        def attempt(tol, budget=0, solve=solve):
+            seconds, solution = best_time(partial(solve, X, y, weight, C, l1_ratio, tol), budget)
+            return seconds, value(*solution) / optimum - 1
+
+        if name == "skglm":
+            _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
+        patience = 1.5 * least + 2 * scoring + 0.5
+        for tol, (seconds, gap) in zip(TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience), strict=False):
+            if gap <= GAP:
+                seconds = min([seconds] + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)])
+                leader, least = (name, seconds) if seconds < least else (leader, least)
+            if gap <= GAP or seconds > 1.3 * least + 0.02:
+                break
+    return ours, value(*solution) / optimum - 1, leader, least
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", nargs="?")
+    parser.add_argument("-C", type=float, default=1.0)
+    parser.add_argument("--l1-ratio", type=float, default=0.0)
+    parser.add_argument("--limit", type=float, default=20.0, help="cut a peer at this multiple of our time")
+    args = parser.parse_args()
+    if not args.file:
+        cases = {"dense": problems.table(200_000, 100), "text": problems.text(50_000, 2**18), "softmax": problems.text(10_000, 2**15, 10)}
+    elif args.file.endswith(".npz"):
+        with np.load(args.file) as arrays:
+            cases = {args.file: (arrays["X"], arrays["y"])}
+    else:
+        cases = {args.file: fastlogit.io.read_svmlight(args.file)[:2]}
+    for name, (X, y) in cases.items():
+        ours, gap, peer, seconds = race(X, np.unique(y, return_inverse=True)[1], None, args.C, args.l1_ratio, args.limit)
+        theirs = f"{peer} {seconds:.3g} s; {seconds / ours:.1f}x" if peer else f"no peer within {args.limit:g}x"
+        print(f"{name}: fastlogit {ours:.3g} s, gap {gap:.0e}; {theirs}", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main()

@@ -1,0 +1,86 @@
+"""Fits, searches, predictions and start-up."""
+
+import tempfile
+import tracemalloc
+from functools import partial
+
+import numpy as np
+
+from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path
+
+from . import problems
+
+# One problem for each route that solver="auto" can take, so that each route has a benchmark to justify it.
+PROBLEMS = {
+    "tiny": (partial(problems.table, 150, 4, 3), {}),
+    "tall": (partial(problems.table, 300_000, 60), {}),
+    "wide": (partial(problems.table, 100, 10_000), {}),
+    "many-classes": (partial(problems.table, 30_000, 300, 12), {}),
+    "tfidf": (partial(problems.text, 100_000, 2**18), {"C": 10}),
+    "tfidf-softmax": (partial(problems.text, 20_000, 2**16, 20), {"C": 10}),
+    "counts": (partial(problems.text, 30_000, 2**16, unit=False), {"C": 0.1}),
+    "hashed": (partial(problems.text, 20_000, 2**24), {"C": 10}),
+    "l1-sparse": (partial(problems.text, 50_000, 2**18), {"C": 2, "l1_ratio": 1}),
+    "l1-wide": (partial(problems.table, 200, 10_000), {"C": 0.2, "l1_ratio": 1}),
+}
+
+
+class Fit:
+    params, param_names, timeout = list(PROBLEMS), ["problem"], 300
+
+    def setup(self, name):
+        build, options = PROBLEMS[name]
+        self.X, self.y = build()
+        self.model = LogisticRegression(**options).fit(self.X, self.y)
+        self.model.predict_proba(self.X)
+
+    def time_fit(self, name):
+        self.model.fit(self.X, self.y)
+
+    def time_predict_proba(self, name):
+        self.model.predict_proba(self.X)
+
+    def track_passes(self, name):
+        return self.model.n_passes_
+
+    def track_peak_memory(self, name):
+        """Beyond X. asv's own peakmem would count the set-up."""
+        tracemalloc.start()
+        self.model.fit(self.X, self.y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    track_passes.unit, track_peak_memory.unit = "passes", "bytes"
+
+
+class Search:
+    params, param_names, timeout = ["dense", "sparse"], ["layout"], 300
+
+    def setup(self, layout):
+        self.X, self.y = problems.table(20_000, 50) if layout == "dense" else problems.text(5000, 2**15)
+        LogisticRegressionCV(Cs=2, l1_ratios=[0, 1], cv=2).fit(self.X[:2000], self.y[:2000])
+
+    def time_cross_validation(self, layout):
+        LogisticRegressionCV().fit(self.X, self.y)
+
+    def time_l1_path(self, layout):
+        logistic_path(self.X, self.y)
+
+
+class Start:
+    timeout, repeat, number = 300, 3, 1
+    JOB = "import fastlogit, numpy; fastlogit.LogisticRegression().fit(numpy.eye(4), [0, 1, 0, 1])"
+
+    def setup(self):
+        LogisticRegression().fit(np.eye(4), [0, 1, 0, 1])
+        self.folder = tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.folder.cleanup()
+
+    def timeraw_warm_cache(self):
+        return self.JOB
+
+    def timeraw_empty_cache(self):
+        return self.JOB, f"import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir={self.folder.name!r})"

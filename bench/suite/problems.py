@@ -1,0 +1,50 @@
+"""Seeded problems for the benchmarks."""
+
+import numpy as np
+from scipy import sparse
+
+
+def labels(X, n_classes, rng, strength=2.0, positives=None):
+    """Draw classes from a softmax of random scores; `positives` sets the share of class 1 of two."""
+    scores = X @ rng.standard_normal((X.shape[1], n_classes), np.float32)
+    scores = strength * (scores - scores.mean(axis=0)) / scores.std() + rng.gumbel(size=scores.shape)
+    if positives:
+        margin = scores[:, 1] - scores[:, 0]
+        return (margin > np.quantile(margin, 1 - positives)).astype(int)
+    y = scores.argmax(axis=1)
+    y[:n_classes] = np.arange(n_classes)
+    return y
+
+
+def table(n_rows, n_features, n_classes=2, correlated=True, **options):
+    """Return Gaussian columns, by default with a few common factors, and labels."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, n_features))
+    if correlated:
+        X += rng.standard_normal((n_rows, 4)) @ rng.standard_normal((4, n_features)) / 2
+    return X, labels(X, n_classes, rng, **options)
+
+
+def text(n_rows, n_features, n_classes=2, length=100, spread=0.5, unit=True, **options):
+    """Return hashed words with Zipf's frequencies, as unit-length weights or as counts, and labels.
+
+    Document lengths are log-normal, with `spread` the standard deviation of their logarithm.
+    """
+    rng = np.random.default_rng(0)
+    lengths = np.ceil(rng.lognormal(np.log(length) - spread**2 / 2, spread, n_rows)).astype(np.int64)
+    words = np.exp(rng.uniform(0, np.log(1e6), lengths.sum())).astype(np.int64)
+    values = np.log(words + 1.0) if unit else np.ones(len(words))
+    X = sparse.csr_matrix((values, words * 2654435761 % n_features, np.append(0, lengths.cumsum())), (n_rows, n_features))
+    X.sum_duplicates()
+    if unit:
+        X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
+    return X, labels(X, n_classes, rng, **options)
+
+
+def documents(n_rows, length=100):
+    """Return texts of made-up words, and labels that depend on them."""
+    rng = np.random.default_rng(0)
+    words = np.exp(rng.uniform(0, np.log(50_000), (n_rows, length))).astype(np.int64)
+    vocabulary = np.array([np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object)
+    y = rng.standard_normal(50_000)[words].sum(axis=1)
+    return [" ".join(row) for row in vocabulary[words]], (y > np.median(y)).astype(int)
