@@ -11,21 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import sgd, sgd_tables, threads
+from ..kernels import passes, sgd, sgd_tables, threads
 from ..kernels.dual import shuffle
 from ..kernels.families import Logit, Softmax
 from ..matrix import CALL_WORK, Dense, Matrix, Sparse, aligned, padded
 from ..solvers.sgd import Schedule, has_diverged
-from .sgd_state import NO_COLUMNS, State
+from .sgd_split import is_few, row_work, split_epoch
+from .sgd_state import State
 
 _BATCH_ROWS = 16  # one vector of float32 scores
-_ROUNDS = 4  # the most times an epoch that threads average their states, unless calls would be too long
 _GROWTH = 1.7  # the total gain grows at most as this power of the epochs, so that early ones are forgotten
 _ONE_BATCH_ROWS = 64  # so few rows are one batch, which makes their fit independent of their order
 _GATHERED_ROWS = 64
 _CENTRE_ROWS = 256
-_LOCAL_STEPS = 32  # each thread needs this many steps an epoch, or averaging wastes them
-_BLOCK_ENTRIES = 1_000_000  # bounds a thread's scores, however large the batch
 
 
 class Rows(NamedTuple):
@@ -45,11 +43,6 @@ def by_rows(matrix: Matrix) -> Matrix:
     values, out, step = matrix.values, np.empty(matrix.shape, matrix.dtype), max(16, 65536 // matrix.shape[1])
     threads.each(lambda i: np.copyto(out[i : i + step], values[i : i + step]), range(0, len(out), step))
     return Dense(out)
-
-
-def is_few(matrix: Matrix) -> bool:
-    """Return whether these sparse rows are too few to pay for a sweep of all features."""
-    return isinstance(matrix, Sparse) and 4 * matrix.n_entries < matrix.shape[1]
 
 
 def _copies(array: np.ndarray, count: int) -> np.ndarray:
@@ -74,20 +67,19 @@ class Descent:
         self.is_sparse, self.n_rows = isinstance(self.matrix, Sparse), len(self.order)
         self.mass, size = float(self.n_rows), schedule.batch_size
         if schedule.automatic:
-            arrays["unit"] = unit = arrays["unit"] or float(
-                mass / self.n_rows
-            )  # keeps float32 slopes in range
+            # Weights near 1 keep float32 slopes in range.
+            arrays["unit"] = unit = arrays["unit"] or mass / self.n_rows
             if unit != 1:
                 self.weight = self.weight / unit if len(self.weight) else np.full(len(self.y), 1 / unit)
-            self.mass = float(mass / unit)
+            self.mass = mass / unit
         if size == "auto":
             size = 1 if not schedule.automatic else None if self.n_rows <= _ONE_BATCH_ROWS else _BATCH_ROWS
         self.size = min(size or self.n_rows, self.n_rows)
         self.row_entries = self.matrix.n_entries / self.matrix.shape[0]
-        self.row_work = self.matrix.work(state.n_outputs) / self.matrix.shape[0] + 50
         # A sweep of the table into the average must cost no more than the steps since the last.
         self.average_every = float(self.matrix.shape[1] // (4 * self.size * self.row_entries + 256) + 1)
-        self.family, self.n_epochs = Logit() if state.n_outputs == 1 else Softmax(), 0
+        family: Any = Logit if state.n_outputs == 1 else Softmax
+        self.family, self.n_epochs = family(), 0
 
     def _view(self, matrix: Matrix) -> Any:
         if isinstance(matrix, Dense):
@@ -115,11 +107,11 @@ class Descent:
         arrays = self.state.arrays
         if arrays["clock"][sgd.PENDING] + self.n_rows / self.size + 1 >= self.average_every:
             arrays["average"] = arrays["average"].copy()
-        if not is_few(self.matrix):
+        if not is_few(self.matrix, 8):  # a plain copy is about that much quicker, entry for entry
             arrays["table"] = arrays["table"].copy(order="K")
             yield
             return
-        table, touched = arrays["table"], self.matrix.layout[1][: self.matrix.n_entries]  # type: ignore[misc]
+        table, touched = arrays["table"], self._view(self.matrix).indices[: self.matrix.n_entries]
         saved = table.take(touched, axis=0)
         try:
             yield
@@ -142,47 +134,25 @@ class Descent:
             old = arrays["centre"] if len(arrays["centre"]) else matrix.values[rows[0]].astype(np.float64)
             shift = shares @ (matrix.values[rows] - old) / (shares.sum() or 1.0)
             state.move_centre(old + shift * (self.mass / arrays["mass"]))
-        columns = NO_COLUMNS
-        if isinstance(matrix, Sparse) and is_few(matrix):
-            matrix, used = matrix.renumbered()
-            columns = used.astype(np.int64)
+        if is_few(matrix):
+            view = self._view(matrix)
+            values = view.data[: matrix.n_entries]
+            largest = np.maximum(float(values.max(initial=0)), -float(values.min(initial=0)))
+            most = largest**4 * len(values) * weight.max(initial=1)
+            return state.stiffen(sgd_tables.stiffen_entries, most, view, weight)
         work = matrix.work(1)
         n_parts = min(threads.parts(work), 1 + int(work // (16 * matrix.shape[1] + 1)))
         n_pieces = n_parts * (int(work // (4 * CALL_WORK * n_parts)) + 1)
-        bounds, sums = matrix.split(n_pieces), np.zeros((n_parts, matrix.shape[1]))
+        bounds, sums = matrix.split(n_pieces), np.empty((n_parts, padded(matrix.shape[1]) + 16))
         for piece in range(0, n_pieces, n_parts):
             threads.run(sgd_tables.quartic_pass, n_parts, bounds[piece:], self._view(matrix), weight, sums)
-        return state.stiffen(sums[0] if n_parts == 1 else sums.sum(axis=0), columns)
-
-    def _share_out(self) -> None:
-        """Choose how the threads share an epoch: the rows in a call, and those in one thread's step."""
-        table, schedule = self.state.arrays["table"], self.schedule
-        work, batch_work, sweep = self.row_work * self.n_rows, self.row_work * self.size, 4 * table.size
-        longest = min(CALL_WORK / self.row_work, max(_BLOCK_ENTRIES // self.state.n_outputs, len(table)))
-        longest = max(2, int(longest))
-        # Averaging sweeps every copy, which must stay small beside the work between two sweeps and beside X.
-        most = 1 if is_few(self.matrix) else 3 + self.matrix.n_bytes // (4 * table.nbytes)
-        sharing = min(threads.parts(batch_work / 2), 1 + int(batch_work // (4 * sweep)), most, self.size)
-        local = min(threads.parts(work / 2), 1 + int(work // (2 * sweep)), most)
-        local = min(local, self.n_rows // (self.size * _LOCAL_STEPS))
-        is_local = schedule.automatic and local > 1 and self.size <= longest
-        self.n_parts = n_parts = local if is_local else sharing
-        self.splits = not is_local and (sharing > 1 or self.size > longest)
-        self.share = min(-(-self.size // n_parts), longest) if self.splits else self.size
-        self.longest = (
-            max(self.share, n_parts) if self.splits else self.size
-        )  # a last short batch is not shared
-        n_rounds = int(min(max(work / (16 * sweep * n_parts), 1), _ROUNDS)) if is_local else 1
-        n_steps = min(-(-self.n_rows // (self.size * n_parts * n_rounds)), 1 + int(CALL_WORK // batch_work))
-        eta, offset, power = schedule.rate()
-        decay = -math.log(max(1 - eta / offset**power * schedule.l2, sgd.LEAST_SHRINK))
-        if decay * n_steps > 200 and not schedule.automatic:
-            n_steps = int(200 / decay)  # the totalled penalty must not overflow within a call
-        self.stride = self.size if self.splits else n_steps * self.size * n_parts
+        if n_parts > 1:
+            threads.run(passes.add_parts, threads.parts(2 * sums.size), sums)
+        return state.stiffen(sgd_tables.stiffen_all, sums[0].max(), sums[0])
 
     def _begin(self) -> None:
-        self._share_out()
         arrays, schedule, mean_weight = self.state.arrays, self.schedule, self.mass / self.n_rows
+        self.split = split_epoch(self.matrix, arrays["table"], self.n_rows, self.size, schedule)
         eta, offset, power = schedule.rate()
         if schedule.automatic:  # moves no score by much more than 1, were all rows alike
             eta = math.sqrt(arrays["mass"]) / (mean_weight * self.size * (self.row_entries + 1))
@@ -193,25 +163,19 @@ class Descent:
         if schedule.average and not len(arrays["average"]):
             arrays["average"] = np.zeros((self.matrix.shape[1] + 1, self.state.n_outputs))
         stored = (self._oriented(arrays["table"]), arrays["clock"], arrays["average"])
-        self.copies = [_copies(array, self.n_parts) for array in stored]
+        self.copies = [_copies(array, self.split.n_parts) for array in stored]
         table, arrays["clock"], arrays["average"] = (copies[0] for copies in self.copies)
-        arrays["table"], scratch = self._oriented(table), self._scratch(self.n_parts, self.longest)
+        arrays["table"] = self._oriented(table)
+        scratch = self._scratch(self.split.n_parts, self.split.step_rows)
         self._data = (self._view(self.matrix), self.family, self.y, self.weight, scratch)
 
     def _run(self, start: int, stop: int, crowd: int, divisor: float, heat: float, cooling: float) -> None:
         """Give each thread a share of order[start:stop], then average their states."""
-        n_parts = self.n_parts if crowd > 1 else 1
-        steps = (
-            _shares(start, stop, n_parts),
-            self.order,
-            self.longest,
-            float(crowd),
-            divisor,
-            heat,
-            cooling,
-        )
-        threads.run(sgd.descend, n_parts, *steps, *self._data, *self.copies, self.rule)
-        for copies in self.copies if self.n_parts > 1 else ():
+        n_parts = self.split.n_parts if crowd > 1 else 1
+        rows = (_shares(start, stop, n_parts), self.order, self.split.step_rows)
+        rates = (float(crowd), divisor, heat, cooling)
+        threads.run(sgd.descend, n_parts, *rows, *rates, *self._data, *self.copies, self.rule)
+        for copies in self.copies if self.split.n_parts > 1 else ():
             if n_parts == 1:
                 copies[1:] = copies[0]
             elif copies.size:
@@ -220,16 +184,16 @@ class Descent:
 
     def _run_batch(self, start: int, stop: int, heat: float) -> None:
         """Take one step on order[start:stop], in as many calls as keep each short."""
-        n_calls = -(-(stop - start) // (self.share * self.n_parts))
-        crowd = n_calls * self.n_parts if stop - start >= self.n_parts else 1
+        n_parts, n_calls = self.split.n_parts, self.split.n_calls(stop - start)
+        crowd = n_calls * n_parts if stop - start >= n_parts else 1
         if n_calls == 1:
             self._run(start, stop, crowd, (stop - start) / crowd, heat, 0.0)
             return
-        bounds = _shares(start, stop, n_calls)
+        bounds = _shares(start, stop, n_calls).tolist()
         origins = [copies[0].copy() for copies in self.copies]
         moves = [np.zeros_like(origin) for origin in origins]
         for call in range(n_calls):
-            self._run(int(bounds[call]), int(bounds[call + 1]), crowd, (stop - start) / crowd, heat, 0.0)
+            self._run(bounds[call], bounds[call + 1], crowd, (stop - start) / crowd, heat, 0.0)
             for copies, origin, move in zip(self.copies, origins, moves, strict=True):
                 move += copies[0] - origin
                 copies[:] = origin if call + 1 < n_calls else origin + move / n_calls
@@ -250,22 +214,22 @@ class Descent:
             self._begin()
         if seed is not None and self.size < self.n_rows:
             shuffle(seed, self.order)
-        clocks, fall = self.copies[1], (heat - final_heat) / self.n_rows
+        split, clocks, fall = self.split, self.copies[1], (heat - final_heat) / self.n_rows
         clocks[:, sgd.LOSS] = 0.0
         if self.schedule.automatic:
             growth = (1 + 1 / self.n_epochs) ** _GROWTH - 1 if self.n_epochs else 0.0
-            crowd = self.n_parts * -(-self.size // (self.share * self.n_parts))
+            crowd = split.n_parts * split.n_calls(self.size)
             held = (clocks[0, sgd.L2] + clocks[0, sgd.STIFFEST]) * crowd / self.mass
             clocks[:, sgd.CEILING] = growth * held / max(self.schedule.l2, sgd.LEAST_RIDGE)
             clocks[:, sgd.MEAN_HEAT] = (heat + final_heat) / 2
-        for start in range(0, self.n_rows, self.stride):
-            stop = min(start + self.stride, self.n_rows)
+        for start in range(0, self.n_rows, split.stride):
+            stop = min(start + split.stride, self.n_rows)
             if not self.schedule.automatic and clocks[0, sgd.L2] > 1e30:
                 self._rescale()
-            if self.splits:
+            if split.shares_batches:
                 self._run_batch(start, stop, heat - fall * start)
             else:
-                self._run(start, stop, self.n_parts, 0.0, heat - fall * start, fall * self.n_parts)
+                self._run(start, stop, split.n_parts, 0.0, heat - fall * start, fall * split.n_parts)
         self.n_epochs += 1
         return float(clocks[0, sgd.LOSS] / self.mass)
 
@@ -274,7 +238,7 @@ class Descent:
 
     def _survey(self, order: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Return the intercepts' gradients, their curvatures and the loss, summed over the rows `order`."""
-        work, arrays = self.row_work * len(order), self.state.arrays
+        work, arrays = row_work(self.matrix, self.state.n_outputs) * len(order), self.state.arrays
         n_parts = threads.parts(work)
         bounds = _shares(0, len(order), n_parts * (int(work // (2 * CALL_WORK * n_parts)) + 1))
         sums = np.zeros((n_parts, 2 * self.state.n_outputs + 16))
@@ -307,7 +271,7 @@ class Descent:
     def settle_intercepts(self) -> None:
         """Take a Newton step on the intercepts alone, over all rows.
 
-        Sparse rows are not centred, so the last few steps leave a common error in all scores.
+        The last few steps leave a common error in all scores, most of all on uncentred sparse rows.
         """
         k, sums = self.state.n_outputs, self._survey(np.arange(len(self.y)), self.weight)
         step = (sums[:k] / (sums[k : 2 * k] + 1e-9 * self.mass)).clip(-1, 1)
@@ -315,6 +279,6 @@ class Descent:
 
     def release(self) -> None:
         """Let go of the other threads' copies."""
-        if self.n_parts > 1:
+        if self.split.n_parts > 1:
             for name in ("table", "clock", "average"):
                 self.state.arrays[name] = self.state.arrays[name].copy(order="K")

@@ -9,7 +9,7 @@ from ..kernels import sgd, sgd_tables, threads
 from ..kernels.layouts import CACHED_BYTES
 from ..matrix import aligned
 
-_FLOAT32_RANGE = 1e18  # leaves room for coefficients and gains below float32's 3e38
+_FLOAT32_RANGE = 1e18  # its square is below float32's 3e38
 NO_COLUMNS = np.empty(0, np.int64)
 
 
@@ -36,7 +36,11 @@ class State:
         table = aligned(shape, np.float32 if small else np.float64, fill=True)
         clock = np.zeros(sgd.FIELDS + 2 * n_outputs + 16)
         clock[sgd.L2] = (1e-20 if small else 1e-100) if automatic else 1.0
-        arrays = {"table": table if is_sparse else table.T, "clock": clock, "average": np.empty((0, 0))}
+        arrays: dict[str, Any] = {
+            "table": table if is_sparse else table.T,
+            "clock": clock,
+            "average": np.empty((0, 0)),
+        }
         arrays |= {"centre": np.empty(0), "columns": NO_COLUMNS, "n_features": n_features}
         return cls(arrays | {"automatic": automatic, "mass": 0.0, "unit": 0.0})
 
@@ -54,8 +58,8 @@ class State:
 
     def _read(self, table: np.ndarray) -> np.ndarray:
         out, clock = np.zeros((len(table), self.n_outputs)), self.arrays["clock"]
-        n_parts = threads.parts(2 * table.size)
-        threads.run(sgd_tables.write_weights, n_parts, table, clock[sgd.L1], clock[sgd.L2], out)
+        if n_parts := len(table) and threads.parts(2 * table.size):
+            threads.run(sgd_tables.write_weights, n_parts, table, clock[sgd.L1], clock[sgd.L2], out)
         return out
 
     def model(self, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
@@ -107,14 +111,14 @@ class State:
         for name, array in (("table", table), ("average", arrays["average"]), ("centre", arrays["centre"])):
             arrays[name] = array if array.flags.writeable else np.array(array)  # loaded as a read-only map
 
-    def stiffen(self, quartics: np.ndarray, columns: np.ndarray) -> bool:
-        """Add summed fourth powers to `columns` (all, if empty), in place. Return False if any is not finite."""
-        clock, largest = self.arrays["clock"], float(quartics.max(initial=0))
-        if not math.isfinite(largest):
+    def stiffen(self, function: Any, most: float, *args: Any) -> bool:
+        """Run a kernel that adds up to `most` to a squared stiffness. Return False if that is not finite."""
+        clock = self.arrays["clock"]
+        if not math.isfinite(most):
             return False
-        if max(math.sqrt(largest), clock[sgd.L2]) > _FLOAT32_RANGE:
+        if max(math.sqrt(most), clock[sgd.STIFFEST], clock[sgd.L2]) > _FLOAT32_RANGE:
             self.arrays["table"] = self.arrays["table"].astype(np.float64, copy=False)
-        top = sgd_tables.stiffen(quartics, columns, clock[sgd.L1], clock[sgd.L2], self.arrays["table"])
+        top = function(*args, clock[sgd.L1], clock[sgd.L2], self.arrays["table"])
         clock[sgd.STIFFEST] = max(clock[sgd.STIFFEST], top)
         return True
 
@@ -126,9 +130,8 @@ class State:
             self.arrays["centre"],
         )
         stiffness = table[:, -1:]
-        if (
-            stiffness.any()
-        ):  # nothing holds a feature that no row has had, so the penalty would erase it at once
+        # Nothing holds a feature that no row has had, so the penalty would erase it at once.
+        if stiffness.any():
             stiffness[(stiffness == 0) & coef.any(axis=1, keepdims=True)] = stiffness[stiffness > 0].mean()
         table[:, :-1] = coef * (stiffness.astype(np.float64) + clock[sgd.L2])
         clock[[sgd.L1, sgd.AVERAGED, sgd.PENDING]] = 0.0

@@ -1,7 +1,6 @@
 """The SGDLogisticRegression estimator."""
 
 import copy
-import math
 import warnings
 from typing import Any, NoReturn, Self
 
@@ -10,7 +9,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from .. import inputs
-from ..backends.sgd import Descent, Rows, by_rows, is_few
+from ..backends.sgd import Descent, Rows, by_rows
+from ..backends.sgd_split import is_few
 from ..backends.sgd_state import State
 from ..dataset import class_factors, require_two_classes
 from ..matrix import Matrix, Sparse
@@ -134,7 +134,7 @@ class SGDLogisticRegression(LinearClassifier):
         self.batch_size = batch_size
 
     def __getattr__(self, name: str) -> Any:
-        """Work out `coef_` when it is first read after `partial_fit`, so that a call never costs the width."""
+        """Work out `coef_` when it is first read after `partial_fit`, so that no call costs the width."""
         if name != "coef_" or "state_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         self.coef_ = self._current_coef()
@@ -183,7 +183,7 @@ class SGDLogisticRegression(LinearClassifier):
             outcome = descend(descent, schedule, seed if self.shuffle else None, descent.empty_loss, validate)
             if outcome.stop == "diverged" or descent.has_blown_up():
                 self._refuse(matrix)
-            if schedule.automatic and schedule.fit_intercept and descent.is_sparse and not schedule.average:
+            if schedule.automatic and schedule.fit_intercept and not schedule.average:
                 descent.settle_intercepts()
             descent.release()
             if used is not None:
@@ -214,8 +214,8 @@ class SGDLogisticRegression(LinearClassifier):
                 raise ValueError("early_stopping should be False with partial_fit.")
             if isinstance(self.class_weight, str):
                 raise ValueError(
-                    f"class_weight {self.class_weight!r} is not supported for partial_fit, which never sees all "
-                    "labels. Give a dict; sklearn.utils.compute_class_weight makes one from a sample."
+                    f"class_weight {self.class_weight!r} is not supported for partial_fit, which never "
+                    "sees all labels. Give a dict; sklearn.utils.compute_class_weight makes one."
                 )
             matrix, dtype = self._read(X, reset=is_new)
             self.classes_ = self._stream_classes(classes, is_new)
@@ -238,21 +238,22 @@ class SGDLogisticRegression(LinearClassifier):
                     self._refuse(matrix)
                 descent.release()
                 self._store(state, state.arrays.get("dtype", dtype), seed)
-                vars(self).pop("coef_", None)
+                self.__dict__.pop("coef_", None)
                 self.n_iter_, self.t_ = 1, t + len(codes)
-                vars(self).setdefault("loss_curve_", []).append(loss)
+                self.__dict__.setdefault("loss_curve_", []).append(loss)
         return self
 
     def _store(self, state: State, dtype: Any, seed: int) -> None:
-        self.state_ = state.arrays | {"dtype": np.dtype(dtype).name, "seed": seed}
         self.intercept_ = state.model(_NO_ROWS)[1].astype(dtype)
+        given = {"dtype": self.intercept_.dtype.char, "seed": seed, "intercept": self.intercept_.copy()}
+        self.state_ = state.arrays | given
 
     def _resume(self, shape: tuple[int, int], schedule: Schedule) -> tuple[State | None, Start | None]:
-        """Return the state to go on from, if it suits the rate, and the user's model if it is not that state's."""
+        """Return the state to go on from, if it suits the rate, and the model, if the user has changed it."""
         if "state_" not in vars(self) or self.state_["automatic"] != schedule.automatic:
             return None, _checked_start(shape, self._dense_coef(), self.intercept_)
         state = State(self.state_)
-        same = np.array_equal(self.intercept_, state.model(_NO_ROWS)[1].astype(self.state_["dtype"]))
+        same = np.array_equal(self.intercept_, self.state_["intercept"])
         if same and ("coef_" not in vars(self) or np.array_equal(self._dense_coef(), self._current_coef())):
             return state.fork(), None
         return state.fork(), _checked_start(shape, self._dense_coef(), self.intercept_)
@@ -270,7 +271,7 @@ class SGDLogisticRegression(LinearClassifier):
         return np.asarray(self.classes_)
 
     def _predict(self, X: Any, offset: Any, mode: int) -> Any:
-        """Between calls of `partial_fit`, score a few sparse rows from only the coefficients that they read."""
+        """Between calls of `partial_fit`, score a few sparse rows from only the coefficients they read."""
         if "coef_" in vars(self) or "state_" not in vars(self) or not sparse.issparse(X):
             return super()._predict(X, offset, mode)
         matrix = self._read(X, reset=False)[0]
@@ -282,7 +283,7 @@ class SGDLogisticRegression(LinearClassifier):
         model = copy.copy(self)
         model.coef_ = State(self.state_).model(used)[0].astype(self.state_["dtype"], copy=False).T
         model.n_features_in_ = len(used)
-        vars(model).pop("feature_names_in_", None)
+        model.__dict__.pop("feature_names_in_", None)
         return model._predict(narrow.to_array(), offset, mode)
 
     def _schedule(self) -> Schedule:
@@ -370,8 +371,9 @@ class SGDLogisticRegression(LinearClassifier):
         ):
             inputs.refuse_values(matrix)
         raise ValueError(
-            f"SGD diverged with learning_rate={self.learning_rate!r}, eta0={self.eta0} and alpha={self.alpha}; the "
-            "model is left as it was. Lower the rate, scale the columns, or use learning_rate='auto'."
+            f"SGD diverged with learning_rate={self.learning_rate!r}, eta0={self.eta0} and "
+            f"alpha={self.alpha}; the model is left as it was. Lower the rate, scale the columns, or use "
+            "learning_rate='auto'."
         )
 
     def _sklearn_parameters(self) -> dict[str, Any]:
@@ -415,7 +417,7 @@ def _encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _prime(descent: Descent, matrix: Matrix, start: Start | None, shares: np.ndarray | None) -> None:
-    """Measure the rows for the automatic rate, and set the model to `start`, or else to the classes' `shares`."""
+    """Measure the rows for the automatic rate, and set the model to `start` or to the classes' `shares`."""
     state, schedule = descent.state, descent.schedule
     if schedule.automatic and not descent.measure():
         inputs.refuse_values(matrix)

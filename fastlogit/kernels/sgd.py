@@ -34,7 +34,7 @@ FIELDS = 16
 
 LEAST_SHRINK = 1e-17  # stands for zero, where one step's L2 penalty would erase the coefficients
 LEAST_RIDGE = 1e-12  # with no L2 penalty the ceiling on the gain is finite but never met
-# The next five were chosen on text, raw tables, images and rare classes; halving or doubling one matters little.
+# The next five were chosen on text, raw tables, images and rare classes.
 _DISTANCE = 5.0  # in logits: how far an early step moves the scores of its own batch
 _MAX_DISTANCE = 8.0  # a probed step that goes further is cut back
 _PATIENCE = 1024.0  # steps, after which the distance falls with the square root of time
@@ -126,13 +126,13 @@ def _automatic_gain(rule: Rule, clock: Any, heat: float, count: int, crowd: floa
         return min(rule.eta, ceiling)
     distance = _DISTANCE / math.sqrt(1 + clock[AGE] / _PATIENCE)
     gain = distance * clock[DESCENT] / clock[RESPONSE] * min(1.0, 2 * clock[PROBED_ROWS] / count)
-    # At the ceiling an epoch's rows must count alike, so that their noise cancels: the rate does not fall in it.
+    # At the ceiling an epoch's rows must count alike, so that their noise cancels.
     return ceiling if gain * clock[MEAN_HEAT] > ceiling else min(gain * heat, ceiling)
 
 
 @helper(forceinline=True)
 def _step_intercepts(rule: Rule, clock: Any, heat: float, slopes: Any, count: int, mass: float) -> bool:
-    """Take an AdaGrad step on the intercepts and age the clock. Return whether the batch calls for a probe."""
+    """Take an AdaGrad step on the intercepts and age the clock. Return whether to probe this batch."""
     error = noise = 0.0
     for k in range(len(slopes)):
         gradient, sizes, squares = _slope_sums(slopes, k, count)

@@ -13,7 +13,21 @@ import numpy as np
 
 from .jit import helper, kernel, method
 from .layouts import add_outer, lookahead
-from .simd import add_item, cast, item, lanes, load, maximum, prefetch, splat, store
+from .pairs import add_pairs, load_pairs, root
+from .passes import clear
+from .simd import (
+    add_item,
+    cast,
+    item,
+    lanes,
+    largest,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 from .threads import share
 from .tiles import add_dots, add_product
 
@@ -21,6 +35,8 @@ add_batch_scores = method("add_batch_scores")
 add_batch = method("add_batch")
 add_quartics = method("add_quartics")
 add_weights = method("add_weights")
+
+_STRIP = 16  # entries: one cache line of indices
 
 
 @helper(forceinline=True)
@@ -30,7 +46,7 @@ def _shrunk(z: Any, l1: Any) -> Any:
 
 @helper(forceinline=True)
 def _shrunk_lanes(z: Any, l1: Any) -> Any:
-    return maximum(0.0, z - l1) - maximum(0.0, 0.0 - z - l1)
+    return maximum(0.0, z - l1) - maximum(0.0, 0.0 - z - l1) if l1 else z
 
 
 @helper
@@ -81,14 +97,14 @@ class DenseRows(NamedTuple):
 
     def add_quartics(self, i: int, weight: float, out: Any) -> None:
         """Add `weight` times the fourth powers of row i to `out`."""
-        width = len(out)
+        width = self.values.shape[1]
         for j in range(0, width, lanes(out)):
             prefetch(self.values, i * width + j + 1024)
             x = load(self.values, i * width + j, width - j, out) - load(self.centre, j, width - j, out)
             store(out, j, width - j, load(out, j, width - j, out) + (x * x) * (x * x) * weight)
 
     def add_weights(self, table: Any, l1: float, l2: float, factor: float, out: Any) -> None:
-        """Add `factor` times the coefficients to `out`, (n_features + 1, n_outputs), and the centre's shift."""
+        """Add `factor` times the coefficients to `out`, and the centre's shift to its last row."""
         for k in range(len(table) - 1):
             for j in range(table.shape[1]):
                 weight = factor * _shrunk(table[k, j], l1) / (table[-1, j] + l2)
@@ -96,8 +112,64 @@ class DenseRows(NamedTuple):
                 out[-1, k] -= weight * self.centre[j]
 
 
+@helper(forceinline=True)
+def _fetch_entries(X: Any, at: int) -> int:
+    prefetch(X.data, at)
+    prefetch(X.data, at + _STRIP // 2)
+    prefetch(X.indices, at)
+    return at + _STRIP
+
+
+@helper(forceinline=True)
+def _fetch_features(X: Any, at: int, n_outputs: int, table: Any) -> int:
+    if at + _STRIP <= len(X.indices):
+        if n_outputs == 1:
+            for q in range(_STRIP):
+                prefetch(table, 2 * item(X.indices, at + q))
+        else:
+            for q in range(_STRIP):
+                j = item(X.indices, at + q) * (n_outputs + 1)
+                prefetch(table, j)
+                prefetch(table, j + min(n_outputs, 16))
+                prefetch(table, j + n_outputs)
+    return at + _STRIP
+
+
+@helper(forceinline=True)
+def _strip_terms(X: Any, start: int, table: Any, l1: Any, l2: Any) -> Any:
+    """Return a vector that sums to the score of one whole strip, for one output."""
+    terms = splat(table, 0)
+    for at in range(0, _STRIP, lanes(table)):
+        z, stiffness = load_pairs(table, X.indices, start + at)
+        terms += load(X.data, start + at, None, table) * _shrunk_lanes(z, l1) / (stiffness + l2)
+    return terms
+
+
+@helper(forceinline=True)
+def _tail_score(X: Any, start: int, stop: int, table: Any, l1: Any, l2: Any) -> Any:
+    score = cast(table, 0)
+    for at in range(start, stop):
+        j = 2 * item(X.indices, at)
+        score += cast(table, item(X.data, at)) * _shrunk(item(table, j), l1) / (item(table, j + 1) + l2)
+    return score
+
+
+@helper(forceinline=True)
+def _add_strip_scores(X: Any, start: int, stop: int, table: Any, l1: Any, l2: Any, out: Any) -> None:
+    width, factors = table.shape[1], out.size - _STRIP
+    for at in range(start, stop):
+        stiffness = item(table, (item(X.indices, at) + 1) * width - 1)
+        out[0, factors + at - start] = cast(table, item(X.data, at)) / (stiffness + l2)
+    for k in range(0, width - 1, lanes(table)):
+        sums, count = load(out, k, None, table), min(width - 1 - k, lanes(table))
+        for at in range(start, stop):
+            z = load(table, item(X.indices, at) * width + k, count, table)
+            sums += _shrunk_lanes(z, l1) * item(out, factors + at - start)
+        store(out, k, None, sums)
+
+
 class SparseRows(NamedTuple):
-    """The fields of Csr, with the methods of DenseRows. Its scratch is one padded row of outputs."""
+    """The fields of Csr and the methods of DenseRows. Its scratch is a padded row of outputs and a strip."""
 
     data: np.ndarray
     indices: np.ndarray
@@ -108,51 +180,37 @@ class SparseRows(NamedTuple):
         self, rows: Any, first: int, last: int, again: bool, table: Any, l1: float, l2: float, scratch: Any,
         out: Any,
     ) -> None:  # fmt: skip
-        end, n_outputs, width = len(rows) - 1, len(out), table.shape[1]
-        cut, ridge, fetches = cast(table, l1), cast(table, l2), lookahead(table) > 0 and not again
+        end, n_outputs, fetches = len(rows) - 1, len(out), lookahead(table) > 0 and not again
+        cut, ridge = cast(table, l1), cast(table, l2)
         for t in range(first, last):
-            start, stop = item(self.starts, item(rows, t)), item(self.stops, item(rows, t))
-            far, near = item(rows, min(t + 8, end)), item(rows, min(t + 3, end))
-            prefetch(self.starts, far)
-            prefetch(self.stops, far)
-            head = item(self.starts, near)
-            for at in range(head, min(item(self.stops, near) + 7, head + 512), 8):
-                prefetch(self.data, at)
-                prefetch(self.indices, at)
-            # The entry of the table that is fetched lies a fixed distance on, in this row or the following.
-            ahead = min(lookahead(table), stop - start)
-            jump = min(item(self.starts, item(rows, min(t + 1, end))), len(self.indices) - ahead) - stop
+            i, following, near = item(rows, t), item(rows, min(t + 1, end)), item(rows, min(t + 3, end))
+            prefetch(self.starts, item(rows, min(t + 8, end)))
+            prefetch(self.stops, item(rows, min(t + 8, end)))
+            start, stop, terms = item(self.starts, i), item(self.stops, i), splat(table, 0)
+            entry, entries = item(self.starts, near), item(self.stops, near) + _STRIP - 1
+            feature, features = item(self.starts, following), item(self.stops, following) * fetches
+            if n_outputs > 1:
+                for k in range(0, n_outputs, lanes(table)):
+                    store(scratch, k, None, splat(table, 0))
+            # Each strip of this row fetches one of a later row's entries, and of the next row's part of the
+            # table. Fetching whole rows at once stalls on the processor's few miss buffers.
+            for at in range(start, stop, _STRIP):
+                if entry < entries:
+                    entry = _fetch_entries(self, entry)
+                if feature < features:
+                    feature = _fetch_features(self, feature, n_outputs, table)
+                if n_outputs > 1:
+                    _add_strip_scores(self, at, min(at + _STRIP, stop), table, cut, ridge, scratch)
+                elif at + _STRIP <= stop:
+                    terms += _strip_terms(self, at, table, cut, ridge)
+            for at in range(entry, min(entries, entry + 512), _STRIP):
+                _fetch_entries(self, at)
             if n_outputs == 1:
-                score = cast(table, 0)
-                for at in range(start, stop):
-                    if fetches:
-                        later = at + ahead + (jump if at + ahead >= stop else 0)
-                        prefetch(table, 2 * item(self.indices, later))
-                    j = 2 * item(self.indices, at)
-                    z = _shrunk(item(table, j), cut) if cut else item(table, j)
-                    score += cast(table, item(self.data, at)) * z / (item(table, j + 1) + ridge)
-                add_item(out, t - first, score)
-                continue
-            for k in range(0, n_outputs, 2 * lanes(table)):
-                low = high = splat(table, 0)
-                count = min(n_outputs - k, 2 * lanes(table))
-                for at in range(start, stop):
-                    if fetches:
-                        later = at + ahead + (jump if at + ahead >= stop else 0)
-                        later = item(self.indices, later) * width + k
-                        prefetch(table, later)
-                        prefetch(table, later + count // 2)
-                        prefetch(table, later + count)
-                    j = item(self.indices, at) * width
-                    x = cast(table, item(self.data, at)) / (item(table, j + n_outputs) + ridge)
-                    low += _shrunk_lanes(load(table, j + k, count, table), cut) * x
-                    if count > lanes(table):
-                        z = load(table, j + k + lanes(table), count - lanes(table), table)
-                        high += _shrunk_lanes(z, cut) * x
-                store(scratch, k, min(count, lanes(table)), low)
-                store(scratch, k + lanes(table), max(count - lanes(table), 0), high)
-            for k in range(n_outputs):
-                add_item(out, k * out.shape[1] + t - first, item(scratch, k))
+                tail = _tail_score(self, stop - (stop - start) % _STRIP, stop, table, cut, ridge)
+                add_item(out, t - first, total(terms) + tail)
+            else:
+                for k in range(n_outputs):
+                    add_item(out, k * out.shape[1] + t - first, item(scratch, k))
 
     def add_batch(self, rows: Any, first: int, last: int, pushes: Any, scratch: Any, table: Any) -> None:
         for t in range(first, last):
@@ -182,7 +240,9 @@ class SparseRows(NamedTuple):
 
 @kernel
 def quartic_pass(part: int, n_parts: int, bounds: Any, X: Any, weight: Any, sums: Any) -> None:
-    """Add the columns' weighted fourth powers to sums[part]."""
+    """Add the columns' weighted fourth powers to sums[part], which the pass's first call clears."""
+    if bounds[0] == 0:
+        clear(sums[part])
     for i in range(bounds[part], bounds[part + 1]):
         add_quartics(X, i, item(weight, i) if len(weight) else 1.0, sums[part])
 
@@ -190,22 +250,51 @@ def quartic_pass(part: int, n_parts: int, bounds: Any, X: Any, weight: Any, sums
 # The kernels below take the table as a view with one row per feature, in either order.
 
 
-@kernel
-def stiffen(quartics: Any, columns: Any, l1: float, l2: float, table: Any) -> float:
-    """Add `quartics` to the squared stiffness of `columns` (all, if empty), and leave the coefficients alone.
+@helper(forceinline=True)
+def _stiffen(j: Any, quartic: Any, l1: Any, l2: Any, table: Any) -> Any:
+    """Add to a feature's squared stiffness, and leave its coefficients as they are. Return the stiffness."""
+    last = np.uint64(table.shape[1] - 1)
+    old = table[j, last]
+    table[j, last] = new = np.sqrt(old * old + cast(table, quartic))
+    growth = (new - old) / (old + l2)
+    for k in range(last):
+        table[j, k] += _shrunk(table[j, k], l1) * growth
+    return new
 
-    Returns the largest stiffness among them.
-    """
-    top = 0.0
-    for at in range(len(quartics)):
-        j = item(columns, at) if len(columns) else at
-        old = np.float64(table[j, -1])
-        table[j, -1] = math.sqrt(old * old + quartics[at])
-        growth = (table[j, -1] - old) / (old + l2)
-        for k in range(table.shape[1] - 1):
-            table[j, k] += _shrunk(table[j, k], l1) * growth
-        top = max(top, table[j, -1])
-    return top
+
+@kernel
+def stiffen_all(quartics: Any, l1: float, l2: float, table: Any) -> float:
+    """Add `quartics` to the features' squared stiffness. Return the largest stiffness."""
+    top, cut, ridge = cast(table, 0), cast(table, l1), cast(table, l2)
+    for j in range(np.uint64(len(table))):
+        top = max(top, _stiffen(j, quartics[j], cut, ridge, table))
+    return float(top)
+
+
+@kernel
+def stiffen_entries(X: SparseRows, weight: Any, l1: float, l2: float, table: Any) -> float:
+    """Add the weighted fourth power of each entry to its feature's. Return the largest stiffness met."""
+    top, tops, cut, ridge = cast(table, 0), splat(table, 0), cast(table, l1), cast(table, l2)
+    ahead, n_outputs = 0, table.shape[1] - 1
+    for i in range(len(X.starts)):
+        start, stop = item(X.starts, i), item(X.stops, i)
+        factor = math.sqrt(item(weight, i)) if len(weight) else 1.0
+        while start < stop:
+            if ahead < start + 4 * _STRIP:
+                ahead = _fetch_features(X, ahead, n_outputs, table)
+            if n_outputs == 1 and start + lanes(table) <= stop:
+                (z, old), x = load_pairs(table, X.indices, start), load(X.data, start, None, table)
+                square = x * x * factor
+                growth = root(old * old + square * square) - old
+                add_pairs(table, X.indices, start, _shrunk_lanes(z, cut) * (growth / (old + ridge)), growth)
+                tops, start = maximum(tops, old + growth), start + lanes(table)
+            else:
+                j, quartic = (
+                    np.uint64(item(X.indices, start)),
+                    (np.float64(item(X.data, start)) ** 2 * factor) ** 2,
+                )
+                top, start = max(top, _stiffen(j, quartic, cut, ridge, table)), start + 1
+    return float(max(top, largest(tops)))
 
 
 @kernel
