@@ -158,7 +158,8 @@ class Descent:
             eta = math.sqrt(arrays["mass"]) / (mean_weight * self.size * (self.row_entries + 1))
         self.rule = sgd.Rule(
             schedule.automatic, eta, offset, power, schedule.l1, schedule.l2, mean_weight,
-            schedule.fit_intercept, float(schedule.average or math.inf), self.average_every,
+            self.matrix.shape[1], schedule.fit_intercept, float(schedule.average or math.inf),
+            self.average_every,
         )  # fmt: skip
         if schedule.average and not len(arrays["average"]):
             arrays["average"] = np.zeros((self.matrix.shape[1] + 1, self.state.n_outputs))

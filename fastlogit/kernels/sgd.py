@@ -36,9 +36,9 @@ LEAST_SHRINK = 1e-17  # stands for zero, where one step's L2 penalty would erase
 LEAST_RIDGE = 1e-12  # with no L2 penalty the ceiling on the gain is finite but never met
 # The next five were chosen on text, raw tables, images and rare classes.
 _DISTANCE = 5.0  # in logits: how far an early step moves the scores of its own batch
+_SURE_DISTANCE = 1.9  # a full gradient step of less than 2 descends
 _MAX_DISTANCE = 8.0  # a probed step that goes further is cut back
 _PATIENCE = 1024.0  # steps, after which the distance falls with the square root of time
-_FORGETTING = 1.5  # the rate stays below this over alpha * t
 _INTERCEPT_STEP = 0.5
 _PROBE_EVERY = 16
 _LARGE_BATCH = 1024  # steps this large are few, so each is probed
@@ -54,6 +54,7 @@ class Rule(NamedTuple):
     l1: float
     l2: float
     mean_weight: float  # of a row, in the sum that the penalty is weighed against
+    n_features: int
     fit_intercept: bool
     average_from: float  # the row count at which iterates start to be averaged
     average_every: float  # steps between sweeps of the table into their sum
@@ -119,15 +120,20 @@ def _movement(pushes: Any, count: int, gain: float, before: Any, after: Any) -> 
 
 @helper(forceinline=True)
 def _automatic_gain(rule: Rule, clock: Any, heat: float, count: int, crowd: float) -> float:
-    # Under a strong penalty the best rate is a small multiple of 1 / (alpha * t), however flat the loss is.
-    held = _FORGETTING * (clock[L2] + clock[STIFFEST]) * crowd
+    # Under a strong penalty the best rate is 1 / (alpha * t), however flat the loss is.
+    held = (clock[L2] + clock[STIFFEST]) * crowd
     ceiling = clock[CEILING] or held / (clock[ROWS] * rule.mean_weight * max(rule.l2, LEAST_RIDGE))
     if not clock[RESPONSE]:
         return min(rule.eta, ceiling)
-    distance = _DISTANCE / math.sqrt(1 + clock[AGE] / _PATIENCE)
+    # A small batch mostly moves its own rows, which does no harm; a large one moves all, and would overshoot.
+    distance = _SURE_DISTANCE + (_DISTANCE - _SURE_DISTANCE) * min(1.0, 64 / count)
+    distance /= math.sqrt(1 + clock[AGE] / _PATIENCE)
     gain = distance * clock[DESCENT] / clock[RESPONSE] * min(1.0, 2 * clock[PROBED_ROWS] / count)
-    # At the ceiling an epoch's rows must count alike, so that their noise cancels.
-    return ceiling if gain * clock[MEAN_HEAT] > ceiling else min(gain * heat, ceiling)
+    # At the ceiling an epoch's rows must count alike, so that their noise cancels. Where the penalty
+    # outweighs a row's squared norm, as on wide text, that matters more than slowing down at the end.
+    is_flat = clock[RESPONSE] * (clock[L2] + clock[STIFFEST]) < clock[DESCENT] * rule.l2 * rule.n_features
+    level = max(clock[MEAN_HEAT], 0.5) if is_flat and clock[CEILING] else clock[MEAN_HEAT]
+    return ceiling if gain * level > ceiling else min(gain * heat, ceiling)
 
 
 @helper(forceinline=True)

@@ -74,20 +74,19 @@ def descend(
             (1 - (done + end) / schedule.max_iter) ** 1.5 if schedule.automatic else 1.0 for end in (0, 1)
         ]
         losses.append(epochs.epoch(epoch_seed(seed, done), heat * left[0], heat * left[1]))
-        # Only long fits need the penalty, which costs a sweep of the coefficients.
-        watches = schedule.tol is not None or schedule.max_iter > 10
-        value = losses[-1] + (epochs.penalty() if watches else 0.0)
-        if has_diverged(schedule, value, scale):
+        if has_diverged(schedule, losses[-1], scale):
             return Outcome(losses, checks, "diverged")
         if validate:
-            checks.append(value := validate())
+            checks.append(validate())
+        if schedule.tol is None:
+            continue
+        value = checks[-1] if validate else losses[-1] + epochs.penalty()
         if schedule.automatic and not done:
             tol *= min(1.0, value)  # where one class is rare, the whole loss may be below tol
-        stalled = stalled + 1 if value > best - tol else 0
-        best = min(best, value)
-        if stalled and schedule.automatic and watches:
+        stalled, best = stalled + 1 if value > best - tol else 0, min(best, value)
+        if stalled and schedule.automatic:
             heat = max(heat / 2, 1e-4)
-        if stalled >= schedule.patience and schedule.tol is not None:
+        if stalled >= schedule.patience:
             if schedule.learning_rate != "adaptive" or heat * schedule.eta0 <= 1e-6:
                 return Outcome(losses, checks, "converged")
             heat, stalled = heat / 5, 0
