@@ -132,7 +132,9 @@ def _automatic_gain(rule: Rule, clock: Any, heat: float, count: int, crowd: floa
     # At the ceiling an epoch's rows must count alike, so that their noise cancels. Where the penalty
     # outweighs a row's squared norm, as on wide text, that matters more than slowing down at the end.
     is_flat = clock[RESPONSE] * (clock[L2] + clock[STIFFEST]) < clock[DESCENT] * rule.l2 * rule.n_features
-    level = max(clock[MEAN_HEAT], 0.5) if is_flat and clock[CEILING] else clock[MEAN_HEAT]
+    level = clock[MEAN_HEAT]
+    if is_flat and clock[CEILING]:
+        level = max(level, min(0.075 * crowd, 0.5))  # averaging more threads removes more noise
     return ceiling if gain * level > ceiling else min(gain * heat, ceiling)
 
 
