@@ -111,8 +111,8 @@ def compare(name: str, data: Data, parameters: dict[str, Any], rows: int | None,
         run = partial(stream, pieces=pieces, classes=classes, predicts=name == "stream-predict")
     options = {"loss": "log_loss", "max_iter": 5, "tol": None, "random_state": seed} | parameters
     run(SGDLogisticRegression(**options))  # compiles
-    ours, model = best_time(lambda: run(SGDLogisticRegression(**options)), 0.3)
-    theirs, peer = best_time(lambda: run(SGDClassifier(**options)), 0.3)
+    ours, model = best_time(lambda: run(SGDLogisticRegression(**options)), 0.8)
+    theirs, peer = best_time(lambda: run(SGDClassifier(**options)), 0.8)
     scores = [quality(fitted, (X, y), test) for fitted in (model, peer)]
     times = f"{1e3 * ours:9.2f} {1e3 * theirs:9.2f} {theirs / ours:6.1f}x"
     print(f"{name:16} {times} {scores[0]:10.6f} {scores[1]:10.6f}", flush=True)

@@ -155,7 +155,7 @@ def test_hashed_text_repeats_and_goes_on_from_fit(n_classes):
     used = np.unique(X.indices)
     best = objective(LogisticRegression(C=1.25, tol=1e-6, max_iter=500).fit(X[:, used], y), X[:, used], y)
     model, twin, other = (SGD(max_iter=8, tol=None, random_state=seed).fit(X, y) for seed in (1, 1, 2))
-    assert objective(model, X, y) < best * 1.015
+    assert objective(model, X, y) < best * 1.005
     assert np.array_equal(packed(model), packed(twin))
     assert not np.array_equal(model.coef_, other.coef_)
     assert objective(model.partial_fit(X[:100], y[:100]), X, y) < best * 1.02
