@@ -62,7 +62,9 @@ def objective(X, y, weight, C, l1_ratio, coef, intercept):
     coef = np.atleast_2d(coef).astype(np.float64)
     scores = (X if sparse.issparse(X) else np.asarray(X)) @ coef.T + intercept
     scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
-    losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
+    losses = (
+        np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
+    )
     penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
     return np.sum(losses * (1 if weight is None else weight)) + penalty / C
 
@@ -73,7 +75,12 @@ def fitted(model, *data):
 
 
 def _sklearn(solver, X, y, weight, C, l1_ratio, tol):
-    return fitted(linear_model.LogisticRegression(C=C, l1_ratio=l1_ratio, solver=solver, tol=tol, max_iter=10**5), X, y, weight)
+    return fitted(
+        linear_model.LogisticRegression(C=C, l1_ratio=l1_ratio, solver=solver, tol=tol, max_iter=10**5),
+        X,
+        y,
+        weight,
+    )
 
 
 def _liblinear(X, y, weight, C, l1_ratio, tol):
@@ -88,7 +95,9 @@ def _liblinear(X, y, weight, C, l1_ratio, tol):
 def _skglm(X, y, weight, C, l1_ratio, tol):
     from skglm import SparseLogisticRegression
 
-    return fitted(SparseLogisticRegression(1 / (C * len(y)), l1_ratio=l1_ratio, tol=tol, max_iter=10**5), X, y)
+    return fitted(
+        SparseLogisticRegression(1 / (C * len(y)), l1_ratio=l1_ratio, tol=tol, max_iter=10**5), X, y
+    )
 
 
 def rivals(X, y, weight, C, l1_ratio):
@@ -100,7 +109,7 @@ def rivals(X, y, weight, C, l1_ratio):
         solvers = (["newton-cd-gram"] * small + ["newton-cd"]) * has_cd + ["saga"]
     else:
         solvers = ["newton-cholesky"] * small + ["newton-cg", "lbfgs"] + ["saga"] * is_sparse
-    found, plain = {}, n_classes == 2 and weight is None and np.asarray(y).dtype.kind == "i" and C < np.inf
+    found, plain = {}, n_classes == 2 and weight is None and np.asarray(y).dtype.kind == "i" and np.inf > C
     if plain and find_spec("liblinear") and l1_ratio in (0, 1) and isinstance(X, sparse.csr_matrix):
         found["LIBLINEAR"] = _liblinear
     if plain and find_spec("skglm") and l1_ratio and (is_sparse or isinstance(X, np.ndarray)):
@@ -124,11 +133,18 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             return seconds, value(*solution) / optimum - 1
 
         if name == "skglm":
-            _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
+            _skglm(
+                X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1
+            )  # compile outside the clock
         patience = 1.5 * least + 2 * scoring + 0.5
-        for tol, (seconds, gap) in zip(TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience), strict=False):
+        for tol, (seconds, gap) in zip(
+            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience), strict=False
+        ):
             if gap <= GAP:
-                seconds = min([seconds] + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)])
+                seconds = min(
+                    [seconds]
+                    + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)]
+                )
                 leader, least = (name, seconds) if seconds < least else (leader, least)
             if gap <= GAP or seconds > 1.3 * least + 0.02:
                 break
@@ -136,22 +152,32 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("file", nargs="?")
     parser.add_argument("-C", type=float, default=1.0)
     parser.add_argument("--l1-ratio", type=float, default=0.0)
     parser.add_argument("--limit", type=float, default=20.0, help="cut a peer at this multiple of our time")
     args = parser.parse_args()
     if not args.file:
-        cases = {"dense": problems.table(200_000, 100), "text": problems.text(50_000, 2**18), "softmax": problems.text(10_000, 2**15, 10)}
+        cases = {
+            "dense": problems.table(200_000, 100),
+            "text": problems.text(50_000, 2**18),
+            "softmax": problems.text(10_000, 2**15, 10),
+        }
     elif args.file.endswith(".npz"):
         with np.load(args.file) as arrays:
             cases = {args.file: (arrays["X"], arrays["y"])}
     else:
         cases = {args.file: fastlogit.io.read_svmlight(args.file)[:2]}
     for name, (X, y) in cases.items():
-        ours, gap, peer, seconds = race(X, np.unique(y, return_inverse=True)[1], None, args.C, args.l1_ratio, args.limit)
-        theirs = f"{peer} {seconds:.3g} s; {seconds / ours:.1f}x" if peer else f"no peer within {args.limit:g}x"
+        ours, gap, peer, seconds = race(
+            X, np.unique(y, return_inverse=True)[1], None, args.C, args.l1_ratio, args.limit
+        )
+        theirs = (
+            f"{peer} {seconds:.3g} s; {seconds / ours:.1f}x" if peer else f"no peer within {args.limit:g}x"
+        )
         print(f"{name}: fastlogit {ours:.3g} s, gap {gap:.0e}; {theirs}", flush=True)
 
 

@@ -66,7 +66,9 @@ def data(kind, size, n_classes=2):
     n_rows = SIZES[size]
     if kind == "dense":
         return problems.table(n_rows, 8 if size == "tiny" else 50, n_classes)
-    return problems.text(n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60)
+    return problems.text(
+        n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60
+    )
 
 
 def versus(ours, peers):
@@ -95,7 +97,9 @@ def predict(build, method, form=None, rows=None):
     X = form(X) if form else X
     model = fastlogit.LogisticRegression().fit(X, y)
     X = X if rows is None else X[:rows]
-    return versus(partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)})
+    return versus(
+        partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)}
+    )
 
 
 def search(build):
@@ -103,7 +107,10 @@ def search(build):
     X, y = build()
     solvers = ["newton-cg", "lbfgs"] if sparse.issparse(X) else ["newton-cholesky", "newton-cg", "lbfgs"]
     make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", max_iter=10**4, n_jobs=2)
-    peers = {f"scikit-learn {s}": partial(make(solver=s, tol=1e-4 if "chol" in s else 1e-6).fit, X, y) for s in solvers}
+    peers = {
+        f"scikit-learn {s}": partial(make(solver=s, tol=1e-4 if "chol" in s else 1e-6).fit, X, y)
+        for s in solvers
+    }
     with joblib.parallel_config("threading"):
         return versus(partial(fastlogit.LogisticRegressionCV().fit, X, y), peers)
 
@@ -128,7 +135,10 @@ def sgd(build, method):
     X, y = build()
     options = {"max_iter": 5, "tol": None, "random_state": 0}
     extra = {"classes": np.unique(y)} if method == "partial_fit" else {}
-    models = fastlogit.SGDLogisticRegression(**options), linear_model.SGDClassifier("log_loss", n_jobs=-1, **options)
+    models = (
+        fastlogit.SGDLogisticRegression(**options),
+        linear_model.SGDClassifier("log_loss", n_jobs=-1, **options),
+    )
     ours, theirs = (partial(getattr(model, method), X, y, **extra) for model in models)
     return versus(ours, {"scikit-learn": theirs})
 
@@ -142,8 +152,16 @@ def blocks(build):
 def likelihood(build, link, summary):
     X, y = build()
     design = sm.add_constant(X)
-    family = {"probit": sm.families.links.Probit, "cloglog": sm.families.links.CLogLog, "cauchit": sm.families.links.Cauchy}
-    peers = {"statsmodels GLM": lambda: sm.GLM(y, design, sm.families.Binomial(family.get(link, sm.families.links.Logit)())).fit().bse}
+    family = {
+        "probit": sm.families.links.Probit,
+        "cloglog": sm.families.links.CLogLog,
+        "cauchit": sm.families.links.Cauchy,
+    }
+    peers = {
+        "statsmodels GLM": lambda: (
+            sm.GLM(y, design, sm.families.Binomial(family.get(link, sm.families.links.Logit)())).fit().bse
+        )
+    }
     if link in ("logit", "probit"):
         peers["statsmodels"] = lambda: getattr(sm, link.title())(y, design).fit(disp=0).bse
     model = fastlogit.LogisticRegression(C=np.inf, link=link)
@@ -158,7 +176,11 @@ def objective(build):
     def plain():
         scores = X @ x[:-1] + x[-1]
         slopes = special.expit(scores) - y
-        return np.logaddexp(0, scores).sum() - scores @ y + x[:-1] @ x[:-1] / 2, slopes @ X + x[:-1], slopes.sum()
+        return (
+            np.logaddexp(0, scores).sum() - scores @ y + x[:-1] @ x[:-1] / 2,
+            slopes @ X + x[:-1],
+            slopes.sum(),
+        )
 
     return versus(partial(f, x), {"NumPy": plain})
 
@@ -172,13 +194,19 @@ def hashing(size, **options):
 def reading(size):
     file, (X, y) = str(Path(FOLDER.name) / "data.svm"), data("sparse", size)
     datasets.dump_svmlight_file(X[: len(y) // 5], y[: len(y) // 5], file)
-    return versus(partial(fastlogit.io.read_svmlight, file), {"scikit-learn": partial(datasets.load_svmlight_file, file)})
+    return versus(
+        partial(fastlogit.io.read_svmlight, file),
+        {"scikit-learn": partial(datasets.load_svmlight_file, file)},
+    )
 
 
 def saving(build):
     model, file = fastlogit.LogisticRegression().fit(*build()), Path(FOLDER.name) / "model"
     theirs = copy.deepcopy(model.to_sklearn())
-    return versus(lambda: (fastlogit.save(model, file), fastlogit.load(file)), {"joblib": lambda: (joblib.dump(theirs, file), joblib.load(file))})
+    return versus(
+        lambda: (fastlogit.save(model, file), fastlogit.load(file)),
+        {"joblib": lambda: (joblib.dump(theirs, file), joblib.load(file))},
+    )
 
 
 def rows():
@@ -242,7 +270,10 @@ def main(words):
             with contextlib.redirect_stdout(io.StringIO()):
                 seconds, leader, least = measure()
             ratio = "" if least is None else f"{least / seconds:.1f}" if leader else f">{LIMIT:g}"
-            print(f"| {feature} | {label} | {float(f'{1000 * seconds:.3g}'):g} | {leader or ''} | {ratio} |", flush=True)
+            print(
+                f"| {feature} | {label} | {float(f'{1000 * seconds:.3g}'):g} | {leader or ''} | {ratio} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

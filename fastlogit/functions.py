@@ -75,7 +75,7 @@ class Objective:
         )
         self.classes, self._data = dataset.classes, dataset.backend
         self._scale, self._ridge = (
-            (dataset.weight_scale * C, 1.0) if C < math.inf else (dataset.weight_scale, 0.0)
+            (dataset.weight_scale * C, 1.0) if math.inf > C else (dataset.weight_scale, 0.0)
         )
         self._width = dataset.n_features + bool(fit_intercept)
         self.size = self._width * self._data.n_outputs

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .kernels import dual, passes, threads
 from .kernels import indices as index_kernels
-from .kernels import passes, threads
 from .kernels.layouts import ColumnMajor, Csr, Layout, RowMajor
 from .kernels.simd import MAX_LANES
 
@@ -175,6 +175,13 @@ class Sparse(Matrix):
             Csr(data, indices, starts, stops),
         )
         return Sparse(data, indices, starts, stops, len(kept))
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        """Of the rows, in float32."""
+        norms, bounds = np.empty(self.shape[0], np.float32), self.split(threads.parts(self.n_entries))
+        threads.run(dual.squared_norms, len(bounds) - 1, bounds, self.layout, norms)
+        return norms
 
     def renumbered(self) -> tuple["Sparse", np.ndarray]:
         """Return the matrix with a column for each stored entry, and the columns that those came from."""

@@ -127,6 +127,15 @@ def test_many_classes_use_diagonal_blocks():
     assert lbfgs_gap(LogisticRegression().fit(X, y), X, y) < 1e-6
 
 
+@pytest.mark.parametrize("C", [1.0, np.inf])
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
+def test_sparse_columns_that_are_constant_or_offset(C):
+    X, y = reference.gaussian(0, 5000, 3)
+    X = np.column_stack([X + [0, 0, 1e7], np.full(len(y), 0.1)])
+    model, best = LogisticRegression(C=C).fit(sparse.csr_matrix(X), y), reference.newton(X[:, :3], y, C)
+    assert value(model, X, y) / reference.objective(X[:, :3], y, *best, C) - 1 < 1e-6
+
+
 def test_float32_with_a_year_column():
     X, y = reference.gaussian(0, 3000, 5)
     X[:, 0] = np.round(2015 + 3 * X[:, 0])

@@ -83,4 +83,7 @@ class Start:
         return self.JOB
 
     def timeraw_empty_cache(self):
-        return self.JOB, f"import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir={self.folder.name!r})"
+        return (
+            self.JOB,
+            f"import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir={self.folder.name!r})",
+        )

@@ -34,7 +34,9 @@ def text(n_rows, n_features, n_classes=2, length=100, spread=0.5, unit=True, **o
     lengths = np.ceil(rng.lognormal(np.log(length) - spread**2 / 2, spread, n_rows)).astype(np.int64)
     words = np.exp(rng.uniform(0, np.log(1e6), lengths.sum())).astype(np.int64)
     values = np.log(words + 1.0) if unit else np.ones(len(words))
-    X = sparse.csr_matrix((values, words * 2654435761 % n_features, np.append(0, lengths.cumsum())), (n_rows, n_features))
+    X = sparse.csr_matrix(
+        (values, words * 2654435761 % n_features, np.append(0, lengths.cumsum())), (n_rows, n_features)
+    )
     X.sum_duplicates()
     if unit:
         X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
@@ -45,6 +47,8 @@ def documents(n_rows, length=100):
     """Return texts of made-up words, and labels that depend on them."""
     rng = np.random.default_rng(0)
     words = np.exp(rng.uniform(0, np.log(50_000), (n_rows, length))).astype(np.int64)
-    vocabulary = np.array([np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object)
+    vocabulary = np.array(
+        [np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object
+    )
     y = rng.standard_normal(50_000)[words].sum(axis=1)
     return [" ".join(row) for row in vocabulary[words]], (y > np.median(y)).astype(int)

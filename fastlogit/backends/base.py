@@ -41,8 +41,11 @@ class Backend(ABC):
         """Return the loss and its gradient. The caller owns the gradient."""
 
     @abstractmethod
-    def product(self, coef: np.ndarray, dtype: Any) -> Product:
-        """Return a function that multiplies by the Hessian at `coef`. Its next call may overwrite its result."""
+    def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
+        """Return a function that multiplies by the Hessian at `coef`. Its next call may overwrite its result.
+
+        It may leave out a few per cent of the curvature, in rows that each add less than `negligible`.
+        """
 
     @abstractmethod
     def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

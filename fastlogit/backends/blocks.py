@@ -75,7 +75,7 @@ class Stream:
             start = time.perf_counter()
             if number >= len(self._checksums) or piece.checksum() != self._checksums[number]:
                 self._refuse(f"the rows from block {piece.block} on differ")
-            with threads.team(n_threads), np.errstate(all="ignore"):
+            with threads.joining(n_threads), np.errstate(all="ignore"):
                 work(piece)
             self._work_time += time.perf_counter() - start
 

@@ -1,7 +1,6 @@
 """Rows in memory under a link that only Python can evaluate."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from ..kernels.families import Targets
 from ..kernels.links import Stored
 from ..matrix import Matrix
 from ..sketch import Sketch
-from .base import Backend, Product
 from .memory import Memory
 
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -38,18 +36,5 @@ class Interpreted(Memory):
             self.evaluate(coef)
         return self._last[1]
 
-    def _like(self, plain: Any) -> "Interpreted":
-        return Interpreted(plain.matrix, self._terms, plain.targets, plain.sketch)
-
-    def restrict(self, columns: np.ndarray) -> Memory:
-        return self._like(super().restrict(columns))
-
-    def take_rows(self, rows: np.ndarray, factor: Any = None) -> Memory:
-        return self._like(super().take_rows(rows, factor))
-
-    def fold(self, rows: np.ndarray) -> Memory:
-        return self._like(super().fold(rows))
-
-    def row_space(self) -> tuple[Backend, Product] | None:
-        reduced = super().row_space()
-        return reduced and (self._like(reduced[0]), reduced[1])
+    def _like(self, matrix: Matrix, targets: Targets, sketch: Sketch | None = None) -> Memory:
+        return Interpreted(matrix, self._terms, targets, sketch)

@@ -18,9 +18,7 @@ class DualAscent:
         self, matrix: Sparse, targets: Targets, strength: float, coef: np.ndarray, seed: int
     ) -> None:
         self.matrix, self.targets, self.strength, self.seed = matrix, targets, strength, seed
-        self.norms = np.empty(matrix.shape[0], np.float32)
-        bounds = matrix.split(threads.parts(matrix.n_entries))
-        threads.run(dual.squared_norms, len(bounds) - 1, bounds, matrix.layout, self.norms)
+        self.norms = matrix.squared_norms
         self.mean_norm = float(self.norms.mean(dtype=np.float64))
         self.shape, self.centre = coef.shape, coef[-1].astype(np.float32)
 
@@ -74,7 +72,9 @@ class DualAscent:
         self.centre, self.shared[-1] = self.shared[-1].copy(), 2 * self.shared[-1] - self.centre
         self.copies[:, -1] = self.shared[-1]
         self.seed += 1
-        dual.shuffle(self.seed, self.order)  # threads that kept their rows would converge far more slowly
+        # Neighbouring rows come from memory together, and plenty of runs mix as well as single rows.
+        # Threads that kept their own rows from epoch to epoch would converge far more slowly.
+        dual.shuffle(self.seed, min(1 + len(self.order) // 12_000, 32), self.order)
         return self._visit(self.order, True)
 
     def check(self) -> tuple[float, float]:

@@ -35,6 +35,10 @@ class Memory(Backend):
         self._evaluated: np.ndarray | None = None
         self._leverage, self._wants_leverage = NO_VALUES, False
 
+    def _like(self, matrix: Matrix, targets: Targets, sketch: Sketch | None = None) -> "Memory":
+        """Return the back end of the same model on other data."""
+        return Memory(matrix, self.family, targets, self.n_outputs, sketch)
+
     @property
     def sketch(self) -> Sketch:
         return self._sketch
@@ -86,23 +90,37 @@ class Memory(Backend):
             self.evaluate(coef)
         return self._curvature
 
-    def product(self, coef: np.ndarray, dtype: Any) -> Product:
-        plan = self._plan if dtype == np.float64 else Plan(self.matrix, self.n_outputs, dtype)
-        data = (self.matrix.layout, self.family, self.targets)
+    def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
+        rows, kept = self, None
+        if negligible and isinstance(self.matrix, Sparse) and self.pass_work > 1e6:
+            # Confident rows have next to no curvature, and in a well-fitted text model they are many.
+            sizes = self._diagonal(coef).sum(axis=0) * (self.matrix.squared_norms + 1)
+            chosen = np.flatnonzero(sizes >= min(negligible, 0.03 * sizes.mean()))
+            if 0 < len(chosen) < 0.9 * self.n_rows:
+                rows, kept = self.take_rows(chosen), self.curvature(coef).take(chosen, axis=1)
+        plan = rows._plan if dtype == np.float64 else Plan(rows.matrix, self.n_outputs, dtype)
+        data, share = (rows.matrix.layout, self.family, rows.targets), rows.pass_work / self.pass_work
 
         def multiply(direction: np.ndarray) -> np.ndarray:
-            self.passes += 1
-            return plan.reduce(passes.product_pass, *data, *plan.pack(direction), self.curvature(coef))[0]
+            self.passes += share
+            curvature = self.curvature(coef) if kept is None else kept
+            return plan.reduce(passes.product_pass, *data, *plan.pack(direction), curvature)[0]
 
         return multiply
 
+    def _diagonal(self, coef: np.ndarray) -> np.ndarray:
+        """Return each row's weighted second derivative in each of its scores."""
+        stored = self.curvature(coef)
+        if self.n_outputs == 1:
+            return stored
+        bend = 1.0 - stored
+        bend *= stored
+        if len(self.targets.weight):
+            bend *= self.targets.weight
+        return bend
+
     def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bend = self.curvature(coef)
-        if self.n_outputs > 1:
-            p, bend = bend, 1.0 - bend
-            bend *= p
-            if len(self.targets.weight):
-                bend *= self.targets.weight
+        bend = self._diagonal(coef)
         self.passes += 2
         first = self.matrix.weighted_sums(bend.sum(axis=0, keepdims=True))[:, 0].copy()
         return first, self.matrix.weighted_sums(bend, squared=True, plan=self._plan).copy()
@@ -138,7 +156,7 @@ class Memory(Backend):
 
     def restrict(self, columns: np.ndarray) -> "Memory":
         self.passes += 1
-        return Memory(self.matrix.take_columns(columns), self.family, self.targets, self.n_outputs)
+        return self._like(self.matrix.take_columns(columns), self.targets)
 
     def take_rows(self, rows: np.ndarray, factor: Any = None) -> "Memory":
         """Return the back end of some rows, with their weights multiplied by `factor`."""
@@ -147,7 +165,7 @@ class Memory(Backend):
         if factor is not None:
             weight = weight * factor if len(weight) else factor
         targets = Targets(y[rows], weight, offset.take(rows, axis=1) if offset.size else NO_OFFSET)
-        return Memory(self.matrix.take_rows(rows), self.family, targets, self.n_outputs, self.sketch)
+        return self._like(self.matrix.take_rows(rows), targets, self.sketch)
 
     def fold(self, rows: np.ndarray) -> "Memory":
         """Return the back end of some rows, which may repeat, without copying X."""
@@ -156,9 +174,7 @@ class Memory(Backend):
         weight = np.bincount(rows, minlength=self.n_rows).astype(np.float64)
         if len(self.targets.weight):
             weight *= self.targets.weight
-        return Memory(
-            self.matrix, self.family, self.targets._replace(weight=weight), self.n_outputs, self.sketch
-        )
+        return self._like(self.matrix, self.targets._replace(weight=weight), self.sketch)
 
     def dual(self, strength: float, coef: np.ndarray, seed: int) -> DualAscent | None:
         if (
@@ -202,7 +218,7 @@ class Memory(Backend):
             return full
 
         self.passes += 2
-        return Memory(Dense(rows), self.family, self.targets, self.n_outputs), expand
+        return self._like(Dense(rows), self.targets), expand
 
     def subsample(self, n_rows: int) -> "Memory":
         # Rare classes get a larger share, so that every class is present.

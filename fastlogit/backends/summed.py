@@ -143,7 +143,8 @@ class Summed(Backend):
     def _add_up(self, job: Job, sketch: Sketch | None) -> list[Any]:
         """Return the total of `job` over the back ends of all pieces."""
 
-    def _pass(self, job: Job, sketch: Sketch | None = None) -> list[Any]:
+    def total(self, job: Job, sketch: Sketch | None = None) -> list[Any]:
+        """Make one pass, and return the total of `job` over all pieces."""
         self.passes += 1
         return self._add_up(job, sketch)
 
@@ -173,19 +174,19 @@ class Summed(Backend):
         streak = self._streak = self._streak if self._asked_here else 0
         self._grams, self._moments, self._asked_here = None, None, False
         if wants_moments:
-            loss, gradient, first, diagonal = self._pass(partial(_gradient_and_moments, coef))
+            loss, gradient, first, diagonal = self.total(partial(_gradient_and_moments, coef))
             self._moments = (coef, first, diagonal)
         elif self._wants_grams and (wish := self.forecast(self, self._last_wish, streak > 1)):
             loss, gradient, grams = self._gram_pass(coef, wish)
             self._grams = (coef, wish, grams)
         else:
-            loss, gradient = self._pass(partial(_gradient, coef))
+            loss, gradient = self.total(partial(_gradient, coef))
         return float(loss), gradient
 
     def _gram_pass(self, coef: np.ndarray, wish: Grams) -> list[Any]:
         is_spiky = self._doubted or self.sketch.is_spiky
         job = partial(_gradient_and_grams, coef, wish, self.n_rows, self.class_weights(), is_spiky)
-        return self._pass(job, _SharedFrame(self.sketch.frame))
+        return self.total(job, _SharedFrame(self.sketch.frame))
 
     def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:
         wish, ready = Grams(pairs, min(quota, self.n_rows), dtype), self._grams
@@ -195,13 +196,13 @@ class Summed(Backend):
             return ready[2]
         return self._gram_pass(coef, wish)[2]
 
-    def product(self, coef: np.ndarray, dtype: Any) -> Product:
+    def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
         self._wants_grams = False
-        return lambda vector: self._pass(partial(_product, coef, vector, dtype))[0].astype(dtype, copy=False)
+        return lambda vector: self.total(partial(_product, coef, vector, dtype))[0].astype(dtype, copy=False)
 
     def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ready, self._moments, self._wants_moments = self._moments, None, True
         if ready and ready[0] is coef:
             return ready[1:]
-        first, diagonal = self._pass(partial(_gradient_and_moments, coef))[2:]
+        first, diagonal = self.total(partial(_gradient_and_moments, coef))[2:]
         return first, diagonal

@@ -95,7 +95,7 @@ def step_is_short(sample: Memory, n_rows: int, link: Any, space: Space, point: P
 
 
 def _add_up(data: Any, job: Callable[[Memory], Sequence[Any]]) -> Sequence[Any]:
-    return job(data) if isinstance(data, Memory) else data._pass(job)
+    return job(data) if isinstance(data, Memory) else data.total(job)
 
 
 def _tally(directions: Directions, data: Memory) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:

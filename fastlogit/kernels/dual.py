@@ -113,12 +113,15 @@ def _softmax_change(
 
 
 @kernel
-def shuffle(seed: int, order: np.ndarray) -> None:
+def shuffle(seed: int, run: int, order: np.ndarray) -> None:
+    """Shuffle `order` in place, as runs of `run` consecutive entries. A shorter last run stays last."""
     state = np.uint64(seed)
-    for i in range(len(order) - 1, 0, -1):
+    for i in range(len(order) // run - 1, 0, -1):
         state, bits = next_random(state)
         other = (bits * (i + 1)) >> 32
-        order[i], order[other] = order[other], order[i]
+        for step in range(run):
+            here, there = i * run + step, other * run + step
+            order[here], order[there] = order[there], order[here]
 
 
 @kernel

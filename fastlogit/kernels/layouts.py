@@ -172,7 +172,10 @@ class Csr(NamedTuple):
             out[j] = -centre[j] * scale[j] * factor
         for at in range(self.starts[i], self.stops[i]):
             j = item(self.indices, at)
-            add_item(out, j, item(self.data, at) * item(scale, j) * factor)
+            value, unit = item(self.data, at), scale[j] * factor
+            # Centring first keeps a column's offset from rounding away its spread. A duplicate entry just adds.
+            is_first = out[j] == cast(out, -centre[j] * scale[j] * factor)
+            out[j] = (value - centre[j]) * unit if is_first else out[j] + value * unit
 
 
 @helper(forceinline=True)

@@ -121,6 +121,16 @@ def count() -> int:
 
 
 @contextlib.contextmanager
+def joining(size: int) -> Iterator[None]:
+    """Work with `size` threads for a job that already exists, perhaps on another thread."""
+    outer, _local.count = getattr(_local, "count", None), size
+    try:
+        yield
+    finally:
+        _local.count = outer
+
+
+@contextlib.contextmanager
 def team(n_jobs: int | None = None) -> Iterator[int]:
     """Fix the thread count for a job, and hold BLAS to one thread so that it does not spin against ours.
 
@@ -139,10 +149,9 @@ def team(n_jobs: int | None = None) -> Iterator[int]:
                     blas.set_num_threads(1)
             process.jobs += 1
     try:
-        _local.count = size
-        yield size
+        with joining(size):
+            yield size
     finally:
-        _local.count = outer
         if outer is None:
             with process.lock:
                 process.jobs -= 1
@@ -197,12 +206,11 @@ def each(function: Callable[[Any], Any], items: Iterable[Any], width: int | None
     waiting = iter(range(len(items)))
 
     def work() -> None:
-        outer, _local.count = getattr(_local, "count", None), 1
         try:
-            for at in waiting:
-                results[at] = function(items[at])
+            with joining(1):
+                for at in waiting:
+                    results[at] = function(items[at])
         finally:
-            _local.count = outer
             for _ in waiting:  # after an error or Ctrl-C, leave the other threads nothing to start
                 pass
 

@@ -100,7 +100,7 @@ def _first_point(problem: Problem, start: np.ndarray | None) -> Point:
 def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     model, explicit = _choose(problem, settings.method)
     point = None
-    if (start is None or not settings.near) and settings.method == "auto" and settings.max_iter >= 10:
+    if (start is None or not settings.near) and settings.method == "auto" and settings.is_free:
         if problem.penalty.is_plain_ridge and (early := _shortcut(problem, explicit, settings)):
             if early.stop == "converged":
                 return early

@@ -36,7 +36,7 @@ def _row_work(data: Backend) -> float:
 def sample_size(data: Backend, blocks: bool) -> float:
     """Return the rows per Gram matrix: what a third of a pass buys, and no fewer than the columns need."""
     needed = _ROWS_PER_COLUMN * (data.n_features + 1) * (1 if data.n_outputs == 1 else 0.5)
-    size = max(needed, (data.pass_work / 3 + 2e5) / (_row_work(data) * _n_pairs(data, blocks)))
+    size = max(needed, (data.pass_work / 3 + 5e5) / (_row_work(data) * _n_pairs(data, blocks)))
     return size if size < 0.6 * data.n_rows else data.n_rows
 
 

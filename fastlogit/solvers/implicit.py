@@ -37,7 +37,9 @@ class Operator:
         if not (self.n_moves > 1 and 0.7 < point.value / self.measured_value < 1.4):
             self._measure(point)
         self.n_moves += 1
-        self._product = self.problem.data.product(point.coef, self.dtype)
+        self._product = self.problem.data.product(
+            point.coef, self.dtype, 0.3 * self.problem.penalty.convexity
+        )
 
     def _measure(self, point: Point) -> None:
         problem, penalty = self.problem, self.problem.penalty

@@ -32,6 +32,11 @@ class Settings:
     near: bool = True  # whether a given start may be near the optimum, or is only better than zero
     report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
 
+    @property
+    def is_free(self) -> bool:
+        """Whether shortcuts are allowed. Someone who asks for a few iterations gets plain Newton steps."""
+        return self.max_iter >= 10
+
 
 class Result(NamedTuple):
     coef: np.ndarray
@@ -95,7 +100,7 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
         if not done:
             if n_iter >= settings.max_iter:
                 return Result(point.coef, point.value, gap, n_iter, "max_iter")
-            found = search(problem, point, step.direction, length if gap > 0.05 and n_iter > 1 else 1.0)
+            found = search(problem, point, step.direction, length if gap > 0.05 and settings.is_free else 1.0)
             if found is None and gap > _RESOLUTION:
                 if model.sharpen():
                     continue

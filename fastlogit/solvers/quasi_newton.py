@@ -95,8 +95,8 @@ class QuasiNewton(Model):
 
     def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
         moved, patience = self.built_value / point.value - 1, self._patience()
-        if not decrease > 0 or decrease < 0.03 * target:
-            return True
+        if not decrease > 0 or decrease < (0.3 if patience < 3 else 0.03) * target:
+            return True  # only the Hessian's age keeps the fit from ending
         if moved > 3 * _NEAR and decrease < _NEAR * point.value and target < 0.1 * _NEAR * point.value:
             return True  # only a Hessian from near the optimum can confirm it, and the sooner built the more it helps
         steps_left = math.log(target / (3 * decrease)) / math.log(min(max(rate, 1e-300), 0.8))

@@ -43,17 +43,15 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
     small = Problem(
         rows, elastic_net(rows.n_features, penalty.convexity, fit_intercept=penalty.fit_intercept)
     )
-    result = solve(small, None, replace(settings, gap=settings.gap / 100))
+    result = solve(small, None, replace(settings, gap=settings.gap / 2))
     if result.stop == "overflow":
         return None
     point = problem.at(expand(result.coef))
-    # Rounding in the rows' Gram matrix would show in the gradient. The intercept's part is the same in both bases.
-    gap = (
-        0.5 * np.vdot(point.gradient[:-1], point.gradient[:-1]) / penalty.convexity
-    ) / point.value + result.gap
-    return Result(
-        point.coef, point.value, gap, result.n_iter, result.stop if gap <= settings.gap else "stalled"
-    )
+    # The gradient has the same norm in both bases, but for what rounding in the rows' Gram matrix has hidden.
+    full, seen = point.gradient[:-1], small.at(result.coef).gradient[:-1]
+    gap = result.gap + 0.5 * abs(np.vdot(full, full) - np.vdot(seen, seen)) / penalty.convexity / point.value
+    stop = result.stop if gap <= settings.gap else "stalled"
+    return Result(point.coef, point.value, gap, result.n_iter, stop)
 
 
 def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
@@ -77,7 +75,7 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
         span = min(len(history) - 1, 5)
         rate = (history[-1] / history[-1 - span]) ** (1 / span) if span and history[-1 - span] else 1.0
         # The rows met the gap, on average, half an epoch ago, and their updates then closed much of it.
-        if history[-1] * min(rate, 1.0) <= target:
+        if history[-1] * min(1.5 * rate, 1.0) <= target:
             gap, value = ascent.check()
             problem.data.passes += 1
             if gap <= target * value:
