@@ -22,7 +22,7 @@ copy_row = method("copy_row")
 # The processor follows about this many columns at once with its own prefetching.
 _STREAMS = 16
 # Coefficients within this many bytes stay in the second-level cache, and prefetching them only costs.
-CACHED_BYTES = 600_000
+CACHED_BYTES = 1_000_000
 _LOOKAHEAD = 48
 _STREAM = 256  # entries of X itself are fetched this far ahead
 

@@ -52,11 +52,11 @@ def urgency(coef: Any, gradient: Any, l1: Any, lower: Any, upper: Any, out: np.n
 
 @kernel
 def sweep(
-    hessian: Any, l1: Any, lower: Any, upper: Any, n_sweeps: int, coef: Any, gradient: Any
+    hessian: Any, l1: Any, lower: Any, upper: Any, n_sweeps: int, level: float, coef: Any, gradient: Any
 ) -> tuple[float, bool]:
     """Run coordinate descent on a quadratic plus the L1 term, updating `coef` and the flat `gradient`.
 
-    Returns the decrease, and whether the sweeps stalled before their limit. Coordinates with a zero
+    Returns the decrease, and whether a sweep gained under `level` times that. Coordinates with a zero
     diagonal stay put. The Hessian is ordered output by output.
     """
     height, size, gained = len(coef), len(hessian), 0.0
@@ -80,7 +80,7 @@ def sweep(
                             change = load(hessian, at * size + c, size - c, gradient) * move
                             store(gradient, c, size - c, load(gradient, c, size - c, gradient) + change)
         gained += gain
-        if gain <= 1e-5 * gained:
+        if gain <= level * gained:
             return gained, True
     return gained, False
 

@@ -22,11 +22,11 @@ class _Quadratic:
         self.gradient = gradient.T.flatten()  # in the Hessian's order
         self.decrease, self.pivot = 0.0, 1.0
 
-    def sweep(self) -> bool:
+    def sweep(self, tolerance: float) -> bool:
         """Run coordinate descent for about the cost of a factorisation. Return whether it levelled off."""
-        limits, n_sweeps = self.penalty.limits(), 20 + 300_000 // self.hessian.size
+        limits, n_sweeps = self.penalty.limits(), 20 + 150_000 // self.hessian.size
         gain, level = proximal.sweep(
-            self.hessian, self.penalty.l1, *limits, n_sweeps, self.coef, self.gradient
+            self.hessian, self.penalty.l1, *limits, n_sweeps, tolerance, self.coef, self.gradient
         )
         self.decrease += gain
         return level
@@ -90,9 +90,10 @@ class ExplicitProximal(Model):
         )
         for count in range(_MAX_ROUNDS):
             before = model.decrease
-            level = model.sweep()
+            level = model.sweep(1e-3 if self.last_decrease > 1e-3 * point.value else 1e-4)
             # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
-            if level and not count and target < model.decrease < 0.3 * self.last_decrease:
+            gaining = model.decrease > 0.01 * point.value or model.decrease < 0.3 * self.last_decrease
+            if level and not count and gaining and model.decrease > max(target, 1e-5 * point.value):
                 break
             model.balance()
             model.descend_faces()

@@ -27,6 +27,8 @@ class QuasiNewton(Model):
         self.centre = self.builder.centre
         self.factors: list[Cholesky] = []
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_PAIRS)
+        # Diagonal blocks miss that classes pull against each other, which up to doubles the curvature.
+        self.damping = 0.6 if blocks else 1.0
         self.age = 0  # steps since the factors were built
         self.built_value = self.last_decrease = math.inf
         self.curvature_loss: Callable[[np.ndarray], float] | None = None
@@ -59,7 +61,7 @@ class QuasiNewton(Model):
         for move, change, inverse in reversed(self.pairs):
             weights.append(inverse * np.vdot(move, rest))
             rest -= weights[-1] * change
-        step = self._precondition(rest)
+        step = self.damping * self._precondition(rest)
         for move, change, inverse in self.pairs:
             step += (weights.pop() - inverse * np.vdot(change, step)) * move
         return step, -0.5 * float(np.vdot(step, point.gradient))
@@ -67,7 +69,11 @@ class QuasiNewton(Model):
     def _estimate(self, point: Point, decrease: float, target: float) -> float:
         """Turn a predicted decrease into a cautious estimate of the gap."""
         gap = abs(decrease) * (
-            8 if self.builder.blocks else 2 if self.builder.was_exact and not self.age else 3
+            6 / min(self.damping, 1.0)
+            if self.builder.blocks
+            else 2
+            if self.builder.was_exact and not self.age
+            else 3
         )
         if self.age and gap <= target:
             # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
@@ -112,6 +118,8 @@ class QuasiNewton(Model):
                 self.builder.grow(2.0)
         elif bend > 0:
             self.pairs.append((move, change, 1 / bend))
+            if self.builder.blocks:
+                self.damping = min(max(bend / np.vdot(change, self._precondition(change)), 0.1), 1.5)
 
     def sharpen(self) -> bool:
         self.factors = []
