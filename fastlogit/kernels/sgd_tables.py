@@ -225,11 +225,13 @@ class SparseRows(NamedTuple):
                 add_outer(self, i, scratch, 0, None, table)
 
     def add_quartics(self, i: int, weight: float, out: Any) -> None:
-        ahead = min(48, len(self.indices) - item(self.stops, i))
-        for at in range(item(self.starts, i), item(self.stops, i)):
-            prefetch(out, item(self.indices, at + ahead))
-            x = cast(out, item(self.data, at))
-            add_item(out, item(self.indices, at), (x * x) * (x * x) * weight)
+        ahead, stop = min(48, len(self.indices) - item(self.stops, i)), item(self.stops, i)
+        for start in range(item(self.starts, i), stop, _STRIP):
+            _fetch_entries(self, start + 512)
+            for at in range(start, min(start + _STRIP, stop)):
+                prefetch(out, item(self.indices, at + ahead))
+                x = cast(out, item(self.data, at))
+                add_item(out, item(self.indices, at), (x * x) * (x * x) * weight)
 
     def add_weights(self, table: Any, l1: float, l2: float, factor: float, out: Any) -> None:
         for j in range(len(table)):
