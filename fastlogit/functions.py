@@ -18,7 +18,7 @@ from .solvers.explicit import assemble, class_pairs, uncentre
 def sigmoid(x: Any) -> Any:
     """Return 1 / (1 + exp(-x)) for each element, with full relative accuracy in both tails."""
     values = np.asarray(x)
-    flat = np.ascontiguousarray(values.astype(result_dtype(values), casting="same_kind", copy=False)).ravel()
+    flat: np.ndarray = np.ascontiguousarray(values.astype(result_dtype(values), casting="same_kind", copy=False)).ravel()
     out = np.empty_like(flat)
     threads.run(sigmoid_pass, threads.parts(4 * len(flat)), frozen(flat), out)
     return out.reshape(values.shape)[()]

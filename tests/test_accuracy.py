@@ -131,7 +131,7 @@ def test_many_classes_use_diagonal_blocks():
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
 def test_sparse_columns_that_are_constant_or_offset(C):
     X, y = reference.gaussian(0, 5000, 3)
-    X = np.column_stack([X + [0, 0, 1e7], np.full(len(y), 0.1)])
+    X = np.column_stack([X + np.array([0, 0, 1e7]), np.full(len(y), 0.1)])
     model, best = LogisticRegression(C=C).fit(sparse.csr_matrix(X), y), reference.newton(X[:, :3], y, C)
     assert value(model, X, y) / reference.objective(X[:, :3], y, *best, C) - 1 < 1e-6
 

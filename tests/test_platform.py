@@ -141,7 +141,7 @@ def test_ctrl_c_is_heard_inside_a_pass_and_leaves_all_in_order(python):
         try:
             model.fit(X, y)
         except KeyboardInterrupt:
-            print(calls, hasattr(model, "n_features_in_"), fit())
+            print(calls[:], hasattr(model, "n_features_in_"), fit())
     """
     assert python(FIT + script) == f"{['gradient_pass'] * 3} False True"
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path, plot
@@ -62,9 +62,9 @@ def test_attribute_layouts_and_no_refit():
     assert model.coefs_paths_.shape == (4, 1, 3, 3, 5)
     best = model.coefs_paths_[np.arange(4), 0, model.scores_[:, 0].argmax(axis=1)]
     assert_allclose(model.coef_, best.mean(axis=0)[:, :4])
-    legacy = LogisticRegressionCV(alphas=[1, 50, 5], cv=4, refit=False, use_legacy_attributes=True).fit(X, y)
-    assert_array_equal(legacy.scores_[2], model.scores_[:, 0])
-    assert_array_equal(legacy.coefs_paths_[1], model.coefs_paths_[:, 0, :, 1])
+    legacy = clone(model).set_params(l1_ratios=[0], use_legacy_attributes=True).fit(X, y)
+    assert_array_equal(legacy.scores_[2], model.scores_.swapaxes(1, 2))
+    assert_array_equal(legacy.coefs_paths_[1], model.coefs_paths_[:, :, :, 1].swapaxes(1, 2))
     assert_array_equal(legacy.C_, [model.C_] * 3)
 
 

@@ -11,7 +11,7 @@ EXCEPTIONS = {
     "its private functions and attributes": "get_default_scorer cv_multinomial_score predict_proba_multinomial",
     "its own solvers, which our classes do not run": "consistency_path regression_path solver_auto",
     "its deprecation warnings": "deprecated scoring_warns warns_with",
-    "contradictory parameters, which it warns of and we refuse": "l1_ratio_non_elasticnet l1ratio_incompatible penalty_none",
+    "contradictions, which it warns of and we refuse": "l1_ratio_non_elasticnet l1ratio_incompatible penalty_none",
     "the array API and callbacks": "array_api callback test_tags regression_passing_params",
     "refusals of input that we fit": "check_solver_option large_sparse_matrix liblinear_with_large_values",
     "the wording or the inexactness of its solvers": "test_max_iter fallback_to_lbfgs dual_random_state",
@@ -26,12 +26,6 @@ sklearn.linear_model.LogisticRegressionCV = fastlogit.LogisticRegressionCV
 @pytest.fixture
 def global_random_seed():
     return 42
-
-
-def pytest_collection_modifyitems(items):
-    # Our legacy attributes are those of 1.9; later versions add an axis to theirs.
-    if not sklearn.__version__.startswith("1.9."):
-        items[:] = [i for i in items if not getattr(getattr(i, "callspec", None), "params", {}).get("use_legacy_attributes")]
 """
 
 

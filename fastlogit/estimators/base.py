@@ -53,13 +53,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
         """Set up the threads for a fit, and leave the estimator as it was if the fit fails."""
-        before = dict(vars(self))
+        before = dict(self.__dict__)
         try:
             with threads.team(thread_count(self.n_jobs)), np.errstate(all="ignore"):
                 yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
@@ -71,7 +71,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             X = validate_data(self, X, reset=reset, **options)
         elif reset:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
             validate_data(self, X, reset=False, skip_check_array=True)
         is_liblinear = getattr(self, "solver", None) == "liblinear"  # its models are always float64

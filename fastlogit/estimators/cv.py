@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from sklearn import __version__ as sklearn_version
 from sklearn import config_context, get_config
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
@@ -62,6 +63,8 @@ class LogisticRegressionCV(LinearClassifier):
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # the scorer asks for them, or does not
+    scores_: Any
+    coefs_paths_: Any
 
     def __init__(
         self,
@@ -158,7 +161,7 @@ class LogisticRegressionCV(LinearClassifier):
         else:
             alphas = parameters.strength_grid(name, grid)
         penalty = parameters.choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet"))
-        ratios = [None] if self.l1_ratios is None or parameters.is_unset(self.l1_ratios) else self.l1_ratios
+        ratios: Any = [None] if self.l1_ratios is None or parameters.is_unset(self.l1_ratios) else self.l1_ratios
         if np.ndim(ratios) != 1 or not len(ratios) or not all(r is None or 0 <= r <= 1 for r in ratios):
             raise ValueError(
                 f"l1_ratios must be an array-like of numbers between 0 and 1; got {self.l1_ratios!r}."
@@ -172,7 +175,7 @@ class LogisticRegressionCV(LinearClassifier):
             y = as_labels(self, y)
             matrix, dtype = self._read(X, reset=True)
             dataset = prepare(matrix, dtype, y, sample_weight, class_weight=self.class_weight)
-            assert isinstance(data := dataset.backend, Memory)
+            data = cast(Memory, dataset.backend)
             weight = data.targets.weight * dataset.weight_scale if len(data.targets.weight) else None
             split_params, score_params = self._route("fit", weight, params)
             codes = data.targets.y
@@ -204,7 +207,7 @@ class LogisticRegressionCV(LinearClassifier):
         settings: Settings, score_params: dict[str, Any],
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
         """Return the scores, coefficients and iterations of every fold and penalty."""
-        assert isinstance(data := dataset.backend, Memory)
+        data = cast(Memory, dataset.backend)
         shape, width, scorer = (len(folds), len(ratios), len(alphas)), dataset.n_features, self._scorer()
         scores, n_iter = np.empty(shape), np.empty(shape, np.int32)
         paths = np.empty((*shape, width + bool(self.fit_intercept), data.n_outputs), dataset.dtype).swapaxes(
@@ -261,7 +264,7 @@ class LogisticRegressionCV(LinearClassifier):
         if not present.any():
             raise ValueError(f"Training fold {fold} has no rows with weight.")
         if len(missing := dataset.classes[~present & (dataset.backend.class_weights() > 0)]):
-            message = f"Classes {missing.tolist()} are missing from training fold {fold}: they are too rare for this cv."
+            message = f"Classes {missing.tolist()} are missing from training fold {fold}: too rare for this cv."
             warnings.warn(message, UserWarning, stacklevel=4)
         if present.sum() == 1 and self.fit_intercept:  # the intercept alone fits such a fold
             return iter(
@@ -306,7 +309,9 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _lay_out_legacy(self) -> None:
         labels = self.classes_[-len(self.coef_) :].tolist()
-        mixed = self.l1_ratios is not None and not parameters.is_unset(self.l1_ratios)
+        # With no l1_ratios, 1.9 drops their axis and later versions keep it. Programs expect the installed one's way.
+        given = self.l1_ratios is not None and not parameters.is_unset(self.l1_ratios)
+        mixed = given or not sklearn_version.startswith("1.9.")
 
         def legacy(values: np.ndarray) -> np.ndarray:
             return values.swapaxes(1, 2) if mixed else values[:, 0]

@@ -33,7 +33,8 @@ def number(
     name: str, value: Any, low: float, high: float = math.inf, ends: str = "[)", integer: bool = False
 ) -> Any:
     """Return `value` if it is a number in the interval, whose `ends` are open or closed."""
-    if type(value) is int or isinstance(value, Integral if integer else float | Real):
+    kinds: Any = (int, Integral) if integer else (float, int, Real)
+    if isinstance(value, kinds):
         above, below = (
             value >= low if ends[0] == "[" else value > low,
             value <= high if ends[1] == "]" else value < high,

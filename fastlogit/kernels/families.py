@@ -62,8 +62,8 @@ def sigmoids(margin: Any) -> tuple[Any, Any, Any]:
 class Logit(NamedTuple):
     """The logistic link. Any binary link is `terms` plus the two shared block loops."""
 
-    derivatives = binary_derivatives
-    apply_curvature = binary_curvature
+    derivatives = binary_derivatives  # type: ignore[misc]
+    apply_curvature = binary_curvature  # type: ignore[misc]
 
     def terms(self, score: Any, positive: Any) -> tuple[Any, Any, Any]:
         """Return the loss and its first two derivatives in the score, for a vector of rows."""

@@ -48,7 +48,7 @@ def _threshold(mass: np.ndarray, count: int, quota: float) -> float:
 
 
 @helper(forceinline=True)
-def next_random(state: Any) -> tuple[Any, int]:
+def next_random(state: Any) -> tuple[Any, Any]:
     """Step Knuth's 64-bit linear congruential generator; return its state and 32 random bits."""
     state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return state, np.int64(state >> np.uint64(32))

@@ -68,7 +68,8 @@ class Operator:
         )
         if problem.free is not None:
             self.inverse *= problem.free
-        self._centre, self._l2 = self.centre.astype(self.dtype), penalty.l2.astype(self.dtype)
+        self._centre = self.centre.astype(self.dtype)
+        self._l2: np.ndarray = penalty.l2.astype(self.dtype)
         self._axpy, self._ger = get_blas_funcs(("axpy", "ger"), (self.inverse,))
         self._spare = np.empty_like(self.inverse)
         self.measured_value = point.value
@@ -109,7 +110,7 @@ class Operator:
         """
         residual = np.negative(slope, dtype=self.dtype)
         step, search, guess = np.zeros_like(residual), np.zeros_like(residual), np.empty_like(residual)
-        mean = np.full(slope.shape[1], 1 / slope.shape[1], self.dtype)
+        mean: np.ndarray = np.full(slope.shape[1], 1 / slope.shape[1], self.dtype)
         decrease, previous = 0.0, math.inf
         for _ in range(MAX_PRODUCTS):
             np.multiply(residual, self.inverse, out=guess)

@@ -26,7 +26,7 @@ class ProximalCg(NewtonCg):
         coef, gradient, decrease = penalty.rebalance(point.coef)
         gradient += centre_gradient(point.gradient, operator.centre)
         l1 = np.repeat(penalty.l1, shape[1], axis=1)
-        move = np.zeros(shape, operator.dtype)
+        move: np.ndarray = np.zeros(shape, operator.dtype)
         state = proximal.Iterate(coef, gradient, coef.copy(), move, operator.inverse, l1, *penalty.limits())
         gain, finished = self._minimise(state, target)
         decrease += gain

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..objective import Point, Problem
 from ..penalty import elastic_net
-from .newton import CHEAP_STEP, Result, Settings
+from .newton import CHEAP_STEP, Result, Settings, Stop
 
 Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
 
@@ -50,7 +50,7 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
     # The gradient has the same norm in both bases, but for what rounding in the rows' Gram matrix has hidden.
     full, seen = point.gradient[:-1], small.at(result.coef).gradient[:-1]
     gap = result.gap + 0.5 * abs(np.vdot(full, full) - np.vdot(seen, seen)) / penalty.convexity / point.value
-    stop = result.stop if gap <= settings.gap else "stalled"
+    stop: Stop = result.stop if gap <= settings.gap else "stalled"
     return Result(point.coef, point.value, gap, result.n_iter, stop)
 
 
@@ -79,7 +79,7 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
             gap, value = ascent.check()
             problem.data.passes += 1
             if gap <= target * value:
-                stop = "converged" if gap <= settings.gap * value else "stalled"
+                stop: Stop = "converged" if gap <= settings.gap * value else "stalled"
                 return Result(
                     ascent.coef(),
                     value,
