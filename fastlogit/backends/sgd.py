@@ -214,7 +214,7 @@ class Descent:
         if not self.n_epochs:
             self._begin()
         if seed is not None and self.size < self.n_rows:
-            shuffle(seed, self.order)
+            shuffle(seed, 1, self.order)
         split, clocks, fall = self.split, self.copies[1], (heat - final_heat) / self.n_rows
         clocks[:, sgd.LOSS] = 0.0
         if self.schedule.automatic:
