@@ -54,9 +54,7 @@ def ours(name):
     model = LogisticRegression(C=np.inf, link="probit" if name == "probit" else "logit")
     fit, summary = best_time(lambda: model.fit(X, y)), best_time(lambda: model.summary(X, y))
     checks = check_time(model, X, y)
-    print(
-        f"{name}: fit {fit:.3f} s (checks {checks:.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s"
-    )
+    print(f"{name}: fit {fit:.3f} s (checks {checks:.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s")
     if name == "probit":
         logit = best_time(lambda: LogisticRegression(C=np.inf).fit(X, y))
         print(f"  a probit fit costs {fit / logit:.2f} logit fits of the same data")
@@ -84,9 +82,7 @@ def coverage(n_trials=4000, n_rows=1000):
             y = truth[0] + X @ truth[1:] + noise > 0
             lower, upper = LogisticRegression(C=np.inf, link=link).fit(X, y).summary(X, y).conf_int().T
             hits += (lower < truth) & (truth < upper)
-        print(
-            f"{link}: 95% intervals cover {hits / n_trials} (standard error {np.sqrt(0.0475 / n_trials):.4f})"
-        )
+        print(f"{link}: 95% intervals cover {hits / n_trials} (standard error {np.sqrt(0.0475 / n_trials):.4f})")
 
 
 _FIELDS = {
@@ -115,9 +111,7 @@ def tables(folder):
             kind = "expected" if "expected" in table.get("se_kind", "") else "observed"
             summary, errors = model.summary(X, y, trials=trials, covariance=kind), []
             for key in [key for key in table if key not in ("source", "se_kind")]:
-                value = (
-                    summary.conf_int() if key == "profile_ci95" else getattr(summary, _FIELDS.get(key, key))
-                )
+                value = summary.conf_int() if key == "profile_ci95" else getattr(summary, _FIELDS.get(key, key))
                 printed = np.ravel(table[key])
                 error = np.abs(np.ravel(value) - printed.astype(float))
                 digits = error / [10.0 ** figure.as_tuple().exponent for figure in printed]

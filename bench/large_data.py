@@ -106,9 +106,7 @@ def capped(options):
             if not paths[1].exists():
                 for path, array in zip(paths, dense_block(seed, 100_000, 100), strict=True):
                     np.save(path, array)
-        print(
-            f"{len(files.paths) * 100_000:,} x 100 float64, {options.gb} GB; cap {CAP / 1e9} GB", flush=True
-        )
+        print(f"{len(files.paths) * 100_000:,} x 100 float64, {options.gb} GB; cap {CAP / 1e9} GB", flush=True)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             model = pool.apply(fit_under_cap, (files,))
         print(f"gap by NumPy {newton_gap(model, files):.1e}")
@@ -176,9 +174,7 @@ def on_dask(options):
         wait([X, y])
         seconds = min(timed(model.fit, X, y)[1] for _ in range(4))  # the first loads the kernels
         gap = gap_of(model.coef_, model.intercept_)
-        print(
-            f"{X.shape}: fastlogit {seconds:.3f} s, {model.n_passes_:.0f} rounds, gap {gap:.1e}", flush=True
-        )
+        print(f"{X.shape}: fastlogit {seconds:.3f} s, {model.n_passes_:.0f} rounds, gap {gap:.1e}", flush=True)
         if options.solvers and importlib.util.find_spec("dask_ml"):
             best = race_dask_ml(X, y, gap_of, options.solvers)
             print(f"dask-ml's best: {best:.2f} s, {best / seconds:.1f}x", flush=True)

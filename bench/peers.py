@@ -62,9 +62,7 @@ def objective(X, y, weight, C, l1_ratio, coef, intercept):
     coef = np.atleast_2d(coef).astype(np.float64)
     scores = (X if sparse.issparse(X) else np.asarray(X)) @ coef.T + intercept
     scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
-    losses = (
-        np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
-    )
+    losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
     penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
     return np.sum(losses * (1 if weight is None else weight)) + penalty / C
 
@@ -95,9 +93,7 @@ def _liblinear(X, y, weight, C, l1_ratio, tol):
 def _skglm(X, y, weight, C, l1_ratio, tol):
     from skglm import SparseLogisticRegression
 
-    return fitted(
-        SparseLogisticRegression(1 / (C * len(y)), l1_ratio=l1_ratio, tol=tol, max_iter=10**5), X, y
-    )
+    return fitted(SparseLogisticRegression(1 / (C * len(y)), l1_ratio=l1_ratio, tol=tol, max_iter=10**5), X, y)
 
 
 def rivals(X, y, weight, C, l1_ratio):
@@ -133,17 +129,14 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             return seconds, value(*solution) / optimum - 1
 
         if name == "skglm":
-            _skglm(
-                X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1
-            )  # compile outside the clock
+            _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
         patience = 1.5 * least + 2 * scoring + 0.5
         for tol, (seconds, gap) in zip(
             TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience), strict=False
         ):
             if gap <= GAP:
                 seconds = min(
-                    [seconds]
-                    + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)]
+                    [seconds] + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)]
                 )
                 leader, least = (name, seconds) if seconds < least else (leader, least)
             if gap <= GAP or seconds > 1.3 * least + 0.02:
@@ -152,9 +145,7 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", nargs="?")
     parser.add_argument("-C", type=float, default=1.0)
     parser.add_argument("--l1-ratio", type=float, default=0.0)
@@ -175,9 +166,7 @@ def main():
         ours, gap, peer, seconds = race(
             X, np.unique(y, return_inverse=True)[1], None, args.C, args.l1_ratio, args.limit
         )
-        theirs = (
-            f"{peer} {seconds:.3g} s; {seconds / ours:.1f}x" if peer else f"no peer within {args.limit:g}x"
-        )
+        theirs = f"{peer} {seconds:.3g} s; {seconds / ours:.1f}x" if peer else f"no peer within {args.limit:g}x"
         print(f"{name}: fastlogit {ours:.3g} s, gap {gap:.0e}; {theirs}", flush=True)
 
 

@@ -66,9 +66,7 @@ def data(kind, size, n_classes=2):
     n_rows = SIZES[size]
     if kind == "dense":
         return problems.table(n_rows, 8 if size == "tiny" else 50, n_classes)
-    return problems.text(
-        n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60
-    )
+    return problems.text(n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60)
 
 
 def versus(ours, peers):
@@ -97,9 +95,7 @@ def predict(build, method, form=None, rows=None):
     X = form(X) if form else X
     model = fastlogit.LogisticRegression().fit(X, y)
     X = X if rows is None else X[:rows]
-    return versus(
-        partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)}
-    )
+    return versus(partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)})
 
 
 def search(build):
@@ -107,10 +103,7 @@ def search(build):
     X, y = build()
     solvers = ["newton-cg", "lbfgs"] if sparse.issparse(X) else ["newton-cholesky", "newton-cg", "lbfgs"]
     make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", max_iter=10**4, n_jobs=2)
-    peers = {
-        f"scikit-learn {s}": partial(make(solver=s, tol=1e-4 if "chol" in s else 1e-6).fit, X, y)
-        for s in solvers
-    }
+    peers = {f"scikit-learn {s}": partial(make(solver=s, tol=1e-4 if "chol" in s else 1e-6).fit, X, y) for s in solvers}
     with joblib.parallel_config("threading"):
         return versus(partial(fastlogit.LogisticRegressionCV().fit, X, y), peers)
 

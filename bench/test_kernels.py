@@ -10,16 +10,10 @@ from fastlogit.kernels import threads
 from fastlogit.solvers.explicit import class_pairs
 
 
-@pytest.fixture(
-    scope="module", params=[(layout, k) for layout in ("C", "F", "csr") for k in (2, 10)], ids=str
-)
+@pytest.fixture(scope="module", params=[(layout, k) for layout in ("C", "F", "csr") for k in (2, 10)], ids=str)
 def point(request):
     layout, n_classes = request.param
-    X, y = (
-        problems.text(50_000, 2**18, n_classes)
-        if layout == "csr"
-        else problems.table(100_000, 100, n_classes)
-    )
+    X, y = problems.text(50_000, 2**18, n_classes) if layout == "csr" else problems.table(100_000, 100, n_classes)
     data = prepare(as_matrix(np.asfortranarray(X) if layout == "F" else X), np.float64, y).backend
     with threads.team():
         yield data, np.zeros((data.n_features + 1, data.n_outputs))

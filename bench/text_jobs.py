@@ -94,15 +94,11 @@ def race(ours: Callable[[], Any], theirs: Callable[[], Any]) -> tuple[Any, Any]:
 
 
 def equal(A: Any, B: Any) -> bool:
-    return all(
-        np.array_equal(getattr(A, name), getattr(B, name)) for name in ("shape", "indptr", "indices", "data")
-    )
+    return all(np.array_equal(getattr(A, name), getattr(B, name)) for name in ("shape", "indptr", "indices", "data"))
 
 
 def hash_job(arguments: argparse.Namespace, folder: Path) -> None:
-    texts = read_fasttext(arguments.files[0] if arguments.files else write_text(folder / "text", 20_000, 0))[
-        0
-    ]
+    texts = read_fasttext(arguments.files[0] if arguments.files else write_text(folder / "text", 20_000, 0))[0]
     options = {"analyzer": arguments.analyzer, "ngram_range": (1, arguments.ngrams or 2)}
     ours, theirs = HashingVectorizer(**options), sklearn_text.HashingVectorizer(**options)
     ours.transform(texts[:10])
@@ -144,9 +140,7 @@ def train_job(arguments: argparse.Namespace, folder: Path) -> None:
 
 def main() -> None:
     jobs = {"hash": hash_job, "read": read_job, "train": train_job}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--analyzer", default="word", choices=["word", "char", "char_wb"])

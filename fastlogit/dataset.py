@@ -29,15 +29,11 @@ class Dataset:
         """Turn `coef_` and `intercept_` into the solvers' (features + 1, outputs) array."""
         return np.vstack([self.keep(np.asarray(coef).T), intercept], dtype=np.float64)
 
-    def unpack(
-        self, coef: np.ndarray, has_intercept: bool, bounds: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def unpack(self, coef: np.ndarray, has_intercept: bool, bounds: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return `coef_` and `intercept_`. After a sparse fit `coef_` is Fortran-ordered, as sparse rows read it."""
         features, intercept = coef[:-1].astype(self.dtype, copy=False), coef[-1].copy()
         if self.dtype == np.float32 and has_intercept and not self.backend.is_sparse:
-            intercept += self.backend.sketch.centre @ (
-                coef[:-1] - features
-            )  # rounding times a column's offset
+            intercept += self.backend.sketch.centre @ (coef[:-1] - features)  # rounding times a column's offset
         if self.columns is not None:
             kept, features = features, np.zeros((self.n_features, coef.shape[1]), self.dtype)
             features[self.columns] = kept
@@ -113,6 +109,4 @@ def prepare(
         if len(used) < 0.7 * n_features:
             matrix, columns = matrix.take_columns(used), used
     targets = Targets(codes, NO_VALUES if weight is None else weight, as_offset(offset, n_rows, n_outputs))
-    return Dataset(
-        make_backend(link, matrix, targets, len(classes)), classes, n_features, dtype, scale, columns
-    )
+    return Dataset(make_backend(link, matrix, targets, len(classes)), classes, n_features, dtype, scale, columns)

@@ -18,7 +18,9 @@ from .solvers.explicit import assemble, class_pairs, uncentre
 def sigmoid(x: Any) -> Any:
     """Return 1 / (1 + exp(-x)) for each element, with full relative accuracy in both tails."""
     values = np.asarray(x)
-    flat: np.ndarray = np.ascontiguousarray(values.astype(result_dtype(values), casting="same_kind", copy=False)).ravel()
+    flat: np.ndarray = np.ascontiguousarray(
+        values.astype(result_dtype(values), casting="same_kind", copy=False)
+    ).ravel()
     out = np.empty_like(flat)
     threads.run(sigmoid_pass, threads.parts(4 * len(flat)), frozen(flat), out)
     return out.reshape(values.shape)[()]
@@ -70,13 +72,9 @@ class Objective:
         if not C > 0:
             raise ValueError(f"C must be positive, got {C!r}.")
         self._matrix, self._n_jobs = as_matrix(X), n_jobs
-        dataset = prepare(
-            self._matrix, np.float64, y, sample_weight, offset, class_weight, link, drop_empty=False
-        )
+        dataset = prepare(self._matrix, np.float64, y, sample_weight, offset, class_weight, link, drop_empty=False)
         self.classes, self._data = dataset.classes, dataset.backend
-        self._scale, self._ridge = (
-            (dataset.weight_scale * C, 1.0) if math.inf > C else (dataset.weight_scale, 0.0)
-        )
+        self._scale, self._ridge = (dataset.weight_scale * C, 1.0) if math.inf > C else (dataset.weight_scale, 0.0)
         self._width = dataset.n_features + bool(fit_intercept)
         self.size = self._width * self._data.n_outputs
         self._last = self._coef(self.x0, "x0")
@@ -115,9 +113,9 @@ class Objective:
         with threads.team(self._n_jobs):
             coef = self._point(x)
             loss, gradient = self._data.evaluate(coef)
-            return self._scale * loss + 0.5 * self._ridge * float(
-                np.vdot(coef[:-1], coef[:-1])
-            ), self._finish(gradient, coef)
+            return self._scale * loss + 0.5 * self._ridge * float(np.vdot(coef[:-1], coef[:-1])), self._finish(
+                gradient, coef
+            )
 
     def value(self, x: Any) -> float:
         """Return the value."""

@@ -46,9 +46,7 @@ def as_matrix(X: Any) -> Matrix:
     if not sparse.issparse(X):
         X = np.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(
-            f"X must be two-dimensional with at least one row and one column, got shape {X.shape}."
-        )
+        raise ValueError(f"X must be two-dimensional with at least one row and one column, got shape {X.shape}.")
     if X.shape[1] > MAX_FEATURES:
         raise ValueError(f"X has {X.shape[1]} features; the limit is {MAX_FEATURES}.")
     if isinstance(X, np.ndarray):
@@ -93,9 +91,7 @@ def check_structure(X: Any) -> None:
             _malformed(X, f"indptr must hold {n_major + 1} integers")
         if indptr[0] != 0 or (n_major > 1 and (indptr[1:] < indptr[:-1]).any()):
             _malformed(X, "indptr must start at 0 and never decrease")
-        if X.data.ndim != (3 if X.format == "bsr" else 1) or not 0 <= indptr[-1] <= min(
-            len(X.data), len(X.indices)
-        ):
+        if X.data.ndim != (3 if X.format == "bsr" else 1) or not 0 <= indptr[-1] <= min(len(X.data), len(X.indices)):
             _malformed(X, "indptr points outside data or indices")
         _check_indices(X, X.indices[: indptr[-1]], n_minor, "indices")
     elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
@@ -110,18 +106,10 @@ def refuse_values(matrix: Matrix, names: np.ndarray | None = None) -> NoReturn:
         values = piece.data if sparse.issparse(piece) else piece.ravel()
         if not (finite := np.isfinite(values)).all():
             at = int(finite.argmin())
-            i, j = (
-                [axis[at] for axis in piece.tocoo().coords]
-                if sparse.issparse(piece)
-                else divmod(at, piece.shape[1])
-            )
+            i, j = [axis[at] for axis in piece.tocoo().coords] if sparse.issparse(piece) else divmod(at, piece.shape[1])
             what = "NaN" if np.isnan(values[at]) else "infinity"
-            raise ValueError(
-                f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}."
-            )
-    raise ValueError(
-        "Input X contains a value too large: its products overflow. Rescale the largest columns."
-    )
+            raise ValueError(f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}.")
+    raise ValueError("Input X contains a value too large: its products overflow. Rescale the largest columns.")
 
 
 def check_length(name: str, length: int, n_rows: int) -> None:
@@ -174,11 +162,7 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ) from None
     if any(isinstance(label, float) and not label.is_integer() for label in numbers):
         raise ValueError("Unknown label type: continuous. For probabilities or counts, use fit_grouped.")
-    classes = (
-        np.fromiter(numbers, y.dtype, len(numbers))
-        if y.dtype.kind == "O"
-        else np.array(list(numbers), y.dtype)
-    )
+    classes = np.fromiter(numbers, y.dtype, len(numbers)) if y.dtype.kind == "O" else np.array(list(numbers), y.dtype)
     return classes, np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
 
 

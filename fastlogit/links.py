@@ -75,9 +75,7 @@ class Compiled(Curve):
 
     def tails(self, scores: np.ndarray, logarithm: bool) -> np.ndarray:
         n_parts, out = threads.parts(2 * _ROW_WORK * len(scores)), np.empty((len(scores), 2), scores.dtype)
-        threads.run(
-            tails_pass, n_parts, self.family, scores, logarithm, np.empty((n_parts, 2 * MAX_LANES)), out
-        )
+        threads.run(tails_pass, n_parts, self.family, scores, logarithm, np.empty((n_parts, 2 * MAX_LANES)), out)
         return out
 
     def backend(self, matrix: Matrix, targets: Targets, sketch: Sketch | None) -> Memory:
@@ -135,9 +133,7 @@ _NAMED = {
         Compiled("logit", Logit(), True, lambda p: math.log(p / (1 - p)), lambda s: -np.tanh(s / 2)),
         Compiled("probit", Probit(), True, NormalDist().inv_cdf, np.negative),
         Compiled("cloglog", Cloglog(), True, lambda p: math.log(-math.log1p(-p)), lambda s: -np.expm1(s)),
-        Compiled(
-            "cauchit", Cauchit(), False, lambda p: math.tan(math.pi * (p - 0.5)), lambda s: -2 / (s + 1 / s)
-        ),
+        Compiled("cauchit", Cauchit(), False, lambda p: math.tan(math.pi * (p - 0.5)), lambda s: -2 / (s + 1 / s)),
     )
 }
 
@@ -170,9 +166,7 @@ def _require_binary(link: Curve, n_classes: int) -> None:
         )
 
 
-def make_backend(
-    link: Any, matrix: Matrix, targets: Targets, n_classes: int, sketch: Sketch | None = None
-) -> Memory:
+def make_backend(link: Any, matrix: Matrix, targets: Targets, n_classes: int, sketch: Sketch | None = None) -> Memory:
     """Return the back end of the model with this link."""
     if is_logit(link) and n_classes > 2:
         return Memory(matrix, Softmax(), targets, n_classes, sketch)

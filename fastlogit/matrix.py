@@ -79,9 +79,7 @@ class Matrix:
         plan.run(passes.score_pass, self.layout, *plan.pack(coef), offset, out)
         return out
 
-    def weighted_sums(
-        self, values: np.ndarray, squared: bool = False, plan: "Plan | None" = None
-    ) -> np.ndarray:
+    def weighted_sums(self, values: np.ndarray, squared: bool = False, plan: "Plan | None" = None) -> np.ndarray:
         """Return [X, 1].T @ values.T, or the same with X's entries squared."""
         plan = plan or Plan(self, len(values), np.float64)
         return plan.reduce(passes.transpose_pass, self.layout, values, squared)[0]
@@ -121,12 +119,8 @@ class Dense(Matrix):
 
     def block_rows(self, n_outputs: int) -> int:
         if isinstance(self.layout, ColumnMajor):  # each column's run must span several cache lines
-            return min(
-                max(padded(8 * _BLOCK_BYTES // self.dtype.itemsize // (self.shape[1] + n_outputs)), 64), 1024
-            )
-        return min(
-            max(padded(_BLOCK_BYTES // (self.values.strides[0] + 8)), 16 if n_outputs == 1 else 64), 256
-        )
+            return min(max(padded(8 * _BLOCK_BYTES // self.dtype.itemsize // (self.shape[1] + n_outputs)), 64), 1024)
+        return min(max(padded(_BLOCK_BYTES // (self.values.strides[0] + 8)), 16 if n_outputs == 1 else 64), 256)
 
     def work(self, n_outputs: int) -> float:
         return self.n_entries * (0.8 + 0.2 * n_outputs) + 12.0 * self.shape[0] * n_outputs
@@ -135,9 +129,7 @@ class Dense(Matrix):
 class Sparse(Matrix):
     layout: Csr
 
-    def __init__(
-        self, data: np.ndarray, indices: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int
-    ):
+    def __init__(self, data: np.ndarray, indices: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int):
         unsigned = indices.view(np.uint32 if indices.itemsize == 4 else np.uint64)
         self.layout = Csr(frozen(data), frozen(unsigned), frozen(starts), frozen(stops))
         self.shape, self.dtype = (len(starts), width), data.dtype
@@ -198,9 +190,7 @@ class Sparse(Matrix):
     def to_array(self) -> Any:
         data, indices, starts, stops = self.layout
         at = np.arange(self.n_entries) + np.repeat(stops - self._ends, stops - starts)
-        return sparse.csr_array(
-            (data[at], indices[at].astype(np.int64), np.append(0, self._ends)), shape=self.shape
-        )
+        return sparse.csr_array((data[at], indices[at].astype(np.int64), np.append(0, self._ends)), shape=self.shape)
 
     def orient(self, coef: np.ndarray) -> np.ndarray:
         return coef
@@ -213,24 +203,18 @@ class Sparse(Matrix):
 
     def block_rows(self, n_outputs: int) -> int:
         return min(
-            max(
-                padded(_BLOCK_BYTES * self.shape[0] // (self.n_bytes + 8 * n_outputs * self.shape[0] + 1)), 16
-            ),
+            max(padded(_BLOCK_BYTES * self.shape[0] // (self.n_bytes + 8 * n_outputs * self.shape[0] + 1)), 16),
             256,
         )
 
     def work(self, n_outputs: int) -> float:
-        return (
-            self.n_entries * (6.0 if n_outputs == 1 else 12.0 + n_outputs) + 20.0 * self.shape[0] * n_outputs
-        )
+        return self.n_entries * (6.0 if n_outputs == 1 else 12.0 + n_outputs) + 20.0 * self.shape[0] * n_outputs
 
 
 class Plan:
     """The split of a matrix into parts, and the scratch that passes over it reuse."""
 
-    def __init__(
-        self, matrix: Matrix, n_outputs: int, dtype: Any, reduces: bool = True, work: float = 0.0
-    ) -> None:
+    def __init__(self, matrix: Matrix, n_outputs: int, dtype: Any, reduces: bool = True, work: float = 0.0) -> None:
         self.matrix, self.n_outputs, self.dtype = matrix, n_outputs, dtype
         work = work or matrix.work(n_outputs)
         n_parts = min(threads.parts(work), max(matrix.shape[0], 1))

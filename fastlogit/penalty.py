@@ -89,9 +89,7 @@ class Penalty:
         balanced = self.balance(coef)
         balanced[-1] = coef[-1]
         change = self.l2 * (balanced - coef)
-        saved = np.vdot(self.l1 + 0 * coef, np.abs(coef) - np.abs(balanced)) - 0.5 * np.vdot(
-            change, balanced + coef
-        )
+        saved = np.vdot(self.l1 + 0 * coef, np.abs(coef) - np.abs(balanced)) - 0.5 * np.vdot(change, balanced + coef)
         return balanced, change, float(saved)
 
     def limits(self) -> tuple[Any, Any]:
@@ -107,9 +105,7 @@ class Penalty:
         return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
 
 
-def elastic_net(
-    n_features: int, alpha: float, l1_ratio: float = 0.0, factor: Any = 1.0, **options: Any
-) -> Penalty:
+def elastic_net(n_features: int, alpha: float, l1_ratio: float = 0.0, factor: Any = 1.0, **options: Any) -> Penalty:
     """Return scikit-learn's penalty of strength `alpha`, times `factor` for each feature."""
     l1, l2 = np.zeros((n_features + 1, 1)), np.zeros((n_features + 1, 1))
     if l1_ratio:

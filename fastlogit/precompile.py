@@ -36,9 +36,7 @@ def warmup(dtypes: Iterable[Any] = ("float64", "float32")) -> None:
                     for solver in ("auto", "newton-cg", "newton-cholesky")[: 2 if X.shape[1] > 12 else 3]:
                         for l1_ratio in (0.0, 0.5):
                             for tol in (1e-4, 1e-7):  # float32 and float64 products
-                                model = LogisticRegression(
-                                    C=3, l1_ratio=l1_ratio, solver=solver, tol=tol
-                                ).fit(X, y)
+                                model = LogisticRegression(C=3, l1_ratio=l1_ratio, solver=solver, tol=tol).fit(X, y)
                     model.predict_proba(X)
         text._warmup()
         io._warmup()

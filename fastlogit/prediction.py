@@ -12,9 +12,7 @@ from .matrix import Matrix, Plan, Sparse, frozen
 __all__ = ["LABELS", "LOG_PROBABILITIES", "PROBABILITIES", "SCORES", "predict"]
 
 
-def predict(
-    matrix: Matrix, coef: Any, bias: np.ndarray, offset: np.ndarray, mode: int, dtype: Any
-) -> np.ndarray:
+def predict(matrix: Matrix, coef: Any, bias: np.ndarray, offset: np.ndarray, mode: int, dtype: Any) -> np.ndarray:
     """Return scores, class numbers, or (log) probabilities, one row for each of `matrix`.
 
     `coef` is (n_outputs, n_features), dense in any order or sparse.
@@ -29,9 +27,7 @@ def predict(
         coef = coef.toarray()
     packed = frozen(np.ascontiguousarray(matrix.orient(coef.T), dtype))
     n_classes = max(n_outputs, 2)
-    out = np.empty(
-        (matrix.shape[0], n_outputs if mode == SCORES else 1 if mode == LABELS else n_classes), dtype
-    )
+    out = np.empty((matrix.shape[0], n_outputs if mode == SCORES else 1 if mode == LABELS else n_classes), dtype)
     plan = Plan(matrix, n_classes, dtype, reduces=False, work=matrix.work(n_outputs))
     alarms = np.zeros(plan.n_parts, np.bool_)
     plan.run(predict_pass, matrix.layout, packed, bias, offset, mode, out, alarms)

@@ -22,9 +22,7 @@ def python(tmp_path):
     def run(script, path=None, **variables):
         folders = [path or Path(fastlogit.__file__).parents[1], Path(__file__).parent]
         env = (
-            os.environ
-            | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
-            | {k: str(v) for k, v in variables.items()}
+            os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))} | {k: str(v) for k, v in variables.items()}
         )
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
         done = subprocess.run(

@@ -23,9 +23,7 @@ def hessian(X, p, weight=None):
     """Return the loss's Hessian, ordered output by output, each with its intercept last."""
     A = np.column_stack([dense(X), np.ones(len(p))])
     weight, outputs = 1.0 if weight is None else weight, range(p.shape[1])
-    return np.block(
-        [[(A.T * (weight * p[:, k] * ((k == m) - p[:, m]))) @ A for m in outputs] for k in outputs]
-    )
+    return np.block([[(A.T * (weight * p[:, k] * ((k == m) - p[:, m]))) @ A for m in outputs] for k in outputs])
 
 
 def objective(X, y, coef, intercept, C=1.0, l1_ratio=0.0, weight=None, offset=0.0, factor=1.0):
@@ -57,9 +55,7 @@ def newton(X, y, C=1.0, weight=None, fit_intercept=True, offset=0.0):
         value, gradient, p = evaluate(x)
         H = (hessian(Z, p, weight) + np.diag(ridge))[np.ix_(free, free)]
         root, step = np.sqrt(np.abs(H.diagonal())) + 1e-150, np.zeros(len(x))
-        step[free] = (
-            -np.linalg.solve(H / np.outer(root, root) + 1e-13 * np.eye(len(H)), gradient[free] / root) / root
-        )
+        step[free] = -np.linalg.solve(H / np.outer(root, root) + 1e-13 * np.eye(len(H)), gradient[free] / root) / root
         if -step @ gradient < 1e-14 * value:
             x = x + step
             break
@@ -84,9 +80,7 @@ def split_lbfgs(X, y, start, C, l1_ratio, weight=None, offset=0.0, factor=1.0, l
         return loss + np.sum(l1 * (plus + minus) + pull * (plus - minus) / 2), gradient
 
     def parts(positive, negative, bias):
-        halves = [
-            np.maximum(np.broadcast_to(side * scale, shape), 0).ravel() for side in (positive, -negative)
-        ]
+        halves = [np.maximum(np.broadcast_to(side * scale, shape), 0).ravel() for side in (positive, -negative)]
         return np.concatenate([*halves, np.broadcast_to(bias, shape[0])])
 
     bounds = optimize.Bounds(parts(lower, upper, -np.inf), parts(upper, lower, np.inf))
@@ -118,9 +112,7 @@ def text(seed, n_rows, n_features, n_classes=2, length=20, tfidf=True):
     lengths = 1 + rng.geometric(1 / length, n_rows)
     frequency = 1 / np.arange(1, n_features + 1)
     words = rng.choice(n_features, lengths.sum(), p=frequency / frequency.sum())
-    X = sparse.csr_matrix(
-        (np.ones(len(words)), words, np.append(0, lengths.cumsum())), shape=(n_rows, n_features)
-    )
+    X = sparse.csr_matrix((np.ones(len(words)), words, np.append(0, lengths.cumsum())), shape=(n_rows, n_features))
     X.sum_duplicates()
     if tfidf:
         X.data *= np.log((n_rows + 1) / (1 + np.bincount(X.indices)))[X.indices] + 1

@@ -30,15 +30,11 @@ def lbfgs_gap(model, X, y, weight=None):
     def evaluate(x):
         W = x.reshape(len(model.coef_), -1)
         loss, slopes, _ = reference.loss_terms(X, y, W[:, :-1], W[:, -1], weight)
-        gradient = np.column_stack(
-            [(X.T @ slopes).T + W[:, :-1] / model.C, slopes.sum(axis=0) * model.fit_intercept]
-        )
+        gradient = np.column_stack([(X.T @ slopes).T + W[:, :-1] / model.C, slopes.sum(axis=0) * model.fit_intercept])
         return loss + (W[:, :-1] ** 2).sum() / 2 / model.C, gradient.ravel()
 
     x = np.column_stack([model.coef_, model.intercept_]).ravel()
-    best = optimize.minimize(
-        evaluate, x, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0, "maxiter": 200}
-    )
+    best = optimize.minimize(evaluate, x, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0, "maxiter": 200})
     assert model.converged_
     return evaluate(x)[0] / best.fun - 1
 
@@ -106,9 +102,7 @@ def test_duplicate_and_unsorted_entries_are_summed():
     X, y = reference.text(2, 3000, 2000, tfidf=False)
     lengths = np.asarray(X.sum(axis=1), int).ravel()
     tokens = np.repeat(X.indices, X.data.astype(int))[::-1]
-    repeated = sparse.csr_matrix(
-        (np.ones(len(tokens)), tokens, np.append(0, lengths[::-1].cumsum())), X.shape
-    )
+    repeated = sparse.csr_matrix((np.ones(len(tokens)), tokens, np.append(0, lengths[::-1].cumsum())), X.shape)
     for C in (0.01, 1):
         assert lbfgs_gap(LogisticRegression(C=C).fit(repeated, y[::-1]), X, y) < 1e-6
     assert repeated.nnz == len(tokens)
@@ -155,9 +149,7 @@ def test_small_unpenalised_fits_reach_full_precision_in_any_unit(unit):
 @pytest.mark.parametrize("tol", [1e-8, 0.0])
 def test_smaller_tol_is_tighter(tol):
     X, y = reference.gaussian(0, 20_000, 30)
-    assert_allclose(
-        LogisticRegression(tol=tol).fit(X, y).coef_, reference.newton(X, y)[0], atol=1e-6 if tol else 1e-9
-    )
+    assert_allclose(LogisticRegression(tol=tol).fit(X, y).coef_, reference.newton(X, y)[0], atol=1e-6 if tol else 1e-9)
 
 
 def test_unfinished_fit_says_how_far_off_it_is():
@@ -187,9 +179,7 @@ def test_l1_on_awkward_tables(solver, seed, n_rows, n_features, n_classes, log_C
     X, y = reference.awkward(seed, n_rows, n_features, n_classes)
     model = LogisticRegression(C=10.0**log_C, l1_ratio=l1_ratio, solver=solver).fit(form(X), y)
     assert (
-        value(model, X, y) / reference.split_lbfgs(X, y, (model.coef_, model.intercept_), model.C, l1_ratio)
-        - 1
-        < 1e-6
+        value(model, X, y) / reference.split_lbfgs(X, y, (model.coef_, model.intercept_), model.C, l1_ratio) - 1 < 1e-6
     )
 
 

@@ -12,7 +12,7 @@ ROOT = Path(fastlogit.__file__).parent
 FILES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 # Lowest first. A layer may import itself and those before it.
 LAYERS = [
-    *("kernels", "matrix", "sketch", "backends", "penalty", "objective", "solvers"),
+    *("kernels", "matrix", "sketch", "schedule", "backends", "penalty", "objective", "solvers"),
     *("inputs", "links", "prediction", "dataset", "io", "text", "inference"),
     *("functions", "estimators", "precompile", "plot", "cli", "__main__"),
 ]

@@ -61,9 +61,7 @@ def assert_optimal(model, X, y, weight=None, offset=None, factors=1.0):
     weight = factors * (1.0 if weight is None else weight)
     assert model.converged_
     assert model.classes_.tolist() == best.classes_.tolist()
-    assert objective(model, X, y, weight, offset) == pytest.approx(
-        objective(best, X, y, weight, offset), rel=1e-6
-    )
+    assert objective(model, X, y, weight, offset) == pytest.approx(objective(best, X, y, weight, offset), rel=1e-6)
 
 
 class Source:
@@ -95,9 +93,7 @@ def test_matches_scikit_learn_with_weights_and_balanced_classes(n_classes):
     options = {"class_weight": "balanced"}
     model = LogisticRegression(tol=1e-6, **options).fit_blocks(split(X, y, weight))
     reference = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10, **options)
-    np.testing.assert_allclose(
-        model.predict_proba(X), reference.fit(X, y, weight).predict_proba(X), atol=1e-4
-    )
+    np.testing.assert_allclose(model.predict_proba(X), reference.fit(X, y, weight).predict_proba(X), atol=1e-4)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -72,9 +72,7 @@ def test_text_job_equals_scikit_learn(run, stream, monkeypatch):
     assert summary["accuracy"] == f"{metrics.accuracy_score(y, guess, sample_weight=weights):.4f}"
     loss = metrics.log_loss(y, reference.predict_proba(X), sample_weight=weights)
     assert float(summary["log-loss"]) == pytest.approx(loss, abs=2e-4)
-    table = np.delete(
-        metrics.precision_recall_fscore_support(y, guess, average=None, sample_weight=weights), 2, axis=0
-    )
+    table = np.delete(metrics.precision_recall_fscore_support(y, guess, average=None, sample_weight=weights), 2, axis=0)
     np.testing.assert_allclose(np.array(report[-3:])[:, :3].astype(float), table.T, atol=1e-4)
 
 

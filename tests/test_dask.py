@@ -56,9 +56,7 @@ def test_weights_and_offsets_chunked_in_other_ways(client):
 
 def test_frames_with_string_labels_and_an_empty_partition(client):
     X, y = problem(3)
-    table = (
-        pd.DataFrame(X).add_prefix("x").assign(y=np.array(["a", "b", "c"])[y], keep=np.arange(len(y)) > 1500)
-    )
+    table = pd.DataFrame(X).add_prefix("x").assign(y=np.array(["a", "b", "c"])[y], keep=np.arange(len(y)) > 1500)
     frame = dd.from_pandas(table, npartitions=5)
     frame, table, names = frame[frame.keep], table[table.keep], list(table)[:-2]
     model = LogisticRegression().fit(frame[names], frame.y)

@@ -25,9 +25,7 @@ X, y = reference.gaussian(0, 200, 4)
 X = np.clip(np.round(X * 2) + 7, 0, 14)
 
 
-@parametrize_with_checks(
-    [LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(Cs=3, cv=3)]
-)
+@parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(Cs=3, cv=3)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -49,10 +47,7 @@ def read_only(array):
         lambda X: X.repeat(2, axis=1)[:, ::2],
     ]
     + [lambda X, kind=kind: X.astype(kind) for kind in (np.int64, np.uint8, np.float16, object)]
-    + [
-        lambda X, kind=kind: sparse.coo_array(X).asformat(kind)
-        for kind in ("csr", "csc", "coo", "bsr", "lil", "dok")
-    ],
+    + [lambda X, kind=kind: sparse.coo_array(X).asformat(kind) for kind in ("csr", "csc", "coo", "bsr", "lil", "dok")],
 )
 def test_every_form_of_input_gives_the_same_model(form):
     expected, model = LogisticRegression().fit(X, y), LogisticRegression().fit(form(X), y)
@@ -67,9 +62,7 @@ def test_large_integer_input_is_read_in_place(form, monkeypatch):
     expected = LogisticRegression().fit(form(X).astype(float), y)
     monkeypatch.setattr(inputs, "_IN_PLACE_ENTRIES", 0)
     assert inputs.as_matrix(form(X)).dtype.kind in "iu"
-    assert_allclose(
-        LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0)
-    )
+    assert_allclose(LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0))
 
 
 def test_memmap_is_fitted_in_place(tmp_path):
@@ -138,9 +131,7 @@ def test_bounds_hold_for_empty_columns():
     ],
 )
 def test_solver_names_give_scikit_learns_models(options):
-    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=100_000, random_state=0, **options).fit(
-        X - 6, y
-    )
+    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=100_000, random_state=0, **options).fit(X - 6, y)
     ours = LogisticRegression(**options).fit(X - 6, y)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
@@ -165,18 +156,14 @@ def test_scikit_learns_own_parameters_are_accepted():
 
 
 def test_meta_estimators_and_routing():
-    search = GridSearchCV(
-        make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__C": [1e-6, 1]}
-    )
+    search = GridSearchCV(make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__C": [1e-6, 1]})
     assert search.fit(X, y).best_params_ == {"logisticregression__C": 1}
     assert CalibratedClassifierCV(LogisticRegression()).fit(X, y).score(X, y) > 0.7
     sparse_model = LogisticRegression(l1_ratio=1, C=0.02).fit(X, y)
     assert_array_equal(SelectFromModel(sparse_model, prefit=True).get_support(), sparse_model.coef_[0] != 0)
     with config_context(enable_metadata_routing=True):
         weight = np.linspace(0, 2, len(y))
-        routed = make_pipeline(LogisticRegression().set_fit_request(sample_weight=True)).fit(
-            X, y, sample_weight=weight
-        )
+        routed = make_pipeline(LogisticRegression().set_fit_request(sample_weight=True)).fit(X, y, sample_weight=weight)
     assert_array_equal(routed[-1].coef_, LogisticRegression().fit(X, y, weight).coef_)
 
 
@@ -186,13 +173,11 @@ def test_to_sklearn_and_pickle():
     theirs = model.to_sklearn()
     assert type(theirs) is linear_model.LogisticRegression
     assert_allclose(theirs.predict_proba(frame), model.predict_proba(frame))
-    assert_allclose(
-        theirs.set_params(tol=1e-10, solver="newton-cholesky").fit(frame, y).coef_, model.coef_, atol=1e-6
-    )
+    assert_allclose(theirs.set_params(tol=1e-10, solver="newton-cholesky").fit(frame, y).coef_, model.coef_, atol=1e-6)
     stored = pickle.dumps(model)
-    assert {
-        arg for _, arg, _ in pickletools.genops(stored) if isinstance(arg, str) and "fastlogit" in arg
-    } == {"fastlogit"}
+    assert {arg for _, arg, _ in pickletools.genops(stored) if isinstance(arg, str) and "fastlogit" in arg} == {
+        "fastlogit"
+    }
     assert_array_equal(pickle.loads(stored).predict(frame), model.predict(frame))
     with pytest.raises(ValueError, match="feature names"):
         model.predict(frame[list("dcba")])

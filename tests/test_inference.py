@@ -62,9 +62,7 @@ def test_matches_statsmodels(model, link, shape):
         [ours.log_likelihood, ours.null_log_likelihood, ours.aic, ours.bic, ours.mcfadden_r2, ours.deviance],
         [theirs.llf, theirs.llnull, theirs.aic, theirs.bic, theirs.prsquared, -2 * theirs.llf],
     )
-    assert_close(
-        [ours.lr_statistic, ours.lr_df, ours.lr_p_value], [theirs.llr, theirs.df_model, theirs.llr_pvalue]
-    )
+    assert_close([ours.lr_statistic, ours.lr_df, ours.lr_p_value], [theirs.llr, theirs.df_model, theirs.llr_pvalue])
     effects = theirs.get_margeff()
     assert_close(ours.marginal_effects.coef, effects.margeff.T)
     assert_close(ours.marginal_effects.std_err, effects.margeff_se.T)
@@ -164,9 +162,7 @@ def test_table_is_against_the_reference_class():
     assert (ours.reference, ours.classes, ours.names) == ("b", ["a", "c"], ["intercept", "u", "v"])
     assert_close(ours.covariance, theirs.cov_params())
     assert_close(ours.odds_ratios, np.exp(theirs.params.T))
-    assert_close(
-        ours.to_frame().loc[("c", "v"), ["coef", "std_err"]], [theirs.params[2, 1], theirs.bse[2, 1]]
-    )
+    assert_close(ours.to_frame().loc[("c", "v"), ["coef", "std_err"]], [theirs.params[2, 1], theirs.bse[2, 1]])
 
 
 def test_any_link_has_observed_errors_and_marginal_effects():
@@ -259,10 +255,7 @@ def test_names_stay_text():
     html = summary._repr_html_() + summary.marginal_effects._repr_html_()
     assert "&lt;script&gt;&amp;" in html and not any(tag in html for tag in ("<script", "<b>", "<i>"))
     assert "\x1b" not in str(summary)
-    assert (
-        len({len(line) for line in str(summary).splitlines()[1:] if line and not line.startswith("class")})
-        == 1
-    )
+    assert len({len(line) for line in str(summary).splitlines()[1:] if line and not line.startswith("class")}) == 1
     figure = pytest.importorskip("matplotlib.figure").Figure()
     ax = coefficients(summary, figure.subplots())
     figure.draw_without_rendering()
@@ -284,15 +277,11 @@ def penalised_loss(w, design, y, weight=1.0, offset=0.0):
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(
-    st.lists(st.integers(0, 9), min_size=2, max_size=2), st.lists(st.integers(1, 30), min_size=2, max_size=2)
-)
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=2), st.lists(st.integers(1, 30), min_size=2, max_size=2))
 def test_firth_adds_a_half_to_each_cell(first, second):
     counts = np.array([first if any(first) else [0, 1], second])
     model = LogisticRegression(firth=True).fit_grouped([[1.0], [0.0]], counts)
-    assert_allclose(
-        model.predict_proba([[1.0], [0.0]]), (counts + 0.5) / (counts.sum(axis=1) + 1)[:, None], rtol=1e-8
-    )
+    assert_allclose(model.predict_proba([[1.0], [0.0]]), (counts + 0.5) / (counts.sum(axis=1) + 1)[:, None], rtol=1e-8)
 
 
 @pytest.mark.parametrize("separated", [False, True])
@@ -315,18 +304,14 @@ def test_firth_profiles(separated, intercept):
             return penalised_loss(np.insert(rest, j, value), *data)
 
         # The penalty is not convex, and under separation a profile has several branches.
-        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(
-            0, 3, (1 + 9 * separated, len(best.x) - 1)
-        )
+        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(0, 3, (1 + 9 * separated, len(best.x) - 1))
         return 2 * (min(optimize.minimize(loss, start).fun for start in starts) - best.fun)
 
     for j, bounds in enumerate(ours.conf_int(0.1)):
         assert bounds[0] < ours.coef[j] < bounds[1]
         assert_allclose([ratio(j, bound) for bound in bounds], stats.chi2(1).isf(0.1), rtol=1e-5)
         assert_allclose(ours.p_value[j], stats.chi2(1).sf(ratio(j, 0.0)), rtol=1e-5)
-    null = optimize.minimize_scalar(
-        lambda b: penalised_loss(np.array([b, 0, 0][not intercept :]), *data), (-1, 1)
-    )
+    null = optimize.minimize_scalar(lambda b: penalised_loss(np.array([b, 0, 0][not intercept :]), *data), (-1, 1))
     assert_close(ours.lr_statistic, 2 * (null.fun - best.fun))
 
 

@@ -32,27 +32,21 @@ LAYOUTS = {
 
 def draw(seed, n_rows, n_features, n_classes):
     rng = np.random.default_rng(seed)
-    X = (rng.standard_normal((n_rows, n_features)) * (rng.random((n_rows, n_features)) < 0.6)).astype(
-        np.float32
-    )
+    X = (rng.standard_normal((n_rows, n_features)) * (rng.random((n_rows, n_features)) < 0.6)).astype(np.float32)
     y, width = np.arange(n_rows) % n_classes, 1 if n_classes == 2 else n_classes
     return rng, X.astype(np.float64), y, width
 
 
 def compare(layout, seed, n_rows, n_features, n_classes, weighted):
     rng, X, y, width = draw(seed, n_rows, n_features, n_classes)
-    weight, offset = (
-        (rng.random(n_rows) + 0.1, rng.standard_normal((n_rows, width))) if weighted else (None, None)
-    )
+    weight, offset = (rng.random(n_rows) + 0.1, rng.standard_normal((n_rows, width))) if weighted else (None, None)
     f = Objective(LAYOUTS[layout](X), y, C=2.0, sample_weight=weight, offset=offset)
     x, v = rng.standard_normal((2, f.size))
     coef, intercept = f.unpack(x)
     loss, slopes, p = reference.loss_terms(X, y, coef, intercept, weight, offset if weighted else 0.0)
     value, gradient = f(x)
     assert_allclose(value, 2 * loss + (coef**2).sum() / 2, rtol=1e-12)
-    assert_allclose(
-        gradient, np.column_stack([2 * slopes.T @ X + coef, 2 * slopes.sum(axis=0)]).ravel(), atol=1e-10
-    )
+    assert_allclose(gradient, np.column_stack([2 * slopes.T @ X + coef, 2 * slopes.sum(axis=0)]).ravel(), atol=1e-10)
     H = 2 * reference.hessian(X, p, weight) + np.diag(np.tile(np.append(np.ones(n_features), 0), width))
     assert_allclose(f.hessian(x), H, atol=1e-9)
     assert_allclose(f.hessp(x, v), H @ v, atol=1e-9)
@@ -86,17 +80,13 @@ def test_float32_products_moments_and_sampled_grams(layout, n_classes):
     data = prepare(inputs.as_matrix(LAYOUTS[layout](X)), np.float64, y).backend
     coef, v = rng.standard_normal((2, 12, width)) / 3
     H = reference.hessian(X, reference.loss_terms(X, y, coef[:-1].T, coef[-1])[2])
-    assert_allclose(
-        data.product(coef, np.float32)(v.astype(np.float32)).T.ravel(), H @ v.T.ravel(), atol=0.05
-    )
+    assert_allclose(data.product(coef, np.float32)(v.astype(np.float32)).T.ravel(), H @ v.T.ravel(), atol=0.05)
     first, diagonal = data.moments(coef)
     assert_allclose(diagonal.T.ravel(), H.diagonal())
     assert_allclose(first, sum(H[12 * k : 12 * k + 12, 12 * k + 11] for k in range(width)))
     data.doubt_grams()
     data.evaluate(coef)
-    exact, sampled = (
-        np.triu(data.grams(coef, class_pairs(width, True), rows, np.float32)) for rows in (20000, 4000)
-    )
+    exact, sampled = (np.triu(data.grams(coef, class_pairs(width, True), rows, np.float32)) for rows in (20000, 4000))
     assert 0 < np.abs(sampled - exact).max() < 0.1 * exact.max()
 
 

@@ -28,9 +28,7 @@ def draw(distribution, n_rows=400, n_features=3, seed=0):
 def draw_classes(n_rows=500, n_features=4, n_classes=4):
     rng = np.random.default_rng(1)
     X = rng.standard_normal((n_rows, n_features))
-    return X, (X[:, :4] @ rng.standard_normal((4, n_classes)) + rng.gumbel(size=(n_rows, n_classes))).argmax(
-        1
-    )
+    return X, (X[:, :4] @ rng.standard_normal((4, n_classes)) + rng.gumbel(size=(n_rows, n_classes))).argmax(1)
 
 
 def terms(link, score, y):
@@ -163,9 +161,7 @@ def test_link_needs_two_classes():
 
 def test_one_iteration_is_not_convergence():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        assert (
-            not LogisticRegression(C=np.inf, link="cauchit", max_iter=1).fit(*draw(stats.cauchy)).converged_
-        )
+        assert not LogisticRegression(C=np.inf, link="cauchit", max_iter=1).fit(*draw(stats.cauchy)).converged_
 
 
 @pytest.mark.parametrize(
@@ -194,9 +190,7 @@ def test_reference_class_ignores_bounds():
 @pytest.mark.parametrize("label", [0, 1])
 def test_reference_class_of_two_is_the_binary_model(label):
     X, y = draw(stats.logistic)
-    assert_array_equal(
-        LogisticRegression(reference_class=label).fit(X, y).coef_, LogisticRegression().fit(X, y).coef_
-    )
+    assert_array_equal(LogisticRegression(reference_class=label).fit(X, y).coef_, LogisticRegression().fit(X, y).coef_)
 
 
 def test_unknown_reference_class():
@@ -212,9 +206,7 @@ def test_counts_are_repeated_rows(container, n_classes):
     rows, y = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), n_classes)
     weight, targets = rng.random(40), (counts,) if n_classes > 2 else (counts[:, 1], counts.sum(axis=1))
     grouped = LogisticRegression(tol=1e-8).fit_grouped(container(X), *targets, sample_weight=weight)
-    assert_allclose(
-        grouped.coef_, LogisticRegression(tol=1e-8).fit(X[rows], y, weight[rows]).coef_, atol=1e-7
-    )
+    assert_allclose(grouped.coef_, LogisticRegression(tol=1e-8).fit(X[rows], y, weight[rows]).coef_, atol=1e-7)
 
 
 def test_probability_targets():

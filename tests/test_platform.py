@@ -38,9 +38,7 @@ def test_concurrent_fits_give_the_same_bits(problem):
     assert all(library in threadpool_info() for library in before)
 
 
-@pytest.mark.parametrize(
-    "variables", [{"NUMBA_THREADING_LAYER": "workqueue"}, {"FASTLOGIT_THREADING": "pool"}]
-)
+@pytest.mark.parametrize("variables", [{"NUMBA_THREADING_LAYER": "workqueue"}, {"FASTLOGIT_THREADING": "pool"}])
 def test_threads_under_the_pool_driver(python, variables):
     script = """
         from concurrent.futures import ThreadPoolExecutor

@@ -65,9 +65,7 @@ def test_whole_and_blocks_equal_scikit_learn(zero_based, dtype, tmp_path, monkey
     blocks = SvmlightBlocks(path, dtype=dtype, block_bytes=1000)
     assert len(list(blocks)) > 10
     for parts in ([whole], list(blocks)):
-        np.testing.assert_array_equal(
-            sparse.vstack([X for X, _ in parts]).toarray(), expected.toarray(), strict=True
-        )
+        np.testing.assert_array_equal(sparse.vstack([X for X, _ in parts]).toarray(), expected.toarray(), strict=True)
         np.testing.assert_array_equal(np.concatenate([y for _, y in parts]), labels)
         np.testing.assert_array_equal(np.concatenate([part.qid for part in parts]), qid)
 
@@ -145,9 +143,7 @@ def test_a_test_file_follows_its_training_file():
 def test_a_malformed_line_is_located(line, cause, tmp_path, monkeypatch):
     monkeypatch.setattr(svmlight, "_PIECE_BYTES", 16)
     with pytest.raises(FormatError, match=rf"bad\.svm, line 201: .*{cause}"):
-        read_svmlight(
-            write(tmp_path / "bad.svm", b"1 1:1\n\n" * 100 + line + b"\n" + b"1 1:1\n" * 9 + b"x y\n")
-        )
+        read_svmlight(write(tmp_path / "bad.svm", b"1 1:1\n\n" * 100 + line + b"\n" + b"1 1:1\n" * 9 + b"x y\n"))
 
 
 @pytest.mark.parametrize(
@@ -195,15 +191,11 @@ def fuzz(n_cases):
         content = bytearray(TEXT if case % 4 == 0 else SVM)
         for _ in range(rng.randint(1, 4)):
             at = rng.randint(0, len(content))
-            content[at : at + rng.choice([0, 0, 1, 3, 99])] = b"".join(
-                rng.choices(snippets, k=rng.randint(0, 2))
-            )
+            content[at : at + rng.choice([0, 0, 1, 3, 99])] = b"".join(rng.choices(snippets, k=rng.randint(0, 2)))
         try:
             if case % 4 == 0:
                 weights = read_fasttext(io.BytesIO(content))[2]
-                assert round(weights.sum()) == sum(
-                    bool(line.strip()) for line in content.decode().split("\n")
-                )
+                assert round(weights.sum()) == sum(bool(line.strip()) for line in content.decode().split("\n"))
                 continue
             X, y = read_svmlight(io.BytesIO(content), zero_based=True)
         except FormatError:
@@ -213,9 +205,7 @@ def fuzz(n_cases):
         for row, words in enumerate(rows):
             pairs = [word.split(b":") for word in words[1:] if not word.startswith(b"qid:")]
             span = slice(*X.indptr[row : row + 2])
-            assert list(zip(X.indices[span], X.data[span], strict=True)) == sorted(
-                (int(i), float(v)) for i, v in pairs
-            )
+            assert list(zip(X.indices[span], X.data[span], strict=True)) == sorted((int(i), float(v)) for i, v in pairs)
         accepted += 1
     assert accepted > n_cases // 10
 
@@ -223,9 +213,7 @@ def fuzz(n_cases):
 def test_fuzz_with_bounds_checking():
     paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": paths}
-    result = subprocess.run(
-        [sys.executable, __file__, "8000"], env=environment, capture_output=True, timeout=600
-    )
+    result = subprocess.run([sys.executable, __file__, "8000"], env=environment, capture_output=True, timeout=600)
     assert result.returncode == 0, result.stderr.decode()
 
 

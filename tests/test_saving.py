@@ -59,9 +59,7 @@ def test_estimators(name, path):
 
 def test_a_wide_pipeline_is_small(path):
     texts, y = ["good film", "bad film", "fine day"], [0, 1, 2]
-    model = make_pipeline(HashingVectorizer(), TfidfTransformer(), fastlogit.LogisticRegression()).fit(
-        texts, y
-    )
+    model = make_pipeline(HashingVectorizer(), TfidfTransformer(), fastlogit.LogisticRegression()).fit(texts, y)
     np.testing.assert_array_equal(round_trip(model, path).predict_proba(texts), model.predict_proba(texts))
     assert path.stat().st_size < 10_000
 
@@ -183,6 +181,4 @@ def test_a_version_1_file_still_predicts_what_it_did():
     model = load(FIXTURES / "version-1.model")
     assert model.classes_.tolist() == ["bad", "good", "tiède"]
     expected = [[0.0004874241, 0.9989423319, 0.000570244], [0.140558595, 0.1409132965, 0.7185281084]]
-    np.testing.assert_allclose(
-        model.predict_proba(["Wonderful film w1", "Café, unseen"]), expected, atol=1e-9
-    )
+    np.testing.assert_allclose(model.predict_proba(["Wonderful film w1", "Café, unseen"]), expected, atol=1e-9)

@@ -27,9 +27,7 @@ def test_path_starts_where_the_first_coefficient_enters(n_classes, options):
     assert LogisticRegression(alpha=0.98 * path.alphas[0], **options).fit(X, y).coef_[:, factor > 0].any()
     for C, coef, intercept in zip(path.Cs, path.coefs, path.intercepts, strict=True):
         shared = {"C": C, "l1_ratio": options["l1_ratio"], "factor": factor}
-        best = reference.split_lbfgs(
-            X, y, (coef, intercept), lower=options.get("lower_bounds", -np.inf), **shared
-        )
+        best = reference.split_lbfgs(X, y, (coef, intercept), lower=options.get("lower_bounds", -np.inf), **shared)
         assert reference.objective(X, y, coef, intercept, **shared) / best - 1 < 1e-6
 
 
@@ -41,9 +39,7 @@ def test_ridge_path_with_a_given_grid():
 
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy", "f1_macro", "neg_brier_score"])
-@pytest.mark.parametrize(
-    "problem", [lambda: reference.gaussian(0, 400, 8), lambda: reference.text(0, 400, 900, 3)]
-)
+@pytest.mark.parametrize("problem", [lambda: reference.gaussian(0, 400, 8), lambda: reference.text(0, 400, 900, 3)])
 def test_search_equals_a_grid_search(problem, scoring):
     X, y = problem()
     weight, Cs, ratios = np.random.default_rng(0).random(len(y)), [10, 0.3, 2], [0, 0.5]
@@ -73,9 +69,7 @@ def test_groups_reach_the_splitter():
     groups = np.arange(200) % 7
     with config_context(enable_metadata_routing=True):
         routed = LogisticRegressionCV(cv=GroupKFold(3)).fit(X, y, groups=groups)
-    assert_array_equal(
-        routed.scores_, LogisticRegressionCV(cv=GroupKFold(3).split(X, y, groups)).fit(X, y).scores_
-    )
+    assert_array_equal(routed.scores_, LogisticRegressionCV(cv=GroupKFold(3).split(X, y, groups)).fit(X, y).scores_)
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         LogisticRegressionCV(cv=GroupKFold(3)).fit(X, y, groups=groups)
 

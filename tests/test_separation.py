@@ -27,12 +27,8 @@ def draw(n_rows, n_features=4, strength=1.0, intercept=0.0):
 
 def is_separated(design, y):
     basis = np.eye(y.max() + 1)[:, 1:]
-    margins = np.vstack(
-        [np.kron(basis[k] - rival, x) for x, k in zip(design, y, strict=True) for rival in basis]
-    )
-    return (
-        optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1)).fun < -1e-6
-    )
+    margins = np.vstack([np.kron(basis[k] - rival, x) for x, k in zip(design, y, strict=True) for rival in basis])
+    return optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1)).fun < -1e-6
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
@@ -40,9 +36,9 @@ def is_separated(design, y):
 def test_verdict_is_the_linear_programs(seed, n_rows, n_classes, intercept):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, 2)).round(rng.choice([0, 8]))
-    y = (
-        rng.choice([0.5, 5]) * X @ rng.standard_normal((2, n_classes)) + rng.gumbel(size=(n_rows, n_classes))
-    ).argmax(1)
+    y = (rng.choice([0.5, 5]) * X @ rng.standard_normal((2, n_classes)) + rng.gumbel(size=(n_rows, n_classes))).argmax(
+        1
+    )
     assume(len(set(y)) == n_classes)
     X = np.column_stack([X, np.eye(3)[rng.choice(3, n_rows, p=[0.6, 0.3, 0.1])][:, rng.integers(3) :]])
     design = np.column_stack([X, np.full(n_rows, float(intercept))])
@@ -76,9 +72,7 @@ def test_a_rare_level_of_one_class(n_rows, container, hidden):
     X, y = draw(n_rows)
     X[:, 3] = X[:, 2] if hidden else 0.0  # hidden: only the difference of two columns separates
     X[np.flatnonzero(y)[[3, 50]], 3] += 1.0
-    with pytest.warns(
-        ConvergenceWarning, match=f"quasi-complete .* by {'columns 2, 3' if hidden else 'column 3'}:"
-    ):
+    with pytest.warns(ConvergenceWarning, match=f"quasi-complete .* by {'columns 2, 3' if hidden else 'column 3'}:"):
         assert not LogisticRegression(C=np.inf).fit(container(X), y).converged_
     X[np.flatnonzero(y == 0)[7], 3] += 1.0
     assert LogisticRegression(C=np.inf).fit(container(X), y).converged_

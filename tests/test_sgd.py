@@ -33,9 +33,7 @@ def words(n_rows, n_features, n_classes=2):
     ranks = np.exp(rng.uniform(0, np.log(20_000), 20 * n_rows)).astype(np.int64)
     where = (np.arange(len(ranks), dtype=np.int32) // 20, (ranks * 7919 % n_features).astype(np.int32))
     X = sparse.csr_array((np.full(len(ranks), 0.2), where), (n_rows, n_features))
-    effects = sparse.csr_array((np.ones(len(ranks)), (where[0], ranks))) @ rng.normal(
-        size=(ranks.max() + 1, n_classes)
-    )
+    effects = sparse.csr_array((np.ones(len(ranks)), (where[0], ranks))) @ rng.normal(size=(ranks.max() + 1, n_classes))
     return X, (effects + 2 * rng.gumbel(size=effects.shape)).argmax(axis=1)
 
 
@@ -92,9 +90,7 @@ def test_constant_rate_takes_exact_steps(form, n_features, n_classes, size, alph
 def test_batches_shared_among_threads_and_calls_stay_exact(form, size, entries, monkeypatch):
     monkeypatch.setattr("fastlogit.backends.sgd_split._BLOCK_ENTRIES", entries)
     X, y = problem(20_001, 40, 3)
-    model = (
-        constant(eta0=0.5, alpha=0.01, batch_size=size, max_iter=1).fit(form(X), y).partial_fit(form(X), y)
-    )
+    model = constant(eta0=0.5, alpha=0.01, batch_size=size, max_iter=1).fit(form(X), y).partial_fit(form(X), y)
     expected = numpy_steps(X, y, np.ones(len(y)), size or len(y), 0.5, 0.01, 2)[-1]
     np.testing.assert_allclose(packed(model), expected, atol=1e-11)
     assert size or model.loss_curve_[0] == pytest.approx(np.log(3))
@@ -191,13 +187,9 @@ def test_state_survives_pickling_and_saving(options, data, tmp_path):
 
 def test_a_stream_is_one_epoch_whatever_its_formats():
     (X, y), model = problem(n_classes=3), constant(eta0=0.1, batch_size=10)
-    for start, form in zip(
-        (0, 100, 200), (np.asfortranarray, sparse.coo_matrix, np.ndarray.tolist), strict=True
-    ):
+    for start, form in zip((0, 100, 200), (np.asfortranarray, sparse.coo_matrix, np.ndarray.tolist), strict=True):
         model.partial_fit(form(X[start : start + 100]), y[start : start + 100], classes=[2, 0, 1])
-    np.testing.assert_allclose(
-        packed(model), numpy_steps(X, y, np.ones(300), 10, 0.1, 1e-4, 1)[-1], atol=1e-12
-    )
+    np.testing.assert_allclose(packed(model), numpy_steps(X, y, np.ones(300), 10, 0.1, 1e-4, 1)[-1], atol=1e-12)
 
 
 @FORMATS

@@ -33,8 +33,6 @@ def test_scikit_learns_own_tests_pass(python, tmp_path):
     shutil.copy(Path(sklearn.linear_model.__file__).parent / "tests/test_logistic.py", tmp_path)
     (tmp_path / "conftest.py").write_text(CONFTEST)
     skipped = " or ".join(" ".join(EXCEPTIONS.values()).split())
-    report = python(
-        f"import pytest; pytest.main(['-q', '--tb=line', '-rf', '-W', 'ignore', '-k', 'not ({skipped})'])"
-    )
+    report = python(f"import pytest; pytest.main(['-q', '--tb=line', '-rf', '-W', 'ignore', '-k', 'not ({skipped})'])")
     assert not re.findall(r"^(?:FAILED|ERROR).*", report, re.MULTILINE)
     assert int(re.search(r"(\d+) passed", report)[1]) > 150

@@ -47,8 +47,6 @@ def documents(n_rows, length=100):
     """Return texts of made-up words, and labels that depend on them."""
     rng = np.random.default_rng(0)
     words = np.exp(rng.uniform(0, np.log(50_000), (n_rows, length))).astype(np.int64)
-    vocabulary = np.array(
-        [np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object
-    )
+    vocabulary = np.array([np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object)
     y = rng.standard_normal(50_000)[words].sum(axis=1)
     return [" ".join(row) for row in vocabulary[words]], (y > np.median(y)).astype(int)

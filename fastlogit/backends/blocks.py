@@ -113,9 +113,7 @@ class Blocks(Summed):
 
     def _add_up(self, job: Job, sketch: Sketch | None) -> list[Any]:
         total: list[Any] = []
-        self.stream.visit(
-            lambda piece: add_to(total, job(self.recipe.backend(self.recipe.narrow(piece), sketch)))
-        )
+        self.stream.visit(lambda piece: add_to(total, job(self.recipe.backend(self.recipe.narrow(piece), sketch))))
         return total
 
     def restrict(self, columns: np.ndarray) -> Backend:

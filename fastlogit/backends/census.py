@@ -36,9 +36,7 @@ class Census:
         matrix, at = piece.matrix, self._positions(piece.classes)
         counts = np.bincount(piece.codes, minlength=len(at))
         self.counts[at] += counts
-        self.weights[at] += (
-            counts if piece.weight is None else np.bincount(piece.codes, piece.weight, len(at))
-        )
+        self.weights[at] += counts if piece.weight is None else np.bincount(piece.codes, piece.weight, len(at))
         if not isinstance(matrix, Sparse):
             self.used = None
         elif self.used is not None or not self.n_pieces:

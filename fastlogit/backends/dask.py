@@ -99,9 +99,7 @@ class Cluster:
         homes = client.who_has([block[0] for block in blocks])
         groups: dict[str, list[Any]] = {}
         for number, block in enumerate(blocks):
-            holders = sorted(
-                homes.get(block[0].key) or [""]
-            )  # none if it failed, or its worker was just lost
+            holders = sorted(homes.get(block[0].key) or [""])  # none if it failed, or its worker was just lost
             home = min(holders, key=lambda worker: len(groups.get(worker, ())))
             groups.setdefault(home, []).append([number, list(block)])
         payload = self._pack(partial(_share, read, piece_bytes))

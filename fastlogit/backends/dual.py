@@ -14,9 +14,7 @@ _LEVER = 0.02  # the intercept's constant feature, squared, over the rows' mean 
 class DualAscent:
     """Epochs over shuffled rows. The intercept is pulled to a centre that follows it, so it ends unpenalised."""
 
-    def __init__(
-        self, matrix: Sparse, targets: Targets, strength: float, coef: np.ndarray, seed: int
-    ) -> None:
+    def __init__(self, matrix: Sparse, targets: Targets, strength: float, coef: np.ndarray, seed: int) -> None:
         self.matrix, self.targets, self.strength, self.seed = matrix, targets, strength, seed
         self.norms = matrix.squared_norms
         self.mean_norm = float(self.norms.mean(dtype=np.float64))
@@ -37,9 +35,7 @@ class DualAscent:
         boldness = 0.67 * n_parts if often else float(n_parts)
         lever = _LEVER * self.mean_norm * fit_intercept
         slopes = np.zeros((n_rows, width), np.float32)
-        self.state = dual.DualState(
-            slopes, self.norms, 1 / self.strength, lever, boldness, max(0.62, 0.9 / boldness)
-        )
+        self.state = dual.DualState(slopes, self.norms, 1 / self.strength, lever, boldness, max(0.62, 0.9 / boldness))
         self.copies = aligned((n_parts, *self.shape), np.float32, fill=True)
         self.shared = aligned(self.shape, np.float32, fill=True) if n_parts > 1 else self.copies[0]
         self.shared[-1] = self.copies[:, -1] = self.centre

@@ -23,9 +23,7 @@ _GRAM_ROWS = 128  # a strip of this many rows stays in the first-level cache
 class Memory(Backend):
     """A matrix with its targets. It remembers the rows' curvature at the last point it evaluated."""
 
-    def __init__(
-        self, matrix: Matrix, family: Any, targets: Targets, n_outputs: int, sketch: Sketch | None = None
-    ):
+    def __init__(self, matrix: Matrix, family: Any, targets: Targets, n_outputs: int, sketch: Sketch | None = None):
         self.matrix, self.family, self.targets, self.n_outputs = matrix, family, targets, n_outputs
         self.n_rows, self.n_features = matrix.shape
         self.n_bytes, self.is_sparse = matrix.n_bytes, isinstance(matrix, Sparse)
@@ -56,11 +54,7 @@ class Memory(Backend):
 
     def class_weights(self) -> np.ndarray:
         y, weight, _ = self.targets
-        return (
-            np.bincount(y, weight, max(self.n_outputs, 2))
-            if len(weight)
-            else self._class_counts.astype(float)
-        )
+        return np.bincount(y, weight, max(self.n_outputs, 2)) if len(weight) else self._class_counts.astype(float)
 
     def expect_grams(self) -> None:
         self._wants_leverage = not len(self._leverage) and self.sketch.is_spiky
@@ -70,13 +64,9 @@ class Memory(Backend):
 
     def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
         self._evaluated = None
-        frame, norms = (
-            (self.sketch.frame, np.empty(self.n_rows)) if self._wants_leverage else (_NO_FRAME, NO_VALUES)
-        )
+        frame, norms = (self.sketch.frame, np.empty(self.n_rows)) if self._wants_leverage else (_NO_FRAME, NO_VALUES)
         plan, data = self._plan, (self.matrix.layout, self.family, self.targets)
-        gradient, loss = plan.reduce(
-            passes.gradient_pass, *data, *plan.pack(coef), self._curvature, frame, norms
-        )
+        gradient, loss = plan.reduce(passes.gradient_pass, *data, *plan.pack(coef), self._curvature, frame, norms)
         if self._wants_leverage:
             # A row's standardised norm stands in for its leverage: outliers and rare columns must be drawn.
             norms += 0.25 * self.n_features + 1
@@ -177,11 +167,7 @@ class Memory(Backend):
         return self._like(self.matrix, self.targets._replace(weight=weight), self.sketch)
 
     def dual(self, strength: float, coef: np.ndarray, seed: int) -> DualAscent | None:
-        if (
-            not isinstance(self.matrix, Sparse)
-            or type(self.family) not in (Logit, Softmax)
-            or self.targets.offset.size
-        ):
+        if not isinstance(self.matrix, Sparse) or type(self.family) not in (Logit, Softmax) or self.targets.offset.size:
             return None
         return DualAscent(self.matrix, self.targets, strength, coef, seed)
 
@@ -197,9 +183,7 @@ class Memory(Backend):
 
         starts = np.arange(0, self.n_features, width)
         inner = sum(
-            threads.each(
-                lambda run: sum(map(gram, run)), np.array_split(starts, min(len(starts), threads.count()))
-            )
+            threads.each(lambda run: sum(map(gram, run)), np.array_split(starts, min(len(starts), threads.count())))
         )
         if not np.isfinite(inner).all():
             return None
@@ -223,9 +207,7 @@ class Memory(Backend):
     def subsample(self, n_rows: int) -> "Memory":
         # Rare classes get a larger share, so that every class is present.
         counts = np.maximum(self._class_counts, 1)
-        rates = np.minimum(
-            n_rows / np.sqrt(counts * float(self.n_rows)) / np.sqrt(counts / self.n_rows).sum(), 1.0
-        )
+        rates = np.minimum(n_rows / np.sqrt(counts * float(self.n_rows)) / np.sqrt(counts / self.n_rows).sum(), 1.0)
         rows = np.empty(self.n_rows + 1, np.int64)
         rows = rows[: grams.draw_by_class(self.targets.y, rates, rows)]
         return self.take_rows(rows, (1 / rates)[self.targets.y[rows]])

@@ -136,9 +136,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
     if widths := {piece.offset.shape[1] for piece in pieces if piece.offset is not None}:
         if len(widths) > 1:
             raise ValueError(f"The blocks' offsets differ in their number of columns: {sorted(widths)}.")
-        offset = np.concatenate(
-            [np.zeros((p.n_rows, *widths)) if p.offset is None else p.offset for p in pieces]
-        )
+        offset = np.concatenate([np.zeros((p.n_rows, *widths)) if p.offset is None else p.offset for p in pieces])
     return Piece(
         pieces[0].block,
         _stack([piece.matrix for piece in pieces]),

@@ -15,7 +15,7 @@ from ..kernels import passes, sgd, sgd_tables, threads
 from ..kernels.dual import shuffle
 from ..kernels.families import Logit, Softmax
 from ..matrix import CALL_WORK, Dense, Matrix, Sparse, aligned, padded
-from ..solvers.sgd import Schedule, has_diverged
+from ..schedule import Schedule, has_diverged
 from .sgd_split import is_few, row_work, split_epoch
 from .sgd_state import State
 

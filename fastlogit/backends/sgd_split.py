@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels import threads
 from ..kernels.sgd import LEAST_SHRINK
 from ..matrix import CALL_WORK, Matrix, Sparse
-from ..solvers.sgd import Schedule
+from ..schedule import Schedule
 
 _ROUNDS = 4  # the most times an epoch that threads average their states, unless calls would be too long
 _LOCAL_STEPS = 32  # each thread needs this many steps an epoch, or averaging wastes them

@@ -64,9 +64,7 @@ class State:
 
     def model(self, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients (features, outputs) of the table's `rows`, and the intercepts."""
-        table, clock, average, centre = (
-            self.arrays[name] for name in ("table", "clock", "average", "centre")
-        )
+        table, clock, average, centre = (self.arrays[name] for name in ("table", "clock", "average", "centre"))
         coef, bias = self._read(table[rows]), self.bias.copy()
         if len(centre):
             bias -= centre @ (coef if isinstance(rows, slice) else self._read(table))
@@ -105,9 +103,7 @@ class State:
             arrays["table"], arrays["columns"] = self.widened(arrays["table"]), NO_COLUMNS
         if is_sparse and len(arrays["centre"]):
             self.move_centre(np.empty(0))
-        table = np.asarray(
-            arrays["table"], None if is_sparse else np.float64, order="C" if is_sparse else "F"
-        )
+        table = np.asarray(arrays["table"], None if is_sparse else np.float64, order="C" if is_sparse else "F")
         for name, array in (("table", table), ("average", arrays["average"]), ("centre", arrays["centre"])):
             arrays[name] = array if array.flags.writeable else np.array(array)  # loaded as a read-only map
 

@@ -33,9 +33,7 @@ class Recipe:
     columns: np.ndarray | None  # those to keep
 
     def narrow(self, piece: Piece) -> Piece:
-        return (
-            piece if self.columns is None else piece._replace(matrix=piece.matrix.take_columns(self.columns))
-        )
+        return piece if self.columns is None else piece._replace(matrix=piece.matrix.take_columns(self.columns))
 
     def targets(self, piece: Piece) -> Targets:
         codes, weight = recode(piece, self.classes), piece.weight

@@ -58,9 +58,7 @@ def _parser() -> argparse.ArgumentParser:
                 choices=(0, 1),
                 help="the LIBSVM index of column 0, for an estimator saved from Python",
             )
-        command.add_argument(
-            "data", metavar="DATA", help="a file, perhaps .gz, .bz2 or .xz; - is standard input"
-        )
+        command.add_argument("data", metavar="DATA", help="a file, perhaps .gz, .bz2 or .xz; - is standard input")
         command.add_argument("--threads", type=count, metavar="N", help="default: all that are available")
 
     add = train.add_argument

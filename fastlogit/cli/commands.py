@@ -135,13 +135,9 @@ def _open_model(arguments: Namespace) -> tuple[Any, Any, list[str]]:
         is_text = not isinstance(first, SeenColumns)
         read = read_text if is_text else functools.partial(read_rows, zero_based=first.zero_based)
     elif arguments.first_index is None:
-        raise ValueError(
-            f"{arguments.model} does not record where LIBSVM indices start; give --first-index 0 or 1"
-        )
+        raise ValueError(f"{arguments.model} does not record where LIBSVM indices start; give --first-index 0 or 1")
     else:
-        read = functools.partial(
-            read_rows, zero_based=not arguments.first_index, n_features=first.n_features_in_
-        )
+        read = functools.partial(read_rows, zero_based=not arguments.first_index, n_features=first.n_features_in_)
     return model, read, [_label_name(label) for label in model.classes_.tolist()]
 
 
@@ -160,9 +156,7 @@ def predict(arguments: Namespace) -> None:
     line = "\t".join(["%s\t%.6g" if arguments.proba else "%s"] * top_k) + "\n"
     for chunk in chunks_of(arguments.data, _CHUNK_BYTES, progress=not sys.stdout.isatty()):
         for _, logs in _batches(model, read([chunk], labelled=False)):
-            best = (
-                logs.argmax(1, keepdims=True) if top_k == 1 else (-logs).argsort(1, kind="stable")[:, :top_k]
-            )
+            best = logs.argmax(1, keepdims=True) if top_k == 1 else (-logs).argsort(1, kind="stable")[:, :top_k]
             fields = names[best]
             if arguments.proba:
                 fields = np.stack([fields, np.exp(np.take_along_axis(logs, best, 1))], axis=2)

@@ -46,10 +46,7 @@ def peek(chunks: Iterator[Chunk], path: str) -> tuple[bool, Iterator[Chunk]]:
         seen.append(chunk)
         if row := _FIRST_ROW.search(chunk.text):
             # If only later lines have labels, the first is better reported as a line of text without one.
-            is_text = (
-                _LABELLED.search(row[0])
-                or b"\n" + fasttext.PREFIX.encode() in chunk.text[: row.end() + 10_000]
-            )
+            is_text = _LABELLED.search(row[0]) or b"\n" + fasttext.PREFIX.encode() in chunk.text[: row.end() + 10_000]
             return bool(is_text), itertools.chain(seen, chunks)
     raise FormatError(f"{path}: the file has no rows")
 

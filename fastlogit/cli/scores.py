@@ -50,8 +50,6 @@ class Scores:
             yield f"precision@1  {_ratio(self._n_right, self.n_documents)}"
         yield f"log-loss     {_ratio(self._loss, self._true[:-1].sum())}"
         yield f"\n{'precision':>9}  {'recall':>6}  {'support':>10}  label"
-        for name, right, predicted, true in zip(
-            self._classes, self._right, self._predicted, self._true, strict=False
-        ):
+        for name, right, predicted, true in zip(self._classes, self._right, self._predicted, self._true, strict=False):
             support = f"{true:.2f}".removesuffix(".00")
             yield f"{_ratio(right, predicted):>9}  {_ratio(right, true):>6}  {support:>10}  {printable(name)}"

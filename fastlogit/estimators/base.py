@@ -19,9 +19,7 @@ from .parameters import thread_count
 def as_labels(model: Any, y: Any) -> Any:
     """Return y as one dimension, with scikit-learn's complaints about None and columns."""
     if y is None:
-        raise ValueError(
-            f"This {type(model).__name__} estimator requires y to be passed, but the target y is None."
-        )
+        raise ValueError(f"This {type(model).__name__} estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y must be a dense 1d array of labels, got a sparse matrix.")
     y = np.asarray(y)

@@ -133,9 +133,7 @@ class LogisticRegressionCV(LinearClassifier):
             .add(scorer=self._scorer(), method_mapping=to_scorer)
         )
 
-    def _route(
-        self, method: str, sample_weight: Any, params: dict[str, Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _route(self, method: str, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the splitter's and the scorer's keyword arguments."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         if get_config()["enable_metadata_routing"]:
@@ -153,9 +151,7 @@ class LogisticRegressionCV(LinearClassifier):
         default = parameters.is_unset(self.Cs) or (isinstance(self.Cs, Integral) and self.Cs == 10)
         if self.alphas is not None and not default:
             raise ValueError("You must set either 'alphas' or 'Cs', but not both.")
-        name, grid = (
-            ("alphas", self.alphas) if self.alphas is not None else ("Cs", 10 if default else self.Cs)
-        )
+        name, grid = ("alphas", self.alphas) if self.alphas is not None else ("Cs", 10 if default else self.Cs)
         if isinstance(grid, Integral):
             alphas = np.logspace(4, -4, parameters.number(name, grid, 1))
         else:
@@ -163,9 +159,7 @@ class LogisticRegressionCV(LinearClassifier):
         penalty = parameters.choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet"))
         ratios: Any = [None] if self.l1_ratios is None or parameters.is_unset(self.l1_ratios) else self.l1_ratios
         if np.ndim(ratios) != 1 or not len(ratios) or not all(r is None or 0 <= r <= 1 for r in ratios):
-            raise ValueError(
-                f"l1_ratios must be an array-like of numbers between 0 and 1; got {self.l1_ratios!r}."
-            )
+            raise ValueError(f"l1_ratios must be an array-like of numbers between 0 and 1; got {self.l1_ratios!r}.")
         return alphas, np.array([parameters.mixing(penalty, ratio) for ratio in ratios])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -183,9 +177,7 @@ class LogisticRegressionCV(LinearClassifier):
             if not folds:
                 raise ValueError("cv gave no folds.")
             self.classes_ = dataset.classes
-            scores, paths, n_iter = self._search(
-                dataset, matrix, folds, alphas, ratios, settings, score_params
-            )
+            scores, paths, n_iter = self._search(dataset, matrix, folds, alphas, ratios, settings, score_params)
             self._choose(dataset, scores, paths, alphas, ratios, settings)
             self.alphas_, self.Cs_, self.l1_ratios_ = alphas, 1 / alphas, ratios
             if self.alphas is None and np.ndim(self.Cs):
@@ -210,9 +202,7 @@ class LogisticRegressionCV(LinearClassifier):
         data = cast(Memory, dataset.backend)
         shape, width, scorer = (len(folds), len(ratios), len(alphas)), dataset.n_features, self._scorer()
         scores, n_iter = np.empty(shape), np.empty(shape, np.int32)
-        paths = np.empty((*shape, width + bool(self.fit_intercept), data.n_outputs), dataset.dtype).swapaxes(
-            3, 4
-        )
+        paths = np.empty((*shape, width + bool(self.fit_intercept), data.n_outputs), dataset.dtype).swapaxes(3, 4)
         order, everyone = np.argsort(-alphas, kind="stable"), np.arange(data.n_rows)
         guides: list[list[np.ndarray]] = [[] for _ in ratios]
         worst = None
@@ -220,8 +210,7 @@ class LogisticRegressionCV(LinearClassifier):
             for f, (train, test) in enumerate(folds):
                 rows, test = data.fold(everyone[train]), everyone[test]
                 params = {
-                    k: np.asarray(v)[test] if np.shape(v)[:1] == (data.n_rows,) else v
-                    for k, v in score_params.items()
+                    k: np.asarray(v)[test] if np.shape(v)[:1] == (data.n_rows,) else v for k, v in score_params.items()
                 }
                 score = fold_scorer(
                     self._scoring(),
@@ -267,9 +256,7 @@ class LogisticRegressionCV(LinearClassifier):
             message = f"Classes {missing.tolist()} are missing from training fold {fold}: too rare for this cv."
             warnings.warn(message, UserWarning, stacklevel=4)
         if present.sum() == 1 and self.fit_intercept:  # the intercept alone fits such a fold
-            return iter(
-                [Result(Problem(rows, penalties(1.0)).null(), 0.0, 0.0, 0, "converged")] * len(alphas)
-            )
+            return iter([Result(Problem(rows, penalties(1.0)).null(), 0.0, 0.0, 0, "converged")] * len(alphas))
         return follow(rows, penalties, alphas, settings, guide if present.all() else None)
 
     def _choose(
@@ -282,9 +269,7 @@ class LogisticRegressionCV(LinearClassifier):
         settings: Settings,
     ) -> None:
         """Set the chosen penalty and the final coefficients."""
-        table = scores.swapaxes(1, 2).reshape(
-            len(scores), -1
-        )  # ties go to the earlier alpha, as in scikit-learn
+        table = scores.swapaxes(1, 2).reshape(len(scores), -1)  # ties go to the earlier alpha, as in scikit-learn
         if np.isnan(table).all():
             raise ValueError("The scorer returned NaN on every fold.")
         table = np.nan_to_num(table, nan=-np.inf, neginf=-np.inf)

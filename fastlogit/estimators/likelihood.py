@@ -52,14 +52,10 @@ def link_start(dataset: Dataset, link: Any, intercept: bool) -> np.ndarray | Non
         return None
     # scipy.stats.Normal(mu=1) comes back from a copy as the standard normal, in a pickled model too.
     if links.curve(copy.deepcopy(link)).quantile(0.75) != links.curve(link).quantile(0.75):
-        raise ValueError(
-            "SciPy loses this link's parameters when it is pickled; use a form like stats.norm(1, 2)."
-        )
+        raise ValueError("SciPy loses this link's parameters when it is pickled; use a form like stats.norm(1, 2).")
     start = null_start(dataset.backend, link, intercept)
     if dataset.backend.evaluate(start)[0] == math.inf:
-        raise ValueError(
-            "Some rows start with probability zero under this link; check its support and the offset."
-        )
+        raise ValueError("Some rows start with probability zero under this link; check its support and the offset.")
     return start
 
 
@@ -85,9 +81,7 @@ def fit_firth(
     if not links.is_logit(link) or data.n_outputs > 1:
         raise ValueError("Only binary classification is supported with firth=True, and only link='logit'.")
     if not isinstance(data, Memory):
-        raise ValueError(
-            "firth=True needs the data in memory; it does not work on blocks or Dask collections."
-        )
+        raise ValueError("firth=True needs the data in memory; it does not work on blocks or Dask collections.")
     space = Space(data.matrix, 1, intercept, sketch=data.sketch)
     firth = Firth(data, space, dataset.weight_scale)
     if start is None and data.n_rows * space.size**2 > _FIRTH_COLD_WORK:
@@ -99,11 +93,7 @@ def fit_firth(
     loss = data.evaluate(coef)[0]
     gap = decrement / (2 * loss * dataset.weight_scale)
     stop: Any = (
-        "converged"
-        if gap <= max(settings.gap, 1e-14)
-        else "max_iter"
-        if n_steps >= settings.max_iter
-        else "stalled"
+        "converged" if gap <= max(settings.gap, 1e-14) else "max_iter" if n_steps >= settings.max_iter else "stalled"
     )
     redundant = space.expand(firth.factor.null_space())[:-1].any(axis=(1, 2))
     return Result(coef, loss, gap, n_steps, stop), Diagnosis(collinear=np.flatnonzero(redundant))
@@ -130,11 +120,7 @@ def _listed(model: Any, columns: np.ndarray) -> str:
 
 def _separation_message(model: Any, found: Diagnosis, columns: np.ndarray) -> str:
     is_plain = links.is_logit(model.link) and len(model.classes_) == 2
-    cure = (
-        "firth=True or a finite C"
-        if is_plain
-        else "a finite C (or firth=True, which is for the binary logit)"
-    )
+    cure = "firth=True or a finite C" if is_plain else "a finite C (or firth=True, which is for the binary logit)"
     return (
         f"{found.separation} separation of the classes by {_listed(model, columns)}: the likelihood has no "
         f"maximum, and some coefficients grow without bound. Use {cure}."
@@ -169,9 +155,7 @@ def _covariance_type(model: Any, covariance: Any, clusters: Any) -> str:
         raise ValueError("covariance='cluster' needs clusters, and no other covariance takes them.")
     is_robust = kind in ("sandwich", "cluster")
     if model.firth and is_robust:
-        raise ValueError(
-            "firth=True has profile-likelihood inference, which has no sandwich or cluster form."
-        )
+        raise ValueError("firth=True has profile-likelihood inference, which has no sandwich or cluster form.")
     if model.class_weight is not None and not is_robust:
         raise ValueError(
             "Class weights are not counts of observations, so model-based standard errors are not valid. "
@@ -196,21 +180,15 @@ def _cluster_numbers(clusters: Any, n_rows: int) -> np.ndarray | None:
 
 def _require_likelihood(model: Any) -> None:
     alpha = model._strength()[0]
-    if alpha and (
-        model.penalty_factor is None or np.any(model.penalty_factor) or model.solver == "liblinear"
-    ):
+    if alpha and (model.penalty_factor is None or np.any(model.penalty_factor) or model.solver == "liblinear"):
         raise ValueError(
             "This model is penalised, so textbook standard errors and p-values are not valid for it. "
             "Refit with C=np.inf."
         )
-    if any(
-        np.isfinite(bound).any() for bound in (model.lower_bounds, model.upper_bounds) if bound is not None
-    ):
+    if any(np.isfinite(bound).any() for bound in (model.lower_bounds, model.upper_bounds) if bound is not None):
         raise ValueError("Standard errors and p-values are not valid under bounds. Refit without them.")
     if model._likelihood is None:
-        raise ValueError(
-            "This model was fitted with a penalty or bounds, or by other means. Refit with C=np.inf."
-        )
+        raise ValueError("This model was fitted with a penalty or bounds, or by other means. Refit with C=np.inf.")
     size = (model.n_features_in_ + 1) * (len(model.classes_) if len(model.classes_) > 2 else 1)
     if size > MAX_PARAMETERS:
         raise ValueError(
@@ -254,9 +232,7 @@ def summarise(
         dataset, groups = prepare_groups(matrix, dtype, y, trials, weight, offset, **options)
     else:
         dataset = prepare(matrix, dtype, as_labels(model, y), weight, offset, **options)
-    names = [
-        str(name) for name in getattr(model, "feature_names_in_", [f"x{j}" for j in range(matrix.shape[1])])
-    ]
+    names = [str(name) for name in getattr(model, "feature_names_in_", [f"x{j}" for j in range(matrix.shape[1])])]
     reference = reference_index(model.reference_class, model.classes_) or 0
     analysis = Analysis(dataset, model.link, bool(model.fit_intercept), reference, names, groups)
     point = _fitted_point(model, analysis)

@@ -133,14 +133,10 @@ class LogisticRegression(LinearClassifier):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = (
-            self.solver != "liblinear" and links.is_logit(self.link) and not self.firth
-        )
+        tags.classifier_tags.multi_class = self.solver != "liblinear" and links.is_logit(self.link) and not self.firth
         return tags
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, coef_init: Any = None
-    ) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, coef_init: Any = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -259,9 +255,7 @@ class LogisticRegression(LinearClassifier):
             return alpha, l1_ratio
         extras = (self.penalty_factor, self.lower_bounds, self.upper_bounds)
         if alpha not in (0.0, 1.0) or (alpha and l1_ratio) or any(extra is not None for extra in extras):
-            raise ValueError(
-                "firth=True replaces the penalty; leave C, l1_ratio, penalty_factor and bounds unset."
-            )
+            raise ValueError("firth=True replaces the penalty; leave C, l1_ratio, penalty_factor and bounds unset.")
         return 0.0, 0.0
 
     def _fit_dataset(self, dataset: Dataset, coef_init: Any) -> Self:
@@ -311,8 +305,7 @@ class LogisticRegression(LinearClassifier):
             given = np.atleast_2d(finite_floats(coef_init, "coef_init"))
             if given.shape not in (shape, (shape[0], shape[1] + 1)):
                 raise ValueError(
-                    f"coef_init must have shape {shape}, or one more column for the intercept; "
-                    f"got {given.shape}."
+                    f"coef_init must have shape {shape}, or one more column for the intercept; got {given.shape}."
                 )
             return dataset.pack(given[:, : shape[1]], given[:, -1] * (given.shape != shape))
         if warm and self.coef_.shape == shape:
@@ -322,8 +315,7 @@ class LogisticRegression(LinearClassifier):
     def _sklearn_parameters(self) -> dict[str, Any]:
         alpha, l1_ratio = self._strength()
         shared = {
-            name: getattr(self, name)
-            for name in ("fit_intercept", "class_weight", "tol", "max_iter", "random_state")
+            name: getattr(self, name) for name in ("fit_intercept", "class_weight", "tol", "max_iter", "random_state")
         }
         if self.solver == "liblinear":
             shared |= {"solver": "liblinear", "intercept_scaling": self.intercept_scaling}

@@ -29,9 +29,7 @@ def is_unset(value: Any) -> bool:
     return isinstance(value, str) and value in ("deprecated", "warn")
 
 
-def number(
-    name: str, value: Any, low: float, high: float = math.inf, ends: str = "[)", integer: bool = False
-) -> Any:
+def number(name: str, value: Any, low: float, high: float = math.inf, ends: str = "[)", integer: bool = False) -> Any:
     """Return `value` if it is a number in the interval, whose `ends` are open or closed."""
     kinds: Any = (int, Integral) if integer else (float, int, Real)
     if isinstance(value, kinds):
@@ -49,9 +47,7 @@ def number(
 
 def choice(name: str, value: Any, options: tuple[Any, ...]) -> Any:
     if not (isinstance(value, str | bool | np.bool_ | Integral | None) and value in options):
-        raise ValueError(
-            f"The {name!r} parameter must be one of {', '.join(map(repr, options))}, got {value!r}."
-        )
+        raise ValueError(f"The {name!r} parameter must be one of {', '.join(map(repr, options))}, got {value!r}.")
     return value
 
 
@@ -82,9 +78,7 @@ def strength(C: Any, alpha: Any, penalty: Any) -> float:
     value = 1.0 if is_unset(C) else 1 / float(number("C", C, 0, ends="(]"))
     if alpha is not None:
         if value != 1.0 and not math.isclose(value, number("alpha", alpha, 0)):
-            raise ValueError(
-                f"You must set either 'alpha' or 'C', but not both: alpha={alpha} contradicts C={C}."
-            )
+            raise ValueError(f"You must set either 'alpha' or 'C', but not both: alpha={alpha} contradicts C={C}.")
         value = float(number("alpha", alpha, 0))
     if penalty is None and value not in (0.0, 1.0):
         raise ValueError("penalty=None contradicts a finite C (or a positive alpha); set only C=np.inf.")
@@ -172,9 +166,7 @@ def make_penalty(
 def liblinear_scaling(model: Any, n_classes: int) -> float | None:
     """Return the scale of the penalised intercept if the estimator asks for LIBLINEAR's model, else None."""
     scaling = (
-        1.0
-        if is_unset(model.intercept_scaling)
-        else number("intercept_scaling", model.intercept_scaling, 0, ends="()")
+        1.0 if is_unset(model.intercept_scaling) else number("intercept_scaling", model.intercept_scaling, 0, ends="()")
     )
     if model.solver != "liblinear":
         return None
@@ -190,9 +182,7 @@ def strength_grid(name: str, values: Any) -> np.ndarray:
     """Return as alphas the explicit grid of the parameter "alphas" or "Cs"."""
     grid = np.asarray(values)
     if grid.ndim != 1 or not len(grid) or grid.dtype.kind not in "fiu":
-        raise ValueError(
-            f"The {name!r} parameter must be an integer or a non-empty list of numbers, got {values!r}."
-        )
+        raise ValueError(f"The {name!r} parameter must be an integer or a non-empty list of numbers, got {values!r}.")
     if name == "Cs":
         return np.array([1 / number(name, C, 0, ends="(]") for C in grid.tolist()])
     return np.array([number(name, alpha, 0) for alpha in grid.tolist()], np.float64)

@@ -61,17 +61,13 @@ def logistic_path(
     Path
         `alphas` (decreasing), `Cs`, `coefs`, `intercepts`, `converged`, `classes` and `feature_names`.
     """
-    if misplaced := sorted(
-        {"C", "alpha", "penalty", "firth", "reference_class", "warm_start"} & options.keys()
-    ):
+    if misplaced := sorted({"C", "alpha", "penalty", "firth", "reference_class", "warm_start"} & options.keys()):
         raise ValueError(f"logistic_path does not take {misplaced[0]!r}.")
     model = LogisticRegression(l1_ratio=l1_ratio, **options)
     with model._fitting():
         settings, ratio = parameters.settings(model), parameters.mixing("elasticnet", l1_ratio)
         y = as_labels(model, y)
-        dataset = prepare(
-            *model._read(X, reset=True), y, sample_weight, offset, model.class_weight, model.link
-        )
+        dataset = prepare(*model._read(X, reset=True), y, sample_weight, offset, model.class_weight, model.link)
         bounds = parameters.feature_bounds(model.lower_bounds, model.upper_bounds, dataset)
         fit_intercept = parameters.flag("fit_intercept", model.fit_intercept)
         scaling = parameters.liblinear_scaling(model, len(dataset.classes))
@@ -87,9 +83,7 @@ def logistic_path(
         if isinstance(grid, Integral):
             top, empty = entry_strength(dataset.backend, penalty(1.0, 1.0), settings)
             refuse_overflow(empty, dataset)
-            steps = np.geomspace(
-                1, parameters.number("eps", eps, 0, 1, "()"), parameters.number(name, grid, 1)
-            )
+            steps = np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), parameters.number(name, grid, 1))
             strengths = (top or 1.0) / (ratio or _RIDGE_AS_L1) * steps
         else:
             strengths = -np.sort(-parameters.strength_grid(name, grid))

@@ -33,9 +33,7 @@ def fold_scorer(
         return quick
     if name == "neg_brier_score":  # it must be told of classes that the fold lacks
         options = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
-        scorer = make_scorer(
-            brier_score_loss, greater_is_better=False, response_method="predict_proba", **options
-        )
+        scorer = make_scorer(brier_score_loss, greater_is_better=False, response_method="predict_proba", **options)
     X, y = rows.to_array(), classes[codes]
 
     def general(coef: np.ndarray, intercept: np.ndarray, alpha: float) -> float:

@@ -14,7 +14,7 @@ from ..backends.sgd_split import is_few
 from ..backends.sgd_state import State
 from ..dataset import class_factors, require_two_classes
 from ..matrix import Matrix, Sparse
-from ..solvers.sgd import STREAM_HEAT, Schedule, descend, epoch_seed, has_diverged
+from ..schedule import STREAM_HEAT, Schedule, descend, epoch_seed, has_diverged
 from .base import LinearClassifier, as_labels
 from .parameters import choice, flag, number
 
@@ -147,9 +147,7 @@ class SGDLogisticRegression(LinearClassifier):
         state = State(self.state_)
         return state.widened(state.model()[0].astype(self.state_["dtype"], copy=False)).T
 
-    def fit(
-        self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None
-    ) -> Self:
+    def fit(self, X: Any, y: Any, coef_init: Any = None, intercept_init: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model.
 
         Parameters
@@ -294,9 +292,7 @@ class SGDLogisticRegression(LinearClassifier):
         ratio = max(float(number("l1_ratio", ratio, 0, 1, "[]")), float(penalty == "l1"))
         rate = choice("learning_rate", self.learning_rate, _RATES)
         if rate == "optimal" and not alpha:
-            raise ValueError(
-                "learning_rate='optimal' is 1 / (alpha * t), so it needs a penalty and alpha > 0."
-            )
+            raise ValueError("learning_rate='optimal' is 1 / (alpha * t), so it needs a penalty and alpha > 0.")
         size = self.batch_size
         if size is not None and not (isinstance(size, str) and size == "auto"):
             size = int(number("batch_size", size, 1, integer=True))
@@ -320,9 +316,7 @@ class SGDLogisticRegression(LinearClassifier):
         if isinstance(self.random_state, np.random.RandomState):
             return int(self.random_state.randint(2**31))
         return (
-            0
-            if self.random_state is None
-            else int(number("random_state", self.random_state, 0, 2**32, integer=True))
+            0 if self.random_state is None else int(number("random_state", self.random_state, 0, 2**32, integer=True))
         )
 
     def _rows(
@@ -332,18 +326,14 @@ class SGDLogisticRegression(LinearClassifier):
         counts, order = inputs.as_weights(sample_weight, len(codes)), np.arange(len(codes))
         weight = training = _NO_WEIGHTS if counts is None else counts
         if self.class_weight is not None:
-            factors = class_factors(self.class_weight, classes, np.bincount(codes, counts, len(classes)))[
-                codes
-            ]
+            factors = class_factors(self.class_weight, classes, np.bincount(codes, counts, len(classes)))[codes]
             weight = training = factors if counts is None else factors * counts
         if held is not None:
             order, training = np.delete(order, held), weight.copy() if len(weight) else np.ones(len(codes))
             training[held] = 0.0
         mass = float(len(order) if counts is None else counts[order].sum())
         if not mass:
-            raise ValueError(
-                "Sample weights must contain at least one non-zero number; all weights are zero."
-            )
+            raise ValueError("Sample weights must contain at least one non-zero number; all weights are zero.")
         return Rows(matrix, codes, training, order, mass), weight
 
     def _held_out(self, codes: np.ndarray, seed: int) -> np.ndarray:
@@ -365,10 +355,7 @@ class SGDLogisticRegression(LinearClassifier):
 
     def _refuse(self, matrix: Matrix) -> NoReturn:
         """Name the cause of a loss that is not finite, or is far too large."""
-        if (
-            self.learning_rate == "auto"
-            or not np.isfinite(matrix.scores(np.zeros((matrix.shape[1] + 1, 1)))).all()
-        ):
+        if self.learning_rate == "auto" or not np.isfinite(matrix.scores(np.zeros((matrix.shape[1] + 1, 1)))).all():
             inputs.refuse_values(matrix)
         raise ValueError(
             f"SGD diverged with learning_rate={self.learning_rate!r}, eta0={self.eta0} and "
@@ -390,9 +377,7 @@ def _checked_start(shape: tuple[int, int], coef: Any, intercept: Any) -> Start:
     if coef.shape != shape:
         raise ValueError(f"coef_init (or coef_) must have shape {shape}, got {coef.shape}.")
     if intercept.shape not in ((), shape[:1]):
-        raise ValueError(
-            f"intercept_init (or intercept_) must have shape {shape[:1]}, got {intercept.shape}."
-        )
+        raise ValueError(f"intercept_init (or intercept_) must have shape {shape[:1]}, got {intercept.shape}.")
     return coef.T, intercept
 
 
@@ -410,9 +395,7 @@ def _encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     numbers = {label: at for at, label in enumerate(classes.tolist())}
     positions = [numbers.get(label, -1) for label in labels.tolist()]
     if -1 in positions:
-        raise ValueError(
-            f"y has the label {labels.tolist()[positions.index(-1)]!r}, which is not in classes."
-        )
+        raise ValueError(f"y has the label {labels.tolist()[positions.index(-1)]!r}, which is not in classes.")
     return np.array(positions, np.int32)[codes]
 
 

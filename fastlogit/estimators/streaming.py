@@ -92,9 +92,7 @@ def _dataset(model: Any, census: Census, backend: Callable[..., Backend]) -> Dat
     require_two_classes(classes)
     n_outputs = len(classes) if len(classes) > 2 else 1
     if wrong := census.offset_widths - {n_outputs}:
-        raise ValueError(
-            f"With {len(classes)} classes, offsets must have {n_outputs} columns, got {min(wrong)}."
-        )
+        raise ValueError(f"With {len(classes)} classes, offsets must have {n_outputs} columns, got {min(wrong)}.")
     factors, scale, columns = None, 1.0, None
     if census.is_weighted or model.class_weight is not None:
         factors = class_factors(model.class_weight, classes, census.weights)

@@ -49,9 +49,7 @@ class Analysis(Likelihood):
         start = problem.null() if len(totals) > 2 else null_start(problem.data, self.link, has_constant)
         return problem.at(solve(problem, start, Settings(1e-14)).coef if has_constant else start).value
 
-    def _sandwich(
-        self, bread: np.ndarray, rank: int, scores: np.ndarray, clusters: np.ndarray | None
-    ) -> np.ndarray:
+    def _sandwich(self, bread: np.ndarray, rank: int, scores: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
         y, live = self.data.targets.y, self.weight > 0
         if len(scores) > 1:
             slopes = softmax(scores)[self.space.outputs] - (self.space.outputs[:, None] == y)
@@ -64,9 +62,7 @@ class Analysis(Likelihood):
             n_rows = np.count_nonzero(live if rows is None else np.bincount(rows, live))
             n_units = np.count_nonzero(np.bincount(units, live))
             if n_units < 2 or n_rows <= rank:
-                raise ValueError(
-                    "Cluster-robust errors need at least 2 clusters, and more rows than parameters."
-                )
+                raise ValueError("Cluster-robust errors need at least 2 clusters, and more rows than parameters.")
             correction = n_units / (n_units - 1) * (n_rows - 1) / (n_rows - rank)
         spread = score_spread(self.matrix, self.space, np.where(live, slopes * self.weight, 0.0), units)
         return correction * (bread @ spread @ bread)
@@ -96,9 +92,7 @@ class Analysis(Likelihood):
         covariance = (covariance + covariance.T) / 2
         redundant = space.expand(factor.null_space(), snap=True).any(axis=2)
         undefined = self._terms(redundant)
-        covariance[undefined] = covariance[:, undefined] = effect_errors[:, redundant[:-1].any(axis=1)] = (
-            np.nan
-        )
+        covariance[undefined] = covariance[:, undefined] = effect_errors[:, redundant[:-1].any(axis=1)] = np.nan
         orderings, saturated = self.groups.constants(scale * self.weight) if self.groups else (0.0, 0.0)
         per_row = 1 / self.groups.counts.sum(axis=1)[self.groups.rows] if self.groups else 1.0
         shape, classes = ((len(labels) - 1, -1), labels) if len(labels) > 2 else ((-1,), None)
@@ -122,9 +116,7 @@ class Analysis(Likelihood):
             "deviance": max(2 * (saturated + scale * point.value), 0.0),
             "lr_statistic": max(2 * scale * (null_loss - point.value), 0.0),
             "lr_df": factor.rank - has_constant * len(space.outputs),
-            "marginal_effects": MarginalEffects(
-                coef=effects, std_err=effect_errors, names=self.names, classes=classes
-            ),
+            "marginal_effects": MarginalEffects(coef=effects, std_err=effect_errors, names=self.names, classes=classes),
         }
 
     def _has_constant(self) -> bool:
@@ -142,9 +134,7 @@ class Analysis(Likelihood):
             if kind == "expected":
                 factor = expected
             elif expected.rank > factor.rank:
-                raise ValueError(
-                    "The observed information is not positive definite here; use covariance='expected'."
-                )
+                raise ValueError("The observed information is not positive definite here; use covariance='expected'.")
         return Summary(**self._fields(point, factor, kind, clusters))
 
     def firth_summary(self, point: Point, kind: str) -> FirthSummary:

@@ -177,8 +177,6 @@ def _one_sided_columns(data: Memory) -> Diagnosis:
     if not len(suspects):
         return Diagnosis()
     columns = sparse.csr_array(data.matrix.take_columns(suspects).to_array())
-    signs = [
-        np.bincount(columns.indices, side, len(suspects)) > 0 for side in (columns.data > 0, columns.data < 0)
-    ]
+    signs = [np.bincount(columns.indices, side, len(suspects)) > 0 for side in (columns.data > 0, columns.data < 0)]
     culprits = suspects[signs[0] != signs[1]]
     return Diagnosis("quasi-complete" if len(culprits) else "", culprits)

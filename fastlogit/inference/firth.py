@@ -78,9 +78,7 @@ class Firth:
         def pull(rows: slice) -> np.ndarray:
             white = Z[rows] @ root
             leverage[rows] = bend[rows] * np.einsum("ij,ij->i", white, white)
-            return (self.weight[rows] * slope[rows] + 0.5 * leverage[rows] * np.tanh(scores[rows] / 2)) @ Z[
-                rows
-            ]
+            return (self.weight[rows] * slope[rows] + 0.5 * leverage[rows] * np.tanh(scores[rows] / 2)) @ Z[rows]
 
         gradient = add_chunks(len(Z), size, pull)
         # The penalty acts as extra rows that weigh their leverage. Among many rows they add little.
@@ -110,9 +108,7 @@ class Firth:
             gradient, hessian = free.T @ state.gradient, free.T @ state.stiffness @ free
             for move, change in pairs:  # BFGS updates supply the curvature that the extra rows miss
                 pushed = hessian @ move
-                hessian += np.outer(change, change / (change @ move)) - np.outer(
-                    pushed, pushed / (pushed @ move)
-                )
+                hessian += np.outer(change, change / (change @ move)) - np.outer(pushed, pushed / (pushed @ move))
             step = -Factor(hessian).solve(gradient) if len(gradient) else gradient
             decrement = float(-step @ gradient)
             if decrement <= precision or n_steps == max_steps:
@@ -143,9 +139,7 @@ class Firth:
         else:
             state = self.at(-(self.weight * self.offset) @ self.Z / self.weight.sum())
         if state is None:
-            raise ValueError(
-                "Firth's penalty is not finite here: the offsets or the coefficients are too large."
-            )
+            raise ValueError("Firth's penalty is not finite here: the offsets or the coefficients are too large.")
         return state
 
     def constrained(self, rows: np.ndarray, values: np.ndarray, near: State) -> State | None:

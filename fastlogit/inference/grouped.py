@@ -35,9 +35,7 @@ def _as_counts(successes: Any, trials: Any, n_rows: int) -> np.ndarray:
         raise ValueError("successes cannot be negative.")
     if counts.size > n_rows:
         if trials is not None:
-            raise ValueError(
-                "With a column of successes for each class, the trials are their sum; omit trials."
-            )
+            raise ValueError("With a column of successes for each class, the trials are their sum; omit trials.")
         return counts
     counts, total = counts.ravel(), finite_floats(1.0 if trials is None else trials, "trials")
     if total.shape not in ((), (n_rows,)):

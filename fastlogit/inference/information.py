@@ -75,9 +75,7 @@ class Space:
         """Turn (size, ...) into coefficients (n_features + 1, n_outputs, ...). `snap` is as in `combine`."""
         rest = vectors.shape[1:]
         coef = np.zeros(self.shape + rest)
-        coef[: self.width, self.outputs] = vectors.reshape(len(self.outputs), self.width, *rest).swapaxes(
-            0, 1
-        )
+        coef[: self.width, self.outputs] = vectors.reshape(len(self.outputs), self.width, *rest).swapaxes(0, 1)
         if self.intercept:
             row, flat = np.append(-self.centre, 1.0), coef.reshape(len(coef), -1)
             flat[-1] = combine(row, flat) if snap else row @ flat
@@ -129,8 +127,6 @@ class Factor:
         basis = np.zeros((len(self.scale), len(self.dropped)))
         basis[self.dropped, np.arange(len(self.dropped))] = 1.0
         if self.rank and len(self.dropped):
-            shares: Any = lapack.dtrtrs(
-                self._head, self._lower[self.rank :, : self.rank].T, lower=1, trans=1
-            )[0]
+            shares: Any = lapack.dtrtrs(self._head, self._lower[self.rank :, : self.rank].T, lower=1, trans=1)[0]
             basis[self.kept] = np.where(np.abs(shares) > _NEGLIGIBLE, -shares, 0.0)
         return basis / self.scale[:, None]

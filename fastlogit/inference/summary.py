@@ -64,9 +64,7 @@ class _Estimates:
 
     def _table(self) -> Table:
         formats = (number, number, "{:.3f}".format, probability, number, number)
-        cells = [
-            [*map(show, values)] for show, values in zip(formats, self._columns(0.05).values(), strict=True)
-        ]
+        cells = [[*map(show, values)] for show, values in zip(formats, self._columns(0.05).values(), strict=True)]
         rows = iter(zip(*cells, strict=True))
         headings = [""] if self.classes is None else [f"class {label}" for label in self.classes]
         sections = [(heading, [[name, *next(rows)] for name in self.names]) for heading in headings]
@@ -139,9 +137,7 @@ class Summary(_Estimates):
     def odds_ratios(self) -> np.ndarray:
         """``exp(coef)``, for the logit link."""
         if self.link != "logit":
-            raise AttributeError(
-                f"Only the logit link has odds ratios; for {self.link}, see marginal_effects."
-            )
+            raise AttributeError(f"Only the logit link has odds ratios; for {self.link}, see marginal_effects.")
         with np.errstate(over="ignore"):
             return np.exp(self.coef)
 

@@ -12,9 +12,7 @@ class Table(NamedTuple):
     notes: list[str]
 
     def text(self) -> str:
-        sections = [
-            (printable(name), [[*map(printable, row)] for row in rows]) for name, rows in self.sections
-        ]
+        sections = [(printable(name), [[*map(printable, row)] for row in rows]) for name, rows in self.sections]
         every = [self.header, *(row for _, rows in sections for row in rows)]
         widths = [max(map(len, column)) for column in zip(*every, strict=True)]
 
@@ -22,9 +20,7 @@ class Table(NamedTuple):
             return "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
 
         half = (len(self.facts) + 1) // 2
-        cell = max(
-            [(len(line(self.header)) - 4) // 2, *(len(name + value) + 2 for name, value in self.facts)]
-        )
+        cell = max([(len(line(self.header)) - 4) // 2, *(len(name + value) + 2 for name, value in self.facts)])
         facts = [name + value.rjust(cell - len(name)) for name, value in self.facts]
         widths[0] += max(2 * cell + 4 - len(line(self.header)), 0) if facts else 0
         rule = "-" * len(line(self.header))
@@ -45,9 +41,7 @@ class Table(NamedTuple):
         body = ""
         for name, rows in self.sections:
             if name:
-                body += (
-                    f'<tr><th colspan="{len(self.header)}" style="text-align:center">{escape(name)}</th></tr>'
-                )
+                body += f'<tr><th colspan="{len(self.header)}" style="text-align:center">{escape(name)}</th></tr>'
             body += "".join(map(row, rows))
         # The classes keep MathJax from typesetting a name with dollar signs in it.
         return (

@@ -41,9 +41,7 @@ class GrowingCsr:
         for array in (self._indices, self._data):
             array.resize(self._size, refcheck=False)
         indptr = np.concatenate(self._ends).astype(sparse.get_index_dtype(maxval=self._size))
-        kind = (
-            sparse.csr_array if sklearn.get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        )
+        kind = sparse.csr_array if sklearn.get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
         matrix = kind((self._data, self._indices, indptr), shape=(len(indptr) - 1, n_columns))
         matrix.has_canonical_format = True
         return matrix

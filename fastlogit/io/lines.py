@@ -48,9 +48,7 @@ class Chunk(NamedTuple):
 
 
 def name_of(source: Source) -> str:
-    return (
-        os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "<file>"))
-    )
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else str(getattr(source, "name", "<file>"))
 
 
 def quoted(token: bytes) -> str:
@@ -96,9 +94,7 @@ def read_chunks(source: Source, size: int) -> Iterator[Chunk]:
 
 def _check_start(chunk: Chunk) -> None:
     """Refuse files whose lines cannot be told apart, since any later message would mislead."""
-    if re.match(
-        rb"\xff\xfe|\xfe\xff|.?\0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|PK\x03\x04|PAR1\x15", chunk.text, re.DOTALL
-    ):
+    if re.match(rb"\xff\xfe|\xfe\xff|.?\0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|PK\x03\x04|PAR1\x15", chunk.text, re.DOTALL):
         cause = "this is not UTF-8 text; save it as UTF-8, and name a compressed file .gz, .bz2 or .xz"
         raise chunk.error(0, cause)
     if chunk.text.index(b"\n") == len(chunk.text) - 1 and b"\r" in chunk.text.strip():

@@ -137,9 +137,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
 
 def _check_description(size: int) -> None:
     if size > MAX_DESCRIPTION_BYTES:
-        raise ValueError(
-            f"the model's description is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
-        )
+        raise ValueError(f"the model's description is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes")
 
 
 def _class_named(name: str) -> Any:
@@ -183,9 +181,7 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     if isinstance(value, dict):
         return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
     if isinstance(value, np.generic) and value.dtype.kind in KINDS:
-        return (
-            inner(value.item()) if value.dtype.kind in "US" else {"scalar": arrays.write(np.asarray(value))}
-        )
+        return inner(value.item()) if value.dtype.kind in "US" else {"scalar": arrays.write(np.asarray(value))}
     if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
         if value.dtype.kind in KINDS:
             return {"array": arrays.write(value)}
@@ -197,10 +193,7 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
         return {"dtype": np.dtype(value).name}
     if kind is type and issubclass(value, np.number | float | int):
         return {"type": np.dtype(value).name}
-    if (
-        kind is np.random.RandomState
-        and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937"
-    ):
+    if kind is np.random.RandomState and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937":
         return {"random_state": inner(state)}
     if _is_known(value):
         state = {name: inner(item, f".{name}") for name, item in vars(value).items()}

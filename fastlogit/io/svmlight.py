@@ -259,9 +259,7 @@ def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
     if lowest < rules.lowest_index:
         raise entry_error(indices.argmin(), "index 0 in a file read as 1-based")
     if unsorted:
-        X = sparse.csr_array(
-            (data, indices, np.append(0, ends).astype(np.int32)), shape=(n_rows, highest + 1)
-        )
+        X = sparse.csr_array((data, indices, np.append(0, ends).astype(np.int32)), shape=(n_rows, highest + 1))
         X.sort_indices()
         indices, data = X.indices, X.data
         if not X.has_canonical_format:
@@ -299,9 +297,7 @@ def _checked_labels(chunk: Chunk, starts: np.ndarray, labels: np.ndarray, rules:
 def _other_format(line: bytes) -> str | None:
     if re.search(rb"(?<!\S)__label__", line):
         return "this is a line of fastText's format, not LIBSVM's"
-    if not re.search(rb"\s\d+:\S+\s+(\d+:|$)|^\S+\s+\d+:[-+.\d]+$", line) and re.search(
-        rb"[,;\t|]", line.strip()
-    ):
+    if not re.search(rb"\s\d+:\S+\s+(\d+:|$)|^\S+\s+\d+:[-+.\d]+$", line) and re.search(rb"[,;\t|]", line.strip()):
         return TABLE_ADVICE
     return None
 

@@ -81,9 +81,7 @@ def _binary_change(
 
 
 @helper(forceinline=True)
-def _softmax_change(
-    row: Any, bends: Any, width: int, label: int, slopes: Any, at: int, stiffness: float
-) -> Any:
+def _softmax_change(row: Any, bends: Any, width: int, label: int, slopes: Any, at: int, stiffness: float) -> Any:
     """Replace the scores in `row` by the change of its slopes; return its share of the gap and its likelihood."""
     top, sums, step = splat(row, -np.inf), splat(row, 0), lanes(row)
     for k in range(0, width, step):
@@ -154,9 +152,7 @@ def dual_round(
         if width == 1:
             stream = item(X.starts, near) - item(X.starts, i) + 64
             score = row_dot(X, i, coef, reach, stream) + item(coef, bias)
-            change, excess, likelihood = _binary_change(
-                score, item(targets.y, i) > 0, item(slopes, i), stiffness, row
-            )
+            change, excess, likelihood = _binary_change(score, item(targets.y, i) > 0, item(slopes, i), stiffness, row)
             if updates:
                 add_item(slopes, i, change)
                 add_item(coef, bias, -pull * state.lever * change)
@@ -165,16 +161,12 @@ def dual_round(
             row_scores(X, i, coef, reach, row)
             for k in range(0, width, lanes(row)):
                 store(row, k, None, load(row, k, None, row) + load(coef, bias + k, width - k, row))
-            excess, likelihood = _softmax_change(
-                row, bends, width, item(targets.y, i), slopes, i * width, stiffness
-            )
+            excess, likelihood = _softmax_change(row, bends, width, item(targets.y, i), slopes, i * width, stiffness)
             if updates:
                 for k in range(0, width, lanes(row)):
                     moves, count = load(row, k, None, row), width - k
                     store(slopes, i * width + k, count, load(slopes, i * width + k, count, row) + moves)
-                    store(
-                        coef, bias + k, count, load(coef, bias + k, count, row) - moves * (pull * state.lever)
-                    )
+                    store(coef, bias + k, count, load(coef, bias + k, count, row) - moves * (pull * state.lever))
                     store(row, k, None, moves * -pull)
                 add_outer(X, i, row, jump, None, coef)
         gap, loss = gap + weight * excess, loss - weight * math.log(likelihood + 1e-16)

@@ -75,9 +75,7 @@ class Logit(NamedTuple):
 class Softmax(NamedTuple):
     """The multinomial loss. What it stores as curvature is the unweighted probabilities."""
 
-    def derivatives(
-        self, targets: Targets, start: int, stop: int, scores: np.ndarray, curvature: Any
-    ) -> float:
+    def derivatives(self, targets: Targets, start: int, stop: int, scores: np.ndarray, curvature: Any) -> float:
         losses, stride = splat(scores, 0), scores.shape[1]
         for i in range(start, stop, lanes(scores)):
             at, count = i - start, stop - i
@@ -100,17 +98,13 @@ class Softmax(NamedTuple):
                 store(scores, k * stride + at, None, weight * where(label == k, 0.0 - others * inverse, p))
         return total(losses)
 
-    def apply_curvature(
-        self, targets: Targets, start: int, stop: int, curvature: Any, scores: np.ndarray
-    ) -> None:
+    def apply_curvature(self, targets: Targets, start: int, stop: int, curvature: Any, scores: np.ndarray) -> None:
         stride, n_rows = scores.shape[1], curvature.shape[1]
         for i in range(start, stop, lanes(scores)):
             at, count = i - start, stop - i
             weight, mean = _weights(targets, i, count, scores), splat(scores, 0)
             for k in range(len(scores)):
-                mean += load(curvature, k * n_rows + i, count, scores) * load(
-                    scores, k * stride + at, None, scores
-                )
+                mean += load(curvature, k * n_rows + i, count, scores) * load(scores, k * stride + at, None, scores)
             for k in range(len(scores)):
                 p = load(curvature, k * n_rows + i, count, scores)
                 store(

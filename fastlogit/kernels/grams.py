@@ -16,9 +16,7 @@ _ROWS_AHEAD = 4
 
 
 @helper
-def _masses(
-    curvature: Any, weight: Any, leverage: Any, k: int, other: int, start: int, stop: int, mass: Any
-) -> None:
+def _masses(curvature: Any, weight: Any, leverage: Any, k: int, other: int, start: int, stop: int, mass: Any) -> None:
     """Set `mass` to the rows' weights in the Gram matrix of a pair of classes, times their leverage."""
     n_rows = curvature.shape[1]
     for i in range(start, stop, lanes(mass)):

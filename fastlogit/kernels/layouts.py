@@ -36,15 +36,11 @@ class RowMajor(NamedTuple):
         """Add the products of rows start..stop-1 with `coef` to `out`; `row` is scratch, one per output."""
         add_dots(coef, self.values[start:stop], 4096 + 4 * self.values.strides[0], out)
 
-    def add_gradient(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         """Add the rows, weighted by `slopes`, to `out`."""
         add_product(slopes, self.values[start:stop], (stop - start) * self.values.strides[0], out)
 
-    def add_squares(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_squares(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         """Add the rows' squared entries, weighted by `slopes`, to `out`."""
         n_features = self.values.shape[1]
         for k in range(len(out)):
@@ -56,9 +52,7 @@ class RowMajor(NamedTuple):
                     sums += x * x * item(slopes, k * slopes.shape[1] + i - start)
                 store(out, at, count, sums)
 
-    def row_norms(
-        self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray
-    ) -> None:
+    def row_norms(self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         """Set out[i] to the squared norm of row i, centred and scaled. `centre` and `scale` are padded."""
         n_features = self.values.shape[1]
         for i in range(start, stop):
@@ -69,9 +63,7 @@ class RowMajor(NamedTuple):
                 sums += z * z
             out[i] = total(sums)
 
-    def copy_row(
-        self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any
-    ) -> None:
+    def copy_row(self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any) -> None:
         """Write row i, centred, scaled and times `factor`, to `out`. Row `later` will be wanted soon."""
         n_features = self.values.shape[1]
         for j in range(0, n_features, lanes(centre)):
@@ -90,14 +82,10 @@ class ColumnMajor(NamedTuple):
             block = self.columns[j : j + _STREAMS, start:stop]
             add_product(coef[:, j:], block, _STREAMS * self.columns.strides[0], out)
 
-    def add_gradient(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         add_dots(slopes, self.columns[:, start:stop], 0, out)
 
-    def add_squares(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_squares(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         for j in range(len(self.columns)):
             for k in range(len(out)):
                 sums = splat(out, 0)
@@ -106,9 +94,7 @@ class ColumnMajor(NamedTuple):
                     sums += x * x * load(slopes, k * slopes.shape[1] + i - start, stop - i, out)
                 out[k, j] += total(sums)
 
-    def row_norms(
-        self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray
-    ) -> None:
+    def row_norms(self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         for i in range(start, stop):
             out[i] = 0.0
         for j in range(len(self.columns)):
@@ -116,9 +102,7 @@ class ColumnMajor(NamedTuple):
                 z = (load(self.columns, j * self.columns.shape[1] + i, stop - i, out) - centre[j]) * scale[j]
                 store(out, i, stop - i, load(out, i, stop - i, out) + z * z)
 
-    def copy_row(
-        self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any
-    ) -> None:
+    def copy_row(self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any) -> None:
         n_rows = self.columns.shape[1]
         for j in range(len(self.columns)):
             prefetch(self.columns, j * n_rows + later)
@@ -143,19 +127,13 @@ class Csr(NamedTuple):
                 for k in range(len(out)):
                     add_item(out, k * out.shape[1] + i - start, item(row, k))
 
-    def add_gradient(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         _scatter(self, start, stop, slopes, row, None, out)
 
-    def add_squares(
-        self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray
-    ) -> None:
+    def add_squares(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         _scatter(self, start, stop, slopes, row, True, out)
 
-    def row_norms(
-        self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray
-    ) -> None:
+    def row_norms(self, start: int, stop: int, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         for i in range(start, stop):
             norm = 0.0  # not centred: that would read every column
             for at in range(self.starts[i], self.stops[i]):
@@ -163,9 +141,7 @@ class Csr(NamedTuple):
                 norm += z * z
             out[i] = norm
 
-    def copy_row(
-        self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any
-    ) -> None:
+    def copy_row(self, i: int, later: int, centre: np.ndarray, scale: np.ndarray, factor: float, out: Any) -> None:
         prefetch(self.data, self.starts[later])
         prefetch(self.indices, self.starts[later])
         for j in range(len(out)):
@@ -181,9 +157,7 @@ class Csr(NamedTuple):
 @helper(forceinline=True)
 def lookahead(coef: np.ndarray) -> int:
     """Return how many entries ahead to prefetch rows of `coef`; zero turns prefetching off."""
-    return (
-        0 if coef.size * coef.itemsize < CACHED_BYTES else max(_LOOKAHEAD // ((coef.shape[1] + 15) // 16), 8)
-    )
+    return 0 if coef.size * coef.itemsize < CACHED_BYTES else max(_LOOKAHEAD // ((coef.shape[1] + 15) // 16), 8)
 
 
 @helper(forceinline=True)
@@ -276,9 +250,7 @@ def add_outer(X: Csr, i: int, row: np.ndarray, ahead: int, squared: bool | None,
 
 
 @helper
-def _scatter(
-    X: Csr, start: int, stop: int, slopes: Any, row: Any, squared: bool | None, out: np.ndarray
-) -> None:
+def _scatter(X: Csr, start: int, stop: int, slopes: Any, row: Any, squared: bool | None, out: np.ndarray) -> None:
     # The block is in cache by now, so memory is free to bring the next one.
     ahead, stream = lookahead(out), item(X.stops, stop - 1) - item(X.starts, start)
     for i in range(start, stop):

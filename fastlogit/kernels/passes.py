@@ -22,9 +22,7 @@ class Frame(NamedTuple):
 
 
 @helper
-def block_scores(
-    X: Layout, start: int, stop: int, coef: Any, bias: Any, offset: Any, row: Any, scores: Any
-) -> None:
+def block_scores(X: Layout, start: int, stop: int, coef: Any, bias: Any, offset: Any, row: Any, scores: Any) -> None:
     """Set `scores` to X[start:stop] @ coef + bias + offset."""
     for k in range(len(scores)):
         for i in range(start, stop, lanes(scores)):
@@ -40,9 +38,7 @@ def add_row_sums(slopes: np.ndarray, count: int, out: np.ndarray) -> None:
     for k in range(len(slopes)):
         sums = splat(slopes, 0)
         for i in range(0, count, lanes(slopes)):
-            sums += where(
-                first_lanes(slopes, count - i), load(slopes, k * slopes.shape[1] + i, None, slopes), 0.0
-            )
+            sums += where(first_lanes(slopes, count - i), load(slopes, k * slopes.shape[1] + i, None, slopes), 0.0)
         out[k] += total(sums)
 
 

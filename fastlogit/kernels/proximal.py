@@ -16,9 +16,7 @@ def _limits(lower: np.ndarray, upper: np.ndarray, j: int, k: int) -> tuple[float
 
 
 @kernel
-def find_face(
-    coef: Any, gradient: Any, l1: Any, lower: Any, upper: Any, slope: Any, floor: Any, ceiling: Any
-) -> None:
+def find_face(coef: Any, gradient: Any, l1: Any, lower: Any, upper: Any, slope: Any, floor: Any, ceiling: Any) -> None:
     """Set `slope` to the steepest subgradient, and [floor, ceiling] to where each coefficient stays smooth.
 
     The interval is a single point for a coefficient that a kink or a bound holds in place.
@@ -69,10 +67,7 @@ def sweep(
                 if bend > 0:
                     low, high = _limits(lower, upper, j, k)
                     target = w - g / bend
-                    new = (
-                        min(max(math.copysign(max(abs(target) - l1[j, 0] / bend, 0.0), target), low), high)
-                        + 0.0
-                    )
+                    new = min(max(math.copysign(max(abs(target) - l1[j, 0] / bend, 0.0), target), low), high) + 0.0
                     if new != w:
                         move, coef[j, k] = new - w, new
                         gain += l1[j, 0] * (abs(w) - abs(new)) - move * (g + 0.5 * bend * move)
@@ -108,9 +103,7 @@ def balance(l1: np.ndarray, l2: np.ndarray, ordered: np.ndarray, coef: np.ndarra
             for k in range(width):
                 # The penalty's slope in the shift, just above the k-th smallest coefficient.
                 if a * (2 * k + 2 - width) + b * (width * ordered[k] - summed) >= 0:
-                    shift = (
-                        min(ordered[k], (summed - a * (2 * k - width) / b) / width) if b > 0 else ordered[k]
-                    )
+                    shift = min(ordered[k], (summed - a * (2 * k - width) / b) / width) if b > 0 else ordered[k]
                     break
         for k in range(width):
             coef[j, k] -= shift
@@ -141,9 +134,7 @@ def _shrink(state: Iterate, at: int, count: int, target: Any, reach: Any) -> Any
 
 
 @kernel
-def take_step(
-    part: int, n_parts: int, state: Iterate, image: Any, length: float, rate: float, sums: Any
-) -> None:
+def take_step(part: int, n_parts: int, state: Iterate, image: Any, length: float, rate: float, sums: Any) -> None:
     """Go `length` of the way to the aim, whose Hessian product is `image`. Then measure the proximal gradient step.
 
     Sets sums[part] to that step's product with `image`, and to its squared norm in the diagonal's metric.
@@ -179,7 +170,5 @@ def aim_step(part: int, n_parts: int, state: Iterate, rate: float, momentum: flo
         aim = _shrink(state, at, count, w - reach * g + load(state.move, at, count, coef) * momentum, reach)
         store(state.aim, at, count, aim)
         store(state.move, at, count, aim - w)
-        slope += g * (aim - w) + load(state.l1, at, count, coef) * (
-            maximum(aim, 0.0 - aim) - maximum(w, 0.0 - w)
-        )
+        slope += g * (aim - w) + load(state.l1, at, count, coef) * (maximum(aim, 0.0 - aim) - maximum(w, 0.0 - w))
     sums[part, 0] = total(slope)

@@ -18,9 +18,7 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = (
-    codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-)
+_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_MASKS = "+avx512f" in _FEATURES  # masked memory access is free, and there are 32 vector registers
 VECTOR_BYTES = 64 if HAS_MASKS else 32
 MAX_LANES = 16  # scratch rows are padded to this, so that whole vectors can be loaded from them
@@ -40,9 +38,7 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width)
-        )
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
 
 
 def _suffix(kind: Any) -> str:
@@ -51,9 +47,7 @@ def _suffix(kind: Any) -> str:
 
 def _llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args, **flags
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args, **flags)
 
 
 def _constant(kind: Any, value: float) -> Any:
@@ -69,9 +63,7 @@ def emit_convert(builder: Any, value: Any, kind: Any) -> Any:
     if value.type == kind:
         return value
     if isinstance(value.type.element, ir.IntType):
-        return (builder.uitofp if value.type.element.width == 8 else builder.sitofp)(
-            value, kind
-        )  # bytes are unsigned
+        return (builder.uitofp if value.type.element.width == 8 else builder.sitofp)(value, kind)  # bytes are unsigned
     return (builder.fpext if kind.element == ir.DoubleType() else builder.fptrunc)(value, kind)
 
 
@@ -155,9 +147,7 @@ def lanes(typingctx: Any, like: Any) -> Any:
 def splat(typingctx: Any, like: Any, value: Any) -> Any:
     """Return a vector of `like`'s dtype with `value` in every lane."""
     result = Vector(like.dtype)
-    return result(like, value), lambda context, builder, _, args: _lift(
-        context, builder, args[1], value, result
-    )
+    return result(like, value), lambda context, builder, _, args: _lift(context, builder, args[1], value, result)
 
 
 @intrinsic
@@ -205,9 +195,7 @@ def add_item(typingctx: Any, array: Any, at: Any, value: Any) -> Any:
 @intrinsic
 def cast(typingctx: Any, like: Any, value: Any) -> Any:
     """Return the scalar `value` in `like`'s dtype."""
-    return like.dtype(like, value), lambda context, builder, _, args: context.cast(
-        builder, args[1], value, like.dtype
-    )
+    return like.dtype(like, value), lambda context, builder, _, args: context.cast(builder, args[1], value, like.dtype)
 
 
 @intrinsic
@@ -239,9 +227,7 @@ def where(typingctx: Any, mask: Any, yes: Any, no: Any) -> Any:
     result = Vector(types.float64 if mask.width * 8 == VECTOR_BYTES else types.float32)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(
-            args[0], *[_lift(context, builder, args[i], signature.args[i], result) for i in (1, 2)]
-        )
+        return builder.select(args[0], *[_lift(context, builder, args[i], signature.args[i], result) for i in (1, 2)])
 
     return result(mask, yes, no), generate
 
@@ -250,9 +236,7 @@ def where(typingctx: Any, mask: Any, yes: Any, no: Any) -> Any:
 def first_lanes(typingctx: Any, like: Any, count: Any) -> Any:
     """Return the mask of the first `count` lanes."""
     width = Vector(like.dtype).width
-    return Vector(types.boolean, width)(like, types.int64), lambda _, builder, __, args: _mask(
-        builder, args[1], width
-    )
+    return Vector(types.boolean, width)(like, types.int64), lambda _, builder, __, args: _mask(builder, args[1], width)
 
 
 def _define(function: Any, emit: Any, compares: bool = False) -> None:
@@ -320,9 +304,7 @@ def exp(typingctx: Any, value: Any) -> Any:
         rest = emit_fma(builder, power, _constant(kind, -_LN2_HIGH), x)
         rest = emit_fma(builder, power, _constant(kind, -_LN2_LOW), rest)
         series = _horner(builder, rest, [1 / math.factorial(k) for k in range(14 if mantissa > 23 else 8)])
-        scale = builder.bitcast(
-            builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa)), kind
-        )
+        scale = builder.bitcast(builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa)), kind)
         underflows = builder.fcmp_ordered("<", x, _constant(kind, (2 - bias) * math.log(2)))
         return builder.select(underflows, _constant(kind, 0.0), builder.fmul(series, scale))
 
@@ -340,14 +322,10 @@ def log1p(typingctx: Any, value: Any) -> Any:
         # 1 + x = 2^k (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); then log(1 + f) = 2 atanh(f / (2 + f)).
         bits = builder.bitcast(builder.fmul(builder.fadd(x, one), _constant(kind, math.sqrt(2))), integers)
         biased = builder.lshr(bits, shift)
-        inverse = builder.bitcast(
-            builder.shl(builder.sub(_constant(integers, 2 * bias), biased), shift), kind
-        )
+        inverse = builder.bitcast(builder.shl(builder.sub(_constant(integers, 2 * bias), biased), shift), kind)
         f = emit_fma(builder, x, inverse, builder.fsub(inverse, one))
         t = builder.fdiv(f, builder.fadd(f, _constant(kind, 2.0)))
-        series = _horner(
-            builder, builder.fmul(t, t), [2 / (2 * k + 1) for k in range(11 if mantissa > 23 else 5)]
-        )
+        series = _horner(builder, builder.fmul(t, t), [2 / (2 * k + 1) for k in range(11 if mantissa > 23 else 5)])
         power = builder.sitofp(builder.sub(biased, _constant(integers, bias)), kind)
         return emit_fma(builder, power, _constant(kind, math.log(2)), builder.fmul(t, series))
 

@@ -67,9 +67,7 @@ def _is_fork() -> bool:
     if sys.platform != "linux":
         return False
     try:
-        return bool(
-            int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC
-        )
+        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
     except OSError:
         return True
 

@@ -60,8 +60,7 @@ def _tile(emit: Any) -> Any:
             kind = context.get_value_type(Vector(A.dtype))
             zero = ir.Constant(kind, None)
             sums = [
-                [cgutils.alloca_once_value(builder, zero) for _ in range(TILE)]
-                for _ in range(height.literal_value)
+                [cgutils.alloca_once_value(builder, zero) for _ in range(TILE)] for _ in range(height.literal_value)
             ]
             rows = [builder.add(args[4], I64(i)) for i in range(len(sums))]
             emit(builder, kind, sums, *matrices, rows, *args[5:])
@@ -80,9 +79,7 @@ def _accumulate(builder: Any, sums: Any, left: list[Any], right: list[Any]) -> N
 
 
 @_tile
-def _dots_tile(
-    builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any
-) -> None:
+def _dots_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any) -> None:
     columns = [builder.add(c, I64(j)) for j in range(TILE)]
     inside = [builder.icmp_signed("<", column, B.shape[0]) for column in columns]
     left = [A.row(row) for row in rows]
@@ -91,9 +88,7 @@ def _dots_tile(
     def step(at: Any, count: Any) -> None:
         for start in right:
             emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), 2)
-        loaded = [
-            [emit_load(builder, builder.gep(p, [at]), count, kind) for p in side] for side in (left, right)
-        ]
+        loaded = [[emit_load(builder, builder.gep(p, [at]), count, kind) for p in side] for side in (left, right)]
         _accumulate(builder, sums, *loaded)
 
     whole = builder.and_(B.shape[1], I64(-kind.count))
@@ -105,15 +100,11 @@ def _dots_tile(
         with builder.if_then(inside[j], likely=True):
             for row, slots in zip(rows, sums, strict=True):
                 target = out.at(row, column)
-                builder.store(
-                    builder.fadd(builder.load(target), emit_total(builder, builder.load(slots[j]))), target
-                )
+                builder.store(builder.fadd(builder.load(target), emit_total(builder, builder.load(slots[j]))), target)
 
 
 @_tile
-def _product_tile(
-    builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any
-) -> None:
+def _product_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any) -> None:
     columns = [builder.add(c, I64(j * kind.count)) for j in range(TILE)]
     wide = ir.VectorType(out.data.type.pointee, kind.count)
 
@@ -129,9 +120,7 @@ def _product_tile(
             for column, count, slot in zip(columns, counts, slots, strict=True):
                 target = builder.gep(out.row(row), [column])
                 gain = emit_convert(builder, builder.load(slot), wide)
-                emit_store(
-                    builder, target, count, builder.fadd(emit_load(builder, target, count, wide), gain)
-                )
+                emit_store(builder, target, count, builder.fadd(emit_load(builder, target, count, wide), gain))
 
     remaining = [builder.sub(B.shape[1], column) for column in columns]
     with builder.if_else(builder.icmp_signed(">=", remaining[-1], I64(kind.count))) as (whole, edge):

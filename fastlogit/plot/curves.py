@@ -61,9 +61,7 @@ def validation_curve(model: Any, ax: Any = None) -> Any:
     for ratio, table in zip(model.l1_ratios_, scores.swapaxes(0, 1)[:, :, order], strict=True):
         mean, error = table.mean(axis=0), table.std(axis=0) / np.sqrt(max(len(table) - 1, 1))
         (line,) = ax.plot(model.Cs_[order], mean, marker="o", markersize=3, label=f"l1_ratio = {ratio:g}")
-        ax.fill_between(
-            model.Cs_[order], mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0
-        )
+        ax.fill_between(model.Cs_[order], mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0)
     chosen = float(np.ravel(model.C_)[0])
     ax.axvline(chosen, color="0.3", linestyle="--", label=f"chosen C = {chosen:.3g}")
     ax.legend(frameon=False)

@@ -43,8 +43,7 @@ def coefficients(summary: Any, ax: Any = None) -> Any:
     for row in range(1, len(names), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
     labels = [
-        printable(name) + ("" if ok else " (collinear)")
-        for name, ok in zip(names, defined.all(axis=0), strict=True)
+        printable(name) + ("" if ok else " (collinear)") for name, ok in zip(names, defined.all(axis=0), strict=True)
     ]
     ax.set_yticks(range(len(names)), labels, parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
@@ -56,9 +55,7 @@ def coefficients(summary: Any, ax: Any = None) -> Any:
     if summary.classes is not None:
         title = f"Against {printable(str(summary.reference))}" if link else "Class"
         labels = [printable(str(label)) for label in summary.classes]
-        legend = ax.legend(
-            points, labels, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
-        )
+        legend = ax.legend(points, labels, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         for text in (*legend.get_texts(), legend.get_title()):
             text.set_parse_math(False)
     return ax

@@ -40,9 +40,7 @@ class _Ladder(Model):
 
     def step(self, point: Point, target: float) -> Step:
         data = self.problem.data
-        if self.rungs and data.passes - self.since > 100 + 6 * self.rungs[0][1] / (
-            data.pass_work + CALL_OVERHEAD
-        ):
+        if self.rungs and data.passes - self.since > 100 + 6 * self.rungs[0][1] / (data.pass_work + CALL_OVERHEAD):
             self._climb()
         return self.model.step(point, target)
 

@@ -157,9 +157,9 @@ class Builder:
             matrices = [assemble(grams, n_outputs)]
             if n_outputs > 1 and penalty.pinned is None:
                 self._stiffen_shifts(matrices[0].reshape(n_outputs, size, n_outputs, size))
-            matrices[0].reshape(n_outputs, size, n_outputs, size)[:, rows, :, rows] += penalty.l2[
-                :, :, None
-            ] * np.eye(n_outputs)
+            matrices[0].reshape(n_outputs, size, n_outputs, size)[:, rows, :, rows] += penalty.l2[:, :, None] * np.eye(
+                n_outputs
+            )
         if problem.free is not None:
             for matrix, free in zip(matrices, problem.free.T.reshape(len(matrices), -1), strict=True):
                 matrix[~free], matrix[:, ~free] = 0.0, 0.0
@@ -183,8 +183,6 @@ class Builder:
     def factors(self, point: Point, rough: bool) -> list[Cholesky]:
         while True:
             matrices = self.matrices(point, rough)
-            factors = threads.each(
-                Cholesky, matrices, threads.parts(0.03 * len(matrices) * len(matrices[0]) ** 3)
-            )
+            factors = threads.each(Cholesky, matrices, threads.parts(0.03 * len(matrices) * len(matrices[0]) ** 3))
             if self.check(min(factor.pivot for factor in factors)):
                 return factors

@@ -37,9 +37,7 @@ class Operator:
         if not (self.n_moves > 1 and 0.7 < point.value / self.measured_value < 1.4):
             self._measure(point)
         self.n_moves += 1
-        self._product = self.problem.data.product(
-            point.coef, self.dtype, 0.3 * self.problem.penalty.convexity
-        )
+        self._product = self.problem.data.product(point.coef, self.dtype, 0.3 * self.problem.penalty.convexity)
 
     def _measure(self, point: Point) -> None:
         problem, penalty = self.problem, self.problem.penalty
@@ -54,18 +52,11 @@ class Operator:
         diagonal[:-1] *= spread[:, None]
         diagonal *= _MIX
         diagonal += penalty.l2
-        in_range = (
-            diagonal.max() < _FLOAT32_RANGE
-            and diagonal.min(where=diagonal > 0, initial=1) > 1 / _FLOAT32_RANGE
-        )
+        in_range = diagonal.max() < _FLOAT32_RANGE and diagonal.min(where=diagonal > 0, initial=1) > 1 / _FLOAT32_RANGE
         # Confident rows cancel in softmax's products, so a vanishing loss needs float64 too.
-        if not (
-            in_range and spread.min(initial=1) > _FLOAT32_SPREAD and point.value > 1e-4 * problem.data.n_rows
-        ):
+        if not (in_range and spread.min(initial=1) > _FLOAT32_SPREAD and point.value > 1e-4 * problem.data.n_rows):
             self.dtype = np.float64
-        self.inverse = np.divide(
-            1, diagonal, out=np.zeros(problem.shape, self.dtype), where=diagonal > 1e-300
-        )
+        self.inverse = np.divide(1, diagonal, out=np.zeros(problem.shape, self.dtype), where=diagonal > 1e-300)
         if problem.free is not None:
             self.inverse *= problem.free
         self._centre = self.centre.astype(self.dtype)
@@ -96,9 +87,7 @@ class Operator:
         if not (convexity := self.problem.penalty.convexity):
             return math.inf
         features, intercept = residual[:-1], residual[-1]
-        return 0.5 * float(np.vdot(features, features)) / convexity + _MIX * float(
-            intercept**2 @ self.inverse[-1]
-        )
+        return 0.5 * float(np.vdot(features, features)) / convexity + _MIX * float(intercept**2 @ self.inverse[-1])
 
     def solve(
         self, slope: np.ndarray, enough: Callable[[float, float, np.ndarray], bool]

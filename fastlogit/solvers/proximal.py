@@ -56,9 +56,7 @@ class _Quadratic:
             room = np.where(step == 0, np.inf, (np.where(step > 0, high, low) - start) / step)
             # Going to the first obstacle always gains. Projecting a longer step may gain more, and fix many at once.
             first = min(room.min(), 1.0)
-            lengths = np.array([length for length in (1.0, 0.5, 0.2, 0.05) if length > first] + [first])[
-                :, None
-            ]
+            lengths = np.array([length for length in (1.0, 0.5, 0.2, 0.05) if length > first] + [first])[:, None]
             ends = np.where(room <= lengths, np.where(step > 0, high, low), start + lengths * step)
             moves = ends - start
             gains = -(moves * (pull + 0.5 * moves @ block)).sum(axis=1)
@@ -85,9 +83,7 @@ class ExplicitProximal(Model):
 
     def step(self, point: Point, target: float) -> Step:
         (hessian,) = self.builder.matrices(point)
-        model = _Quadratic(
-            hessian, self.problem.penalty, point.coef, centre_gradient(point.gradient, self.centre)
-        )
+        model = _Quadratic(hessian, self.problem.penalty, point.coef, centre_gradient(point.gradient, self.centre))
         for count in range(_MAX_ROUNDS):
             before = model.decrease
             level = model.sweep(1e-3 if self.last_decrease > 1e-3 * point.value else 1e-4)

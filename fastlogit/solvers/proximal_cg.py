@@ -12,9 +12,7 @@ from ..objective import Point, centre_gradient, uncentre_step
 from .implicit import MAX_PRODUCTS, NewtonCg
 from .newton import Step
 
-_UNDERSHOOT = (
-    0.7  # steps are sized so that the minimum lies this far along, since they cannot go past their kinks
-)
+_UNDERSHOOT = 0.7  # steps are sized so that the minimum lies this far along, since they cannot go past their kinks
 
 
 class ProximalCg(NewtonCg):
@@ -61,9 +59,7 @@ class ProximalCg(NewtonCg):
             momentum = min(max(-overlap / bend, 0.0), 4.0) if bend > 1e-300 else 0.0
             # Nash and Sofer's truncation; but a decrease that would end the fit needs more evidence.
             share = count * (gain + last_gain) / (2 * decrease)
-            finished = count > 2 and (
-                share <= 0.3 if 3 * decrease > target else share <= 0.1 and size <= 0.01 * target
-            )
+            finished = count > 2 and (share <= 0.3 if 3 * decrease > target else share <= 0.1 and size <= 0.01 * target)
             if finished:
                 break
             last_gain = gain

@@ -21,9 +21,7 @@ class QuasiNewton(Model):
     def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
         super().__init__(problem)
         self.builder = Builder(problem, blocks, exact)
-        self.always_fresh = exact or (
-            not blocks and self.builder.is_exact and self.builder.work() < TINY_WORK
-        )
+        self.always_fresh = exact or (not blocks and self.builder.is_exact and self.builder.work() < TINY_WORK)
         self.centre = self.builder.centre
         self.factors: list[Cholesky] = []
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_PAIRS)
@@ -69,19 +67,11 @@ class QuasiNewton(Model):
     def _estimate(self, point: Point, decrease: float, target: float) -> float:
         """Turn a predicted decrease into a cautious estimate of the gap."""
         gap = abs(decrease) * (
-            6 / min(self.damping, 1.0)
-            if self.builder.blocks
-            else 2
-            if self.builder.was_exact and not self.age
-            else 3
+            6 / min(self.damping, 1.0) if self.builder.blocks else 2 if self.builder.was_exact and not self.age else 3
         )
         if self.age and gap <= target:
             # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
-            lost = (
-                self.curvature_loss(point.coef)
-                if self.curvature_loss
-                else 4 * abs(self.built_value - point.value)
-            )
+            lost = self.curvature_loss(point.coef) if self.curvature_loss else 4 * abs(self.built_value - point.value)
             gap += min(lost, math.sqrt(2 * lost * abs(decrease)))
         return gap
 

@@ -40,9 +40,7 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
     if (reduced := problem.data.row_space()) is None:
         return None
     (rows, expand), penalty = reduced, problem.penalty
-    small = Problem(
-        rows, elastic_net(rows.n_features, penalty.convexity, fit_intercept=penalty.fit_intercept)
-    )
+    small = Problem(rows, elastic_net(rows.n_features, penalty.convexity, fit_intercept=penalty.fit_intercept))
     result = solve(small, None, replace(settings, gap=settings.gap / 2))
     if result.stop == "overflow":
         return None

@@ -129,9 +129,7 @@ class HashingVectorizer(sklearn_text.HashingVectorizer):
         out, starts = np.empty(room, np.uint8), np.empty(room, np.int64)
         groups, rows = np.empty((2, (len(joined) // 2 if padded else len(texts)) + 2), np.int64)
         tables = _kinds(joined.isascii()), _LOWER_CASE if self.lowercase else _SAME_CASE
-        n_groups = _SPLITTERS[self.analyzer](
-            np.frombuffer(joined, np.uint8), ends, *tables, out, starts, groups, rows
-        )
+        n_groups = _SPLITTERS[self.analyzer](np.frombuffer(joined, np.uint8), ends, *tables, out, starts, groups, rows)
 
         min_n, max_n = map(int, self.ngram_range)
         n_units = np.diff(groups[: n_groups + 1])

@@ -70,9 +70,7 @@ def descend(
     heat, best, stalled, tol = 1.0, math.inf, 0, schedule.tol or 0.0
     for done in range(schedule.max_iter):
         # The automatic rate falls to zero at the last row allowed, which leaves no noise in the result.
-        left = [
-            (1 - (done + end) / schedule.max_iter) ** 1.5 if schedule.automatic else 1.0 for end in (0, 1)
-        ]
+        left = [(1 - (done + end) / schedule.max_iter) ** 1.5 if schedule.automatic else 1.0 for end in (0, 1)]
         losses.append(epochs.epoch(epoch_seed(seed, done), heat * left[0], heat * left[1]))
         if has_diverged(schedule, losses[-1], scale):
             return Outcome(losses, checks, "diverged")
