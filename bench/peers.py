@@ -8,6 +8,7 @@ that ends within 1e-6 of the optimum, and runs in a forked process so that it ca
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import time
 import warnings
@@ -38,21 +39,26 @@ def best_time(function, budget=0.3):
 
 def _serve(pipe, functions):
     warnings.simplefilter("ignore")
-    for function in functions:
-        pipe.send(function())
+    with contextlib.suppress(ValueError):  # the peer refuses this input
+        for function in functions:
+            pipe.send(function())
+    pipe.send(None)
 
 
-def in_child(functions, patience):
+def in_child(functions, patience, X=None):
     """Yield the results of `functions`, run in a child, until one takes over `patience` seconds."""
+    if type(X).__module__.startswith("polars"):  # it hangs after a fork, so its peers run here, uncut
+        yield from (function() for function in functions)
+        return
     ours, theirs = multiprocessing.Pipe()
     child = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, functions))
     child.start()
     theirs.close()
     try:
         for _ in functions:
-            if not ours.poll(patience):
+            if not ours.poll(patience) or (result := ours.recv()) is None:
                 return
-            yield ours.recv()
+            yield result
     finally:
         child.kill()
         child.join()
@@ -114,7 +120,7 @@ def rivals(X, y, weight, C, l1_ratio):
 
 
 def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
-    """Return our seconds, our gap, the fastest peer and its seconds. With no peer within `limit` times ours, that bound."""
+    """Return our seconds and gap, and the fastest peer's name and seconds: None and `limit` times ours if slower."""
     value = partial(objective, X, y, weight, C, l1_ratio)
     model = fastlogit.LogisticRegression(C=C, l1_ratio=l1_ratio)
     fitted(model, X, y, weight)
@@ -132,11 +138,12 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
         patience = 1.5 * least + 2 * scoring + 0.5
         for tol, (seconds, gap) in zip(
-            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience), strict=False
+            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience, X), strict=False
         ):
             if gap <= GAP:
                 seconds = min(
-                    [seconds] + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience)]
+                    [seconds]
+                    + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience, X)]
                 )
                 leader, least = (name, seconds) if seconds < least else (leader, least)
             if gap <= GAP or seconds > 1.3 * least + 0.02:

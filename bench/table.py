@@ -1,6 +1,6 @@
 """Time each feature through each way of calling it, beside the best peer, on generated data.
 
-    python bench/table.py [WORD ...]      # the rows whose names contain every word; prints Markdown
+    python bench/table.py [PATTERN]      # the rows that match a regular expression; prints Markdown
 
 Fits are timed as in peers.py. A ratio written ">N" means that no peer finished within N times our time.
 The command line, SGD's quality, inference and large data have their own scripts in this folder.
@@ -9,6 +9,7 @@ The command line, SGD's quality, inference and large data have their own scripts
 import contextlib
 import copy
 import io
+import re
 import sys
 import tempfile
 import warnings
@@ -69,13 +70,13 @@ def data(kind, size, n_classes=2):
     return problems.text(n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60)
 
 
-def versus(ours, peers):
+def versus(ours, peers, X=None):
     """Time `ours` and the fastest of `peers`, a dict of functions."""
     ours()
     seconds = best_time(ours)[0]
     leader, least = None, LIMIT * seconds
     for name, peer in peers.items():
-        for theirs in in_child([lambda peer=peer: best_time(peer)[0]], 1.2 * least + 1.5):
+        for theirs in in_child([lambda peer=peer: best_time(peer)[0]], 1.2 * least + 1.5, X):
             leader, least = (name, theirs) if theirs < least else (leader, least)
     return seconds, leader, least
 
@@ -95,7 +96,9 @@ def predict(build, method, form=None, rows=None):
     X = form(X) if form else X
     model = fastlogit.LogisticRegression().fit(X, y)
     X = X if rows is None else X[:rows]
-    return versus(partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)})
+    return versus(
+        partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)}, X
+    )
 
 
 def search(build):
@@ -114,13 +117,12 @@ def path(build):
     X_peer = X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)
     from skglm import SparseLogisticRegression
 
-    def theirs(rows=slice(None)):
+    def theirs(n_fits=None):
         model = SparseLogisticRegression(tol=1e-6, warm_start=True)
-        part = X_peer if rows == slice(None) else X_peer[rows]
-        for alpha in alphas / len(y):
-            model.set_params(alpha=alpha).fit(part, y[rows])
+        for alpha in alphas[:n_fits] / len(y):
+            model.set_params(alpha=alpha).fit(X_peer, y)
 
-    theirs(slice(100))  # compile outside the clock
+    theirs(3)  # compile outside the clock
     return versus(partial(fastlogit.logistic_path, X, y), {"skglm": theirs})
 
 
@@ -256,10 +258,10 @@ def rows():
         yield "read_svmlight", size, partial(reading, size)
 
 
-def main(words):
+def main(pattern):
     print("| Feature | Input | fastlogit (ms) | Best peer | Ratio |\n|---|---|--:|---|--:|")
     for feature, label, measure in rows():
-        if all(word in f"{feature} {label}" for word in words):
+        if re.search(pattern, f"{feature} {label}"):
             with contextlib.redirect_stdout(io.StringIO()):
                 seconds, leader, least = measure()
             ratio = "" if least is None else f"{least / seconds:.1f}" if leader else f">{LIMIT:g}"
@@ -271,4 +273,4 @@ def main(words):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(sys.argv[1:])
+    main(" ".join(sys.argv[1:]))

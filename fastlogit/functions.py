@@ -96,7 +96,7 @@ class Objective:
         return coef
 
     def _point(self, x: Any) -> np.ndarray:
-        """Return the coefficients, as the same array while they are equal, so that the back end reuses its curvature."""
+        """Return the coefficients, as the same array while they are equal, so that their curvature is reused."""
         if not np.array_equal(coef := self._coef(x, "x"), self._last):
             self._last = coef
         return self._last

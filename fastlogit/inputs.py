@@ -13,7 +13,8 @@ from .matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.
 _IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
-_IN_PLACE_ENTRIES = 4_000_000
+_IN_PLACE_ENTRIES = 500_000
+_INDICES = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 MAX_FEATURES = 2**31 - 2
 
 
@@ -25,6 +26,22 @@ def is_plain(X: Any) -> bool:
     """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
     known = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
     return (known or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
+
+
+def numeric_frame(X: Any) -> tuple[np.ndarray, list[str]] | None:
+    """Return the values and column names of a pandas or Polars frame of plain numbers with distinct text names."""
+    home = type(X).__module__.partition(".")[0]
+    if home not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
+        return None
+    names = X.columns if home == "polars" else X.columns.tolist()
+    if set(map(type, names)) != {str} or len(set(names)) < len(names):
+        return None
+    if home == "polars":
+        return (X.to_numpy(), names) if all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)) else None
+    kinds = set(X.dtypes.tolist())
+    if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+        return X.to_numpy(np.result_type(*kinds)), names
+    return None
 
 
 def result_dtype(X: Any) -> type:
@@ -42,8 +59,8 @@ def _numbers(values: np.ndarray) -> np.ndarray:
 
 
 def as_matrix(X: Any) -> Matrix:
-    """Return X, an array-like or any SciPy sparse format, in a layout. Its values are checked by the pass that reads them."""
-    if not sparse.issparse(X):
+    """Return an array-like or a sparse matrix in a layout. Its values are checked by the pass that reads them."""
+    if isinstance(X, np.ndarray) or not sparse.issparse(X):
         X = np.asarray(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must be two-dimensional with at least one row and one column, got shape {X.shape}.")
@@ -55,7 +72,7 @@ def as_matrix(X: Any) -> Matrix:
     if X.format != "csr":
         X = X.tocsr()
         check_structure(X)
-    indices = X.indices if X.indices.dtype in (np.int32, np.int64) else X.indices.astype(np.int64)
+    indices = X.indices if X.indices.dtype in _INDICES else X.indices.astype(np.int64)
     return Sparse.from_csr(_numbers(X.data), indices, X.indptr, X.shape[1])
 
 
@@ -66,8 +83,8 @@ def _malformed(X: Any, cause: str) -> NoReturn:
 def _check_indices(X: Any, indices: np.ndarray, limit: int, name: str) -> None:
     if indices.ndim != 1 or indices.dtype.kind not in "iu":
         _malformed(X, f"its {name} must be a one-dimensional integer array")
-    indices = np.ascontiguousarray(indices, None if indices.dtype in (np.int32, np.int64) else np.int64)
-    unsigned = frozen(indices.view(f"u{indices.itemsize}"))  # negative ones become huge
+    indices = np.ascontiguousarray(indices, None if indices.dtype in _INDICES else np.int64)
+    unsigned = frozen(indices.view(_INDICES[indices.dtype]))  # negative ones become huge
     tops = np.zeros(threads.parts(len(indices)), unsigned.dtype)
     threads.run(largest_index, len(tops), unsigned, tops)
     if len(indices) and max(tops.tolist()) >= min(limit, 2 ** (8 * indices.itemsize - 1)):

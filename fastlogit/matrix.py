@@ -1,5 +1,6 @@
 """A validated matrix in memory: its layout for the kernels, and how a pass over it is split."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ _BLOCK_BYTES = 32_768  # a block is read twice, and should still be in the first
 def frozen(array: np.ndarray) -> np.ndarray:
     """Return a read-only view, so that one compiled kernel serves writable and read-only input."""
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 
@@ -30,9 +31,9 @@ def padded(size: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: bool = False) -> np.ndarray:
     """Return an array that starts on a cache line, zeroed if `fill`."""
-    n_bytes = np.dtype(dtype).itemsize
-    for size in shape:
-        n_bytes *= size
+    if (size := math.prod(shape)) < 2048:  # too small to gain what aligning costs
+        return np.zeros(shape, dtype)
+    n_bytes = size * np.dtype(dtype).itemsize
     raw = (np.zeros if fill else np.empty)(n_bytes + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
@@ -115,7 +116,8 @@ class Dense(Matrix):
         return coef.T
 
     def split(self, n_pieces: int) -> np.ndarray:
-        return np.array([self.shape[0] * piece // n_pieces for piece in range(n_pieces + 1)])
+        n_rows = self.shape[0]
+        return np.array((0, n_rows)) if n_pieces == 1 else np.arange(n_pieces + 1) * n_rows // n_pieces
 
     def block_rows(self, n_outputs: int) -> int:
         if isinstance(self.layout, ColumnMajor):  # each column's run must span several cache lines
@@ -129,21 +131,23 @@ class Dense(Matrix):
 class Sparse(Matrix):
     layout: Csr
 
-    def __init__(self, data: np.ndarray, indices: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int):
+    def __init__(
+        self, data: np.ndarray, indices: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int, ends: Any = None
+    ) -> None:
+        """`ends` is the running count of the rows' entries, if known."""
         unsigned = indices.view(np.uint32 if indices.itemsize == 4 else np.uint64)
         self.layout = Csr(frozen(data), frozen(unsigned), frozen(starts), frozen(stops))
         self.shape, self.dtype = (len(starts), width), data.dtype
+        self._ends = (stops - starts).cumsum() if ends is None else ends
         self.n_entries = int(self._ends[-1]) if len(starts) else 0
         self.n_bytes = self.n_entries * (data.itemsize + indices.itemsize)
 
     @classmethod
     def from_csr(cls, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> "Sparse":
+        """`indptr` starts at zero."""
         indptr = np.ascontiguousarray(indptr, np.int64)
-        return cls(np.ascontiguousarray(data), np.ascontiguousarray(indices), indptr[:-1], indptr[1:], width)
-
-    @cached_property
-    def _ends(self) -> np.ndarray:
-        return (self.layout.stops - self.layout.starts).cumsum()
+        stops = indptr[1:]
+        return cls(np.ascontiguousarray(data), np.ascontiguousarray(indices), indptr[:-1], stops, width, stops)
 
     def take_rows(self, rows: Any) -> Matrix:
         data, indices, starts, stops = self.layout
@@ -224,8 +228,9 @@ class Plan:
             n_parts = min(n_parts, 1 + int(work // (4 * size)), 3 + matrix.n_bytes // (32 * size))
         n_calls = int(work // (4 * CALL_WORK * n_parts)) + 1
         bounds = matrix.split(n_calls * n_parts)
-        self.n_parts = n_parts
-        self.calls = [bounds[call * n_parts : (call + 1) * n_parts + 1] for call in range(n_calls)]
+        self.n_parts, self.calls = n_parts, [bounds]
+        if n_calls > 1:
+            self.calls = [bounds[call * n_parts : (call + 1) * n_parts + 1] for call in range(n_calls)]
         self.block = np.zeros(
             (n_parts, n_outputs, min(matrix.block_rows(n_outputs), padded(matrix.shape[0] + 1))), dtype
         )
@@ -241,7 +246,7 @@ class Plan:
             threads.run(function, self.n_parts, bounds, self.block, self.row, *args)
 
     def reduce(self, function: Any, *args: Any) -> tuple[np.ndarray, float]:
-        """Run a pass and add its parts. Return sums shaped like coefficients, valid until the next pass, and the loss."""
+        """Run a pass. Return its sums, shaped like coefficients and valid until the next pass, and the loss."""
         if self._sums is None:
             shape = self.matrix.orient(np.empty((self.matrix.shape[1] + 1, self.n_outputs), np.bool_)).shape
             self._sums = aligned((self.n_parts, *shape), self.dtype)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .inputs import refuse_values
 from .kernels.predict import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, predict_pass
@@ -23,7 +22,7 @@ def predict(matrix: Matrix, coef: Any, bias: np.ndarray, offset: np.ndarray, mod
         if not ready and 4 * matrix.n_entries < matrix.shape[1]:
             matrix, used = matrix.renumbered()  # a few rows must not pay to convert a wide model
             coef = coef[:, used]
-    if sparse.issparse(coef):
+    if not isinstance(coef, np.ndarray):
         coef = coef.toarray()
     packed = frozen(np.ascontiguousarray(matrix.orient(coef.T), dtype))
     n_classes = max(n_outputs, 2)

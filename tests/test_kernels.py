@@ -69,7 +69,7 @@ def test_objective_matches_numpy(layout, seed, n_rows, n_features, n_classes, we
 def test_many_parts_and_many_calls_add_up(layout, n_classes, monkeypatch):
     monkeypatch.setattr(threads, "parts", lambda work: 7)
     monkeypatch.setattr(matrix, "CALL_WORK", 500)
-    monkeypatch.setattr("fastlogit.backends.memory.CALL_WORK", 500)
+    monkeypatch.setattr("fastlogit.backends.grams.CALL_WORK", 500)
     compare(layout, 0, 1003, 21, n_classes, True)
 
 

@@ -96,7 +96,8 @@ def test_after_warmup_a_new_process_compiles_nothing(python):
         from numba.core import event
         with event.install_recorder("numba:compile") as compiled:
             fit()
-            for X, y in (reference.text(0, 9000, 4000, 3), reference.gaussian(0, 50, 500), reference.gaussian(0, 99, 3, 3)):
+            table = reference.gaussian
+            for X, y in (reference.text(0, 9000, 4000, 3), table(0, 50, 500), table(0, 99, 3, 3)):
                 for l1_ratio in (0, 1):
                     LogisticRegression(l1_ratio=l1_ratio).fit(X, y).predict_proba(X)
         print([record.data["dispatcher"] for _, record in compiled.buffer])

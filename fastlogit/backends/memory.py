@@ -9,15 +9,15 @@ from scipy.linalg import lapack
 
 from ..kernels import grams, passes, threads
 from ..kernels.families import Logit, Softmax, Targets
-from ..matrix import CALL_WORK, NO_OFFSET, Dense, Matrix, Plan, Sparse, aligned, padded
+from ..matrix import NO_OFFSET, Dense, Matrix, Plan, Sparse
 from ..sketch import Sketch
 from .base import Backend, Product
 from .dual import DualAscent
+from .grams import GramPlan
 
 NO_VALUES = np.empty(0)
 _NO_FRAME = passes.Frame(NO_VALUES, NO_VALUES)
 _ROW_SPACE_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
-_GRAM_ROWS = 128  # a strip of this many rows stays in the first-level cache
 
 
 class Memory(Backend):
@@ -32,6 +32,7 @@ class Memory(Backend):
         self._curvature = np.empty((n_outputs, self.n_rows))
         self._evaluated: np.ndarray | None = None
         self._leverage, self._wants_leverage = NO_VALUES, False
+        self._gram_plan: GramPlan | None = None
 
     def _like(self, matrix: Matrix, targets: Targets, sketch: Sketch | None = None) -> "Memory":
         """Return the back end of the same model on other data."""
@@ -116,28 +117,12 @@ class Memory(Backend):
         return first, self.matrix.weighted_sums(bend, squared=True, plan=self._plan).copy()
 
     def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:
-        n_rows, size, frame = self.n_rows, self.n_features + 1, self.sketch.frame
-        quota, width = min(quota, n_rows), -(-size // 4) * 4
-        work = len(pairs) * (quota * size * (5 + 0.02 * size) + 8 * n_rows)
-        n_parts = threads.parts(work)
-        # Threads take whole pairs if there are enough; else slices of rows, each with a matrix of its own.
-        affordable = max(2, int(min(quota // size, self.n_bytes // (32 * size * size * len(pairs)))))
-        n_slices = 1 if len(pairs) >= 4 * n_parts else min(n_parts, affordable)
-        n_parts = min(n_parts, n_slices * len(pairs))
-        n_calls = max(int(work // (4 * CALL_WORK * n_parts)), n_rows * n_parts // (n_slices << 22)) + 1
-        longest = n_rows // (n_calls * n_slices) + 32
-        out = aligned((len(pairs), n_slices, width, padded(width)), np.float64, fill=True)
-        # An odd number of cache lines per row keeps a column of the block from colliding in the cache.
-        blocks = aligned((n_parts, _GRAM_ROWS, padded(width) | 16), dtype, fill=True)
-        scratch = (np.empty((n_parts, longest)), np.empty((n_parts, longest), np.int32), blocks)
+        wish = (len(pairs), min(quota, self.n_rows), dtype)
+        if self._gram_plan is None or self._gram_plan.wish != wish:
+            self._gram_plan = GramPlan(self.matrix, *wish)
         data = (self.matrix.layout, self.curvature(coef), self.targets.weight, self._leverage, pairs)
-        share = quota / (n_calls * n_slices) if quota < n_rows else np.inf
-        for call in range(n_calls):
-            rows = (n_rows * call // n_calls, n_rows * (call + 1) // n_calls)
-            threads.run(grams.gram_pass, n_parts, *rows, *data, share, frame, size - 1, *scratch, out)
-        self.passes += len(pairs) * quota / n_rows
-        threads.run(grams.finish_grams, threads.parts(4 * out.size), frame.scale, size - 1, out)
-        return out[:, 0, :size, :size]
+        self.passes += wish[0] * wish[1] / self.n_rows
+        return self._gram_plan.run(data, self.sketch.frame)
 
     def curvature_loss(self, coef: np.ndarray) -> Callable[[np.ndarray], float]:
         before = self.curvature(coef).astype(np.float32)

@@ -62,7 +62,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
         """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
-        if not inputs.is_plain(X):
+        frame = None if (is_plain := inputs.is_plain(X)) else inputs.numeric_frame(X)
+        # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
+        if frame and inputs.is_plain(frame[0]) and (reset or frame[1] == list(getattr(self, "feature_names_in_", ()))):
+            X = frame[0]
+            if reset:
+                self.n_features_in_, self.feature_names_in_ = X.shape[1], np.array(frame[1], object)
+        elif not is_plain:
             if sparse.issparse(X):
                 inputs.check_structure(X)
             options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
@@ -84,7 +90,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return predict_dask(self, X, offset, mode)
         with contextlib.nullcontext() if self.n_jobs is None else threads.team(thread_count(self.n_jobs)):
             matrix, dtype = self._read(X, reset=False)
-            coef = self.coef_ if sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+            coef = self.coef_
+            if getattr(coef, "ndim", 0) != 2 or not (type(coef) is np.ndarray or sparse.issparse(coef)):
+                coef = np.atleast_2d(np.asarray(coef))
             if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
                 raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
             bias = np.empty(coef.shape[0])

@@ -138,7 +138,7 @@ def make_penalty(
     pinned: int | None = None,
     intercept_scaling: float | None = None,
 ) -> Penalty:
-    """Return the penalty on the dataset's back end. With `intercept_scaling` the intercept pays too, as in LIBLINEAR."""
+    """Return the penalty on the dataset's back end. With `intercept_scaling` it covers the intercept too."""
     if factor is not None:
         factor = finite_floats(factor, "penalty_factor")
         if factor.shape != (dataset.n_features,):

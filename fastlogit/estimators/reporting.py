@@ -44,7 +44,7 @@ def warn_unless_converged(result: Result, settings: Settings, subject: str = "Th
     distance = f"its objective is an estimated {result.gap:.1e} (relative) above the optimum"
     causes = {
         "max_iter": f"in max_iter={settings.max_iter} iterations: {distance}. Raise max_iter.",
-        "stalled": f"because rounding error stops its progress: {distance}. Look for extreme values or collinear columns.",
+        "stalled": f"because of rounding error: {distance}. Look for extreme values or collinear columns.",
         "unbounded": "because of complete separation of the classes: no finite optimum exists. Use a finite C.",
     }
     warnings.warn(f"{subject} failed to converge {causes[result.stop]}", ConvergenceWarning, stacklevel=4)

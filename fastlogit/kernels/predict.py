@@ -16,7 +16,7 @@ SCORES, LABELS, PROBABILITIES, LOG_PROBABILITIES = range(4)
 
 @helper
 def _finish(scores: np.ndarray, count: int, mode: int) -> Any:
-    """Replace a block of softmax scores as `mode` asks; labels go in its first row. Returns NaN if one is not finite."""
+    """Replace softmax scores as `mode` asks; labels go in the first row. Returns NaN if one is not finite."""
     stride, alarm = scores.shape[1], splat(scores, 0)
     for i in range(0, count, lanes(scores)):
         top, best = load(scores, i, None, scores), splat(scores, 0)

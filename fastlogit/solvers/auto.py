@@ -53,7 +53,7 @@ class _Ladder(Model):
 
 def _is_cheap(problem: Problem, blocks: bool, n_passes: float) -> bool:
     data = problem.data
-    fits = build_bytes(data, blocks) <= max(0.5 * data.n_bytes, 6e7)
+    fits = build_bytes(data, blocks) <= max(0.5 * data.n_bytes, 8 * data.n_rows * data.n_outputs, 6e7)
     return fits and build_work(data, blocks) <= n_passes * data.pass_work + _FREE_WORK
 
 

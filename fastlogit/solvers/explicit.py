@@ -1,14 +1,14 @@
 """Hessians held as matrices, built from all rows or from a sample."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from ..backends.base import Backend
-from ..kernels import threads
-from ..objective import Point, Problem
+from ..kernels import hessians, threads
+from ..objective import Point, Problem, centre_gradient
 
 # A float32 Gram matrix is good to about 1e-7 of its diagonal, so smaller pivots than this are not trusted.
 _FLOAT32_PIVOT = 1e-5
@@ -55,15 +55,8 @@ def build_bytes(data: Backend, blocks: bool) -> int:
 def assemble(grams: np.ndarray, n_outputs: int) -> np.ndarray:
     """Return the full Hessian, ordered output by output, from the upper Gram matrices of its pairs."""
     size = grams.shape[1]
-    grams = np.where(_upper(size), grams, grams.transpose(0, 2, 1))
-    if n_outputs == 1:
-        return grams[0]
-    # Softmax's Hessian is a graph Laplacian of the pairs. Summing it so cancels nothing, even as p nears 1.
     hessian = np.zeros((n_outputs, size, n_outputs, size))
-    first, second = class_pairs(n_outputs, False).T
-    hessian[first, :, second] = hessian[second, :, first] = -grams
-    outputs = np.arange(n_outputs)
-    hessian[outputs, :, outputs] = -hessian.sum(axis=2)
+    hessians.assemble(grams, class_pairs(n_outputs, False), hessian)
     return hessian.reshape(n_outputs * size, -1)
 
 
@@ -75,25 +68,26 @@ def uncentre(grams: np.ndarray, centre: np.ndarray) -> None:
         gram[:-1, -1] += gram[-1, -1] * centre
 
 
-def _upper(size: int) -> np.ndarray:
-    positions = np.arange(size)
-    return positions[:, None] <= positions
-
-
 class Cholesky:
     """The factor of a matrix given by its upper triangle, with enough jitter to exist."""
 
     def __init__(self, matrix: np.ndarray) -> None:
         diagonal = matrix.diagonal()
-        self.pivot = 0.0  # the least share of a diagonal entry that earlier columns leave unexplained
+        self._diagonal = None
         for jitter in (_JITTER, 1e-9, 1e-6, 1e-3, 1.0):
             work = np.array(matrix, order="C")
             work.ravel()[:: len(work) + 1] = np.where(diagonal > 0, diagonal * (1 + jitter), 1.0)
             self.factor, failed = lapack.dpotrf(work.T, lower=1, clean=0, overwrite_a=1)
             if not failed:
-                if jitter == _JITTER and diagonal.min() > 0:
-                    self.pivot = float((self.factor.diagonal() ** 2 / diagonal).min())
+                self._diagonal = diagonal.copy() if jitter == _JITTER else None
                 break
+
+    @property
+    def pivot(self) -> float:
+        """The least share of a diagonal entry that earlier columns leave unexplained."""
+        if self._diagonal is None or self._diagonal.min() <= 0:
+            return 0.0
+        return float((self.factor.diagonal() ** 2 / self._diagonal).min())
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         half = blas.dtrsv(self.factor, vector, lower=1)
@@ -106,6 +100,7 @@ class Builder:
     def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
         self.problem, self.blocks = problem, blocks
         self.quota = problem.data.n_rows if exact else sample_size(problem.data, blocks)
+        self.is_cautious = False
         self.first_quota = None if exact else self.quota
         self.dtype: type = np.float64 if exact or self.work() < TINY_WORK else np.float32
         if not self.is_exact:
@@ -142,23 +137,26 @@ class Builder:
         quota = self.quota * (0.4 if rough and self.quota == self.first_quota and size > 100 else 1.0)
         self.was_exact = quota >= problem.data.n_rows
         grams = problem.data.grams(point.coef, class_pairs(n_outputs, self.blocks), quota, self.dtype)
-        if not math.isfinite(grams.trace(axis1=1, axis2=2).sum()):
+        diagonals = np.einsum("kii->ki", grams)  # a view that can be written to
+        if not math.isfinite(diagonals.sum()):
             if self.use_float64():
                 return self.matrices(point)
             raise OverflowError
         if not penalty.can_centre and (centre := problem.data.sketch.centre).any():
             self.use_float64()  # the offsets come back, and with them the cancellation
             uncentre(grams, centre)
-        rows = np.arange(size)
         if self.blocks or (n_outputs == 1 and penalty.is_smooth):
-            grams[:, rows, rows] += penalty.l2[:, 0]
+            diagonals += penalty.l2[:, 0]
+            if self.is_cautious:
+                # Curvature in proportion to a class's gradient keeps its step within the columns' usual sizes.
+                scale = np.append(problem.data.sketch.frame.scale[: size - 1], 1.0)
+                slopes = centre_gradient(point.gradient, self.centre).T * scale
+                diagonals += np.linalg.norm(slopes, axis=1, keepdims=True) / scale**2
             matrices = list(grams)
         else:
             matrices = [assemble(grams, n_outputs)]
-            if n_outputs > 1 and penalty.pinned is None:
-                self._stiffen_shifts(matrices[0].reshape(n_outputs, size, n_outputs, size))
-            matrices[0].reshape(n_outputs, size, n_outputs, size)[:, rows, :, rows] += penalty.l2[:, :, None] * np.eye(
-                n_outputs
+            hessians.add_penalty(
+                penalty.l2, self._idle, np.empty(n_outputs), matrices[0].reshape(2 * (n_outputs, size))
             )
         if problem.free is not None:
             for matrix, free in zip(matrices, problem.free.T.reshape(len(matrices), -1), strict=True):
@@ -166,23 +164,16 @@ class Builder:
                 matrix[~free, ~free] = 1.0
         return matrices
 
-    def _stiffen_shifts(self, hessian: np.ndarray) -> None:
-        """Give curvature to shifting a feature in all classes at once, where no step has reason to do so."""
-        penalty = self.problem.penalty
-        rows = np.flatnonzero(penalty.l1[:, 0] == 0) if penalty.bounds is None else np.array([-1])
-        blocks = hessian[:, rows, :, rows]
-        diagonal = blocks.diagonal(axis1=1, axis2=2)
-        # Weighting by the diagonal keeps a rare class's small curvature from being swamped.
-        root = diagonal / np.sqrt(np.maximum(diagonal.sum(axis=1, keepdims=True), 1e-300))
-        plain = penalty.l2[rows, 0] > 0
-        root[plain] = np.sqrt(
-            diagonal[plain].min(axis=1, keepdims=True) + 1e-3 * diagonal[plain].mean(axis=1, keepdims=True)
-        )
-        hessian[:, rows, :, rows] = blocks + root[:, :, None] * root[:, None, :]
+    @cached_property
+    def _idle(self) -> np.ndarray:
+        """The features whose softmax coefficients no step has reason to shift all at once."""
+        penalty, (size, n_outputs) = self.problem.penalty, self.problem.shape
+        idle = penalty.l1[:, 0] == 0 if penalty.bounds is None else np.arange(size) == size - 1
+        return idle & (n_outputs > 1 and penalty.pinned is None)
 
     def factors(self, point: Point, rough: bool) -> list[Cholesky]:
         while True:
             matrices = self.matrices(point, rough)
             factors = threads.each(Cholesky, matrices, threads.parts(0.03 * len(matrices) * len(matrices[0]) ** 3))
-            if self.check(min(factor.pivot for factor in factors)):
+            if self.dtype is np.float64 or self.check(min(factor.pivot for factor in factors)):
                 return factors

@@ -31,7 +31,7 @@ class Operator:
         return changed
 
     def move_to(self, point: Point, target: float) -> None:
-        """Take the Hessian at `point`. The preconditioner is kept, after the first steps, while the value stays near."""
+        """Take the Hessian at `point`. After the first steps, keep the preconditioner while the value stays near."""
         if target < 1e-11 * point.value and self.dtype is np.float32:
             self.use_float64()
         if not (self.n_moves > 1 and 0.7 < point.value / self.measured_value < 1.4):

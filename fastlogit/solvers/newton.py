@@ -131,6 +131,8 @@ def _release(problem: Problem, point: Point, target: float) -> Point | None:
     from the optimum. The gradient then looks large beside the column's usual entries: try a step of their size.
     """
     penalty = problem.penalty
+    if np.vdot(point.gradient, point.gradient) <= 2 * penalty.convexity * target:
+        return None  # the L2 term alone shows that nothing is hidden
     size, centre = problem.data.sketch.typical
     centre = centre * penalty.can_centre
     slope = centre_gradient(point.gradient, centre)[:-1]

@@ -36,9 +36,13 @@ class QuasiNewton(Model):
         rough = target > _NEAR * point.value or math.inf > self.last_decrease > 0.1 * point.value
         if not (self.builder.blocks and self.built_value < 1.01 * point.value):
             self.pairs.clear()
+        self.builder.is_cautious &= self._is_far(point)
         self.factors = []
         self.factors, self.age, self.built_value = self.builder.factors(point, rough), 0, point.value
-        self.curvature_loss = self.problem.data.curvature_loss(point.coef)
+        self.curvature_loss = None if self.always_fresh else self.problem.data.curvature_loss(point.coef)
+
+    def _is_far(self, point: Point) -> bool:
+        return self.last_decrease > 0.3 * _NEAR * point.value
 
     def _patience(self) -> float:
         """Return how many steps cost as much as a new Hessian."""
@@ -47,8 +51,9 @@ class QuasiNewton(Model):
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         columns = centre_gradient(gradient, self.centre).T.reshape(len(self.factors), -1)
-        solved = [factor.solve(column) for factor, column in zip(self.factors, columns, strict=True)]
-        step = np.ascontiguousarray(np.concatenate(solved).reshape(gradient.shape[::-1]).T)
+        for at, factor in enumerate(self.factors):
+            columns[at] = factor.solve(columns[at])
+        step = np.ascontiguousarray(columns.reshape(gradient.shape[::-1]).T)
         if self.problem.is_symmetric:
             step -= step.sum(axis=1, keepdims=True) / step.shape[1]
         return uncentre_step(step, self.centre)
@@ -69,6 +74,8 @@ class QuasiNewton(Model):
         gap = abs(decrease) * (
             6 / min(self.damping, 1.0) if self.builder.blocks else 2 if self.builder.was_exact and not self.age else 3
         )
+        if self.builder.is_cautious:
+            return max(gap, 2 * target)
         if self.age and gap <= target:
             # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
             lost = self.curvature_loss(point.coef) if self.curvature_loss else 4 * abs(self.built_value - point.value)
@@ -82,7 +89,7 @@ class QuasiNewton(Model):
             if gap <= target or not self._should_rebuild(point, decrease, rate, target):
                 self.last_decrease = decrease
                 return Step(direction, gap, is_cheap=True)
-            if rate > 0.1 and self.built_value - point.value < 1e-3 * point.value:
+            if rate > (0.8 if self.builder.blocks else 0.1) and self.built_value - point.value < 1e-3 * point.value:
                 self.builder.grow(2.0)  # the point has hardly moved, so the sample is to blame
         self._build(point, target)
         direction, self.last_decrease = self._direction(point)
@@ -91,6 +98,8 @@ class QuasiNewton(Model):
 
     def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
         moved, patience = self.built_value / point.value - 1, self._patience()
+        if self.builder.is_cautious and not self._is_far(point):
+            return True
         if not decrease > 0 or decrease < (0.3 if patience < 3 else 0.03) * target:
             return True  # only the Hessian's age keeps the fit from ending
         if moved > 3 * _NEAR and decrease < _NEAR * point.value and target < 0.1 * _NEAR * point.value:
@@ -99,10 +108,14 @@ class QuasiNewton(Model):
         return steps_left > 2 + patience and self.age >= patience * (0.6 if moved > 0.1 else 1.0)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
+        if self.always_fresh:
+            return
         self.age += 1
         move, change = new.coef - old.coef, new.gradient - old.gradient
         bend = float(np.vdot(move, change))
-        if length < 0.1:
+        if length < 0.3 and self.builder.blocks and not self.builder.is_cautious and self._is_far(new):
+            self.factors, self.builder.is_cautious = [], True  # one rare class's overshoot is holding all back
+        elif length < 0.1:
             self.factors = []
             if self.age == 1:
                 self.builder.grow(2.0)

@@ -14,6 +14,7 @@ Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
 
 _FLOAT32_GAP = 1e-8  # the least that dual epochs can certify
 _MAX_STIFFNESS = 300.0
+_MAX_EVEN_STIFFNESS = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal
 _MAX_EPOCHS = 150
 
 
@@ -58,7 +59,8 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
     if ascent is None or not 1e-10 < ascent.mean_norm < 1e10:
         return None
     stiffness = ascent.stiffness()
-    if not 1e-8 < stiffness.mean() < _MAX_STIFFNESS or stiffness.max() > 100 * _MAX_STIFFNESS:
+    limit = _MAX_STIFFNESS if ascent.norms.max() > 2 * ascent.mean_norm else _MAX_EVEN_STIFFNESS
+    if not 1e-8 < stiffness.mean() < limit or stiffness.max() > 100 * limit:
         return None
     ascent.begin(problem.penalty.fit_intercept)
     target, history, value = 0.9 * max(settings.gap, _FLOAT32_GAP), [], math.inf
