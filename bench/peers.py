@@ -151,6 +151,16 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
     return ours, value(*solution) / optimum - 1, leader, least
 
 
+def read(file):
+    """Return X and the class numbers of a LIBSVM or .npz file."""
+    if file.endswith(".npz"):
+        with np.load(file) as arrays:
+            X, y = arrays["X"].astype(np.result_type(arrays["X"], np.float32)), arrays["y"]
+    else:
+        X, y = fastlogit.io.read_svmlight(file)
+    return X, np.unique(y, return_inverse=True)[1]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", nargs="?")
@@ -164,11 +174,8 @@ def main():
             "text": problems.text(50_000, 2**18),
             "softmax": problems.text(10_000, 2**15, 10),
         }
-    elif args.file.endswith(".npz"):
-        with np.load(args.file) as arrays:
-            cases = {args.file: (arrays["X"], arrays["y"])}
     else:
-        cases = {args.file: fastlogit.io.read_svmlight(args.file)[:2]}
+        cases = {args.file: read(args.file)}
     for name, (X, y) in cases.items():
         ours, gap, peer, seconds = race(
             X, np.unique(y, return_inverse=True)[1], None, args.C, args.l1_ratio, args.limit

@@ -102,11 +102,11 @@ def predict(build, method, form=None, rows=None):
 
 
 def search(build):
-    """Peers get the loosest tolerance at which their last fit is within 1e-6, which is 1e-6 or so."""
+    """Peers get a tolerance at which their fits are about 1e-6 from the optimum; search.py checks that."""
     X, y = build()
-    solvers = ["newton-cg", "lbfgs"] if sparse.issparse(X) else ["newton-cholesky", "newton-cg", "lbfgs"]
+    solvers = {"newton-cg": 1e-6, "lbfgs": 1e-7} | ({} if sparse.issparse(X) else {"newton-cholesky": 1e-4})
     make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", max_iter=10**4, n_jobs=2)
-    peers = {f"scikit-learn {s}": partial(make(solver=s, tol=1e-4 if "chol" in s else 1e-6).fit, X, y) for s in solvers}
+    peers = {f"scikit-learn {s}": partial(make(solver=s, tol=tol).fit, X, y) for s, tol in reversed(solvers.items())}
     with joblib.parallel_config("threading"):
         return versus(partial(fastlogit.LogisticRegressionCV().fit, X, y), peers)
 
@@ -239,8 +239,8 @@ def rows():
         "iris, 150 x 4": partial(datasets.load_iris, return_X_y=True),
         "dense, 0.1% positives": partial(problems.table, 300_000, 50, positives=0.001),
         "sparse, 0.1% positives": partial(problems.text, 100_000, 2**16, positives=0.001),
-        "dense, 1,000 classes": partial(problems.table, 20_000, 64, 1000),
-        "sparse, 1,000 classes": partial(problems.text, 10_000, 2**12, 1000, length=20),
+        "dense, 1,000 classes": partial(problems.table, 5000, 16, 1000),
+        "sparse, 1,000 classes": partial(problems.text, 4000, 2**10, 1000, length=20),
         "dense, 3,000 x 3,000": partial(problems.table, 3000, 3000),
         "sparse, 2^24 columns": partial(problems.text, 30_000, 2**24),
         "sparse, very uneven rows": partial(problems.text, 30_000, 2**16, spread=2.0),

@@ -157,8 +157,9 @@ class Sparse(Matrix):
         position = np.zeros(self.shape[1], np.int32)
         position[kept] = np.arange(1, len(kept) + 1)
         bounds = self.split(threads.parts(self.work(1)))
-        # Each part writes from where its rows would start with nothing dropped; untouched pages cost nothing.
-        heads = np.concatenate([[0], self._ends])[bounds] + np.arange(len(bounds))
+        heads = np.zeros(len(bounds), np.int64)
+        threads.run(index_kernels.count_entries, len(bounds) - 1, bounds, self.layout, position, heads[1:])
+        heads = heads.cumsum() + np.arange(len(bounds))
         data, indices = np.empty(heads[-1], self.dtype), np.empty(heads[-1], np.uint32)
         starts, stops = np.empty((2, self.shape[0]), np.int64)
         threads.run(

@@ -3,6 +3,7 @@
 from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy import sparse
 
 from .kernels.passes import Frame
 from .matrix import Dense, Matrix, padded
@@ -58,6 +59,12 @@ class Sketch:
         """Whether a few rows can carry a column, as with outliers and rare indicators."""
         sizes = np.abs(self._values - self.centre).max(axis=0) * self.frame.scale[: len(self.centre)]
         return not (sizes.min() > 0 and sizes.max() < 6)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each column's share of a sparse matrix's entries."""
+        rows = sparse.csr_array(self._sample.to_array())
+        return np.bincount(rows.indices, minlength=rows.shape[1]) / max(rows.nnz, 1)
 
     @cached_property
     def typical(self) -> tuple[np.ndarray, np.ndarray]:

@@ -28,6 +28,16 @@ def mark_columns(part: int, n_parts: int, bounds: np.ndarray, X: Csr, used: np.n
 
 
 @kernel
+def count_entries(part: int, n_parts: int, bounds: np.ndarray, X: Csr, position: np.ndarray, out: np.ndarray) -> None:
+    """Set out[part] to the number of entries that `keep_columns` will copy."""
+    count = 0
+    for i in range(bounds[part], bounds[part + 1]):
+        for at in range(X.starts[i], X.stops[i]):
+            count += item(position, item(X.indices, at)) > 0
+    out[part] = count
+
+
+@kernel
 def keep_columns(
     part: int, n_parts: int, bounds: np.ndarray, heads: np.ndarray, X: Csr, position: np.ndarray, out: Csr
 ) -> None:

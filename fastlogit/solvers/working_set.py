@@ -13,6 +13,20 @@ from .newton import Result, Settings
 _FIRST_SIZE = 50
 _NEARLY = 0.8  # features pulled this hard, over their L1 strength, are likely to enter soon
 _MAX_ROUNDS = 100
+_MAX_SHARE = 0.6  # of X, that a subset may copy
+
+
+def _choose(problem: Problem, wanted: np.ndarray, scores: np.ndarray, n_used: int) -> np.ndarray | None:
+    """Return the features in use and the most urgent others, or None if enough of them are too much to copy."""
+    data, ranked = problem.data, wanted[np.argsort(-scores)]
+    least = min(len(ranked), n_used + max(n_used // 2, _FIRST_SIZE))
+    if data.is_sparse:  # most of its columns are nearly free, so it takes all that fit
+        size = int(np.searchsorted(data.sketch.shares[ranked].cumsum(), _MAX_SHARE))
+    else:
+        size = min(n_used + max(n_used, _FIRST_SIZE, data.n_rows // 50), int(_MAX_SHARE * data.n_features))
+    if size < least:
+        return None
+    return np.sort(ranked[:size]) if len(ranked) else np.zeros(1, np.intp)
 
 
 def solve_on_subsets(
@@ -38,14 +52,12 @@ def solve_on_subsets(
         if part is not None and not n_missing and gap <= settings.gap:
             return result
         if n_missing or part is None:
-            room = n_used + max(n_used, _FIRST_SIZE, problem.data.n_rows // 50)
-            if len(wanted) > room and not problem.data.is_sparse:
-                wanted = np.sort(wanted[np.argpartition(-scores, room)[:room]])
             part = None  # free its columns before copying the next
-            if not problem.data.is_sparse and 2 * len(wanted) > n_features:
+            chosen = _choose(problem, wanted, scores, n_used)
+            if chosen is None:
                 rest = solve(problem, point.coef, replace(settings, max_iter=settings.max_iter - n_iter))
                 return rest._replace(n_iter=rest.n_iter + n_iter)
-            columns = wanted if len(wanted) else np.zeros(1, np.intp)
+            columns = chosen
             part = problem.restrict(columns)
         # While many features are still missing, the subset's own optimum is not worth reaching.
         share = n_missing / max(n_used, 1)
