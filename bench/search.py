@@ -1,4 +1,4 @@
-"""Time a 10-value, 5-fold search beside scikit-learn's, and show how near the optimum each one's fits are.
+"""Time a 10-value, 5-fold search beside scikit-learn's, and show the most by which its objectives exceed ours.
 
 python bench/search.py DATA SOLVER:TOL ...     # DATA is a LIBSVM file, or an .npz with arrays X and y
 
@@ -37,7 +37,7 @@ def main(file, *peers):
         seconds = best_time(lambda theirs=theirs: theirs.set_params(Cs=Cs).fit(X, y))[0]
         excess = (values(theirs, X, y, Cs) / best - 1).max()
         print(
-            f"{solver} at tol {tol}: {seconds:.3g} s, C = {theirs.C_:.3g}, up to {excess:.0e} above ours; {seconds / ours:.1f}x"
+            f"{solver} at tol {tol}: {seconds:.3g} s ({seconds / ours:.1f}x), C = {theirs.C_:.3g}, excess {excess:.0e}"
         )
 
 

@@ -104,7 +104,7 @@ def predict(build, method, form=None, rows=None):
 def search(build):
     """Peers get a tolerance at which their fits are about 1e-6 from the optimum; search.py checks that."""
     X, y = build()
-    solvers = {"newton-cg": 1e-6, "lbfgs": 1e-7} | ({} if sparse.issparse(X) else {"newton-cholesky": 1e-4})
+    solvers = {"lbfgs": 1e-8, "newton-cg": 1e-8} | ({} if sparse.issparse(X) else {"newton-cholesky": 1e-6})
     make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", max_iter=10**4, n_jobs=2)
     peers = {f"scikit-learn {s}": partial(make(solver=s, tol=tol).fit, X, y) for s, tol in reversed(solvers.items())}
     with joblib.parallel_config("threading"):

@@ -52,6 +52,13 @@ def test_search_equals_a_grid_search(problem, scoring):
     assert ours.score(X, y) == pytest.approx(grid.score(X, y), abs=1e-5)
 
 
+def test_folds_side_by_side_give_the_same_search():
+    X, y = reference.text(0, 12_000, 5000)
+    shared, alone = (LogisticRegressionCV(Cs=[0.003, 1, 100], n_jobs=n_jobs).fit(X, y) for n_jobs in (2, 1))
+    assert_allclose(shared.scores_, alone.scores_, rtol=1e-3)
+    assert shared.C_ == alone.C_ == 1
+
+
 def test_attribute_layouts_and_no_refit():
     X, y = reference.gaussian(0, 200, 4, 3)
     model = LogisticRegressionCV(alphas=[1, 50, 5], cv=4, refit=False).fit(X, y)

@@ -25,7 +25,7 @@ class DualAscent:
         weight = self.targets.weight
         return self.norms * (weight if len(weight) else 1.0) / self.strength
 
-    def begin(self, fit_intercept: bool) -> None:
+    def begin(self, fit_intercept: bool, class_weights: np.ndarray) -> None:
         n_rows, (height, width) = self.matrix.shape[0], self.shape
         work, size = self.matrix.work(width), height * width
         self.n_parts = n_parts = min(threads.parts(work / 8), _MAX_PARTS, 1 + int(work // (4 * size)))
@@ -33,7 +33,9 @@ class DualAscent:
         often = n_parts > 1 and work > 100 * size
         self.n_turns = max(4 if often else 1, int(work // (2 * CALL_WORK * n_parts)))
         boldness = 0.67 * n_parts if often else float(n_parts)
-        lever = _LEVER * self.mean_norm * fit_intercept
+        # Under a strong penalty the constant must be larger, or the rarest class's intercept would crawl.
+        self.rarest = max(float(class_weights[class_weights > 0].min()), 1.0)
+        lever = max(_LEVER * self.mean_norm, 15 * self.strength / max(self.rarest, 30.0)) * fit_intercept
         slopes = np.zeros((n_rows, width), np.float32)
         self.state = dual.DualState(slopes, self.norms, 1 / self.strength, lever, boldness, max(0.62, 0.9 / boldness))
         self.copies = aligned((n_parts, *self.shape), np.float32, fill=True)
@@ -59,7 +61,7 @@ class DualAscent:
         if self.state.lever:
             # The slopes must sum to zero for the bound to hold; this is the price of making them.
             excess = (self.shared[-1] - self.centre).astype(np.float64) * self.strength / self.state.lever
-            gap += 0.5 * (excess @ excess) * (self.mean_norm / self.strength + 10 / len(order))
+            gap += 0.5 * (excess @ excess) * (self.mean_norm / self.strength + 4 / self.rarest)
         features = self.shared[:-1]
         return float(gap), float(loss + 0.5 * self.strength * np.vdot(features, features))
 

@@ -1,8 +1,5 @@
 """The LogisticRegressionCV estimator."""
 
-import math
-import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -22,10 +19,10 @@ from ..matrix import Matrix
 from ..objective import Problem
 from ..penalty import Penalty
 from ..solvers.auto import solve
-from ..solvers.newton import Result, Settings
-from ..solvers.path import follow
+from ..solvers.newton import Settings
 from . import parameters
 from .base import LinearClassifier, as_labels
+from .folds import FoldPaths
 from .reporting import refuse_overflow, warn_unless_converged
 from .scoring import fold_scorer
 
@@ -177,14 +174,22 @@ class LogisticRegressionCV(LinearClassifier):
             if not folds:
                 raise ValueError("cv gave no folds.")
             self.classes_ = dataset.classes
-            scores, paths, n_iter = self._search(dataset, matrix, folds, alphas, ratios, settings, score_params)
+            everyone = np.arange(data.n_rows)
+            trains, tests = ([everyone[fold[side]] for fold in folds] for side in (0, 1))
+            search = FoldPaths(dataset, trains, ratios, alphas, partial(self._penalty, dataset), settings)
+            with tqdm(desc="fastlogit", total=search.n_iter.size, unit=" fits", disable=not self.verbose) as bar:
+                search.run(bar.update)
+            self.converged_ = search.failure is None
+            if search.failure is not None:
+                warn_unless_converged(search.failure, settings, "A fit of the search")
+            scores, paths = self._score_paths(dataset, matrix, tests, search, score_params), search.coefs
             self._choose(dataset, scores, paths, alphas, ratios, settings)
             self.alphas_, self.Cs_, self.l1_ratios_ = alphas, 1 / alphas, ratios
             if self.alphas is None and np.ndim(self.Cs):
                 self.Cs_ = np.array(self.Cs, np.float64)  # as given, with no rounding from two divisions
             if self.refit:
                 self.C_ = float(self.Cs_[alphas == self.alpha_][0])
-            self.scores_, self.coefs_paths_, self.n_iter_ = scores, paths, n_iter
+            self.scores_, self.coefs_paths_, self.n_iter_ = scores, paths, search.n_iter
             if not parameters.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
                 self._lay_out_legacy()
         return self
@@ -194,70 +199,19 @@ class LogisticRegressionCV(LinearClassifier):
         fit_intercept = parameters.flag("fit_intercept", self.fit_intercept)
         return parameters.make_penalty(dataset, alpha, ratio, fit_intercept, intercept_scaling=scaling)
 
-    def _search(
-        self, dataset: Dataset, matrix: Matrix, folds: list[Any], alphas: np.ndarray, ratios: np.ndarray,
-        settings: Settings, score_params: dict[str, Any],
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-        """Return the scores, coefficients and iterations of every fold and penalty."""
-        data = cast(Memory, dataset.backend)
-        shape, width, scorer = (len(folds), len(ratios), len(alphas)), dataset.n_features, self._scorer()
-        scores, n_iter = np.empty(shape), np.empty(shape, np.int32)
-        paths = np.empty((*shape, width + bool(self.fit_intercept), data.n_outputs), dataset.dtype).swapaxes(3, 4)
-        order, everyone = np.argsort(-alphas, kind="stable"), np.arange(data.n_rows)
-        guides: list[list[np.ndarray]] = [[] for _ in ratios]
-        worst = None
-        with tqdm(desc="fastlogit", total=scores.size, unit=" fits", disable=not self.verbose) as bar:
-            for f, (train, test) in enumerate(folds):
-                rows, test = data.fold(everyone[train]), everyone[test]
-                params = {
-                    k: np.asarray(v)[test] if np.shape(v)[:1] == (data.n_rows,) else v for k, v in score_params.items()
-                }
-                score = fold_scorer(
-                    self._scoring(),
-                    scorer,
-                    matrix.take_rows(test),
-                    data.targets.y[test],
-                    dataset.classes,
-                    params,
-                )
-                for r, ratio in enumerate(ratios):
-                    path = self._follow(dataset, rows, f, ratio, alphas[order].tolist(), settings, guides[r])
-                    guides[r] = []
-                    for a, result in zip(order, path, strict=True):
-                        refuse_overflow(result, dataset)
-                        worst = result if result.stop != "converged" else worst
-                        coef, intercept = dataset.unpack(result.coef, self.fit_intercept)
-                        paths[f, r, a, :, :width], paths[f, r, a, :, width:] = coef, intercept[:, None]
-                        n_iter[f, r, a] = min(max(math.ceil(result.n_iter), 1), self.max_iter)
-                        if data.n_rows > result.coef.size:
-                            guides[r].append(result.coef)
-                        bar.update()
-                    for a, fitted in enumerate(paths[f, r]):
-                        scores[f, r, a] = score(fitted[:, :width], fitted[:, width:].sum(axis=1), alphas[a])
-        self.converged_ = worst is None
-        if worst is not None:
-            warn_unless_converged(worst, settings, "A fit of the search")
-        return scores, paths, n_iter
-
-    def _follow(
-        self,
-        dataset: Dataset,
-        rows: Memory,
-        fold: int,
-        ratio: float,
-        alphas: list[float],
-        settings: Settings,
-        guide: Any,
-    ) -> Iterator[Result]:
-        penalties, present = partial(self._penalty, dataset, ratio), rows.class_weights() > 0
-        if not present.any():
-            raise ValueError(f"Training fold {fold} has no rows with weight.")
-        if len(missing := dataset.classes[~present & (dataset.backend.class_weights() > 0)]):
-            message = f"Classes {missing.tolist()} are missing from training fold {fold}: too rare for this cv."
-            warnings.warn(message, UserWarning, stacklevel=4)
-        if present.sum() == 1 and self.fit_intercept:  # the intercept alone fits such a fold
-            return iter([Result(Problem(rows, penalties(1.0)).null(), 0.0, 0.0, 0, "converged")] * len(alphas))
-        return follow(rows, penalties, alphas, settings, guide if present.all() else None)
+    def _score_paths(
+        self, dataset: Dataset, matrix: Matrix, tests: list[np.ndarray], search: FoldPaths, params: dict[str, Any]
+    ) -> np.ndarray:
+        """Return the held-out score of every fit."""
+        codes, width = cast(Memory, dataset.backend).targets.y, dataset.n_features
+        scores, scorer = np.empty(search.n_iter.shape), self._scorer()
+        for fold, test in enumerate(tests):
+            own = {k: np.asarray(v)[test] if np.shape(v)[:1] == codes.shape else v for k, v in params.items()}
+            score = fold_scorer(self._scoring(), scorer, matrix.take_rows(test), codes[test], dataset.classes, own)
+            for r, a in np.ndindex(scores.shape[1:]):
+                fitted = search.coefs[fold, r, a]
+                scores[fold, r, a] = score(fitted[:, :width], fitted[:, width:].sum(axis=1), search.alphas[a])
+        return scores
 
     def _choose(
         self,

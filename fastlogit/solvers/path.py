@@ -37,7 +37,7 @@ def follow(
     previous = None
     for at, alpha in enumerate(alphas):
         problem, start = Problem(data, penalties(alpha)), previous
-        if guide and problem.penalty.is_smooth and data.n_rows > 10 * problem.size:
+        if guide and problem.penalty.is_smooth:
             start = guide[at] if previous is None else previous + guide[at] - guide[at - 1]
         result = solve(problem, start, replace(settings, near=False))
         yield result

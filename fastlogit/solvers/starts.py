@@ -62,7 +62,7 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
     limit = _MAX_STIFFNESS if ascent.norms.max() > 2 * ascent.mean_norm else _MAX_EVEN_STIFFNESS
     if not 1e-8 < stiffness.mean() < limit or stiffness.max() > 100 * limit:
         return None
-    ascent.begin(problem.penalty.fit_intercept)
+    ascent.begin(problem.penalty.fit_intercept, problem.data.class_weights())
     target, history, value = 0.9 * max(settings.gap, _FLOAT32_GAP), [], math.inf
     for _ in range(int(min(_MAX_EPOCHS, 0.6 * settings.max_iter / CHEAP_STEP))):
         gap, value = ascent.epoch()
