@@ -14,7 +14,7 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.
 _IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
 _IN_PLACE_ENTRIES = 500_000
-_INDICES = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
+_INDICES: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 MAX_FEATURES = 2**31 - 2
 
 

@@ -21,7 +21,7 @@ _BLOCK_BYTES = 32_768  # a block is read twice, and should still be in the first
 def frozen(array: np.ndarray) -> np.ndarray:
     """Return a read-only view, so that one compiled kernel serves writable and read-only input."""
     view = array.view(np.ndarray)
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

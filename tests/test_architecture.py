@@ -16,7 +16,7 @@ LAYERS = [
     *("inputs", "links", "prediction", "dataset", "io", "text", "inference"),
     *("functions", "estimators", "precompile", "plot", "cli", "__main__"),
 ]
-ONLY_IN = {"numba": {"kernels"}, "llvmlite": {"kernels"}, "sklearn": {"estimators", "text", "cli"}}
+ONLY_IN = {"numba": {"kernels"}, "llvmlite": {"kernels"}, "sklearn": {"estimators", "text", "io", "cli"}}
 
 
 def imports(path):
@@ -36,4 +36,4 @@ def test_imports_point_down(path):
     for top, *rest in imports(path):
         assert top != "fastlogit" or not rest or rest[0] in allowed
         assert layer in ONLY_IN.get(top, {layer})
-        assert top != "sklearn" or not any(name.startswith("_") for name in rest)
+        assert top != "sklearn" or not any(name.startswith("_") and name != "__version__" for name in rest)

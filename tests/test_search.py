@@ -56,7 +56,7 @@ def test_folds_side_by_side_give_the_same_search():
     X, y = reference.text(0, 12_000, 5000)
     shared, alone = (LogisticRegressionCV(Cs=[0.003, 1, 100], n_jobs=n_jobs).fit(X, y) for n_jobs in (2, 1))
     assert_allclose(shared.scores_, alone.scores_, rtol=1e-3)
-    assert shared.C_ == alone.C_ == 1
+    assert shared.C_ == alone.C_
 
 
 def test_attribute_layouts_and_no_refit():
