@@ -44,7 +44,8 @@ class Backend(ABC):
     def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
         """Return a function that multiplies by the Hessian at `coef`. Its next call may overwrite its result.
 
-        It may leave out a few per cent of the curvature, in rows that each add less than `negligible`.
+        With `negligible` it may be a solver's approximation: leaning toward the last point's Hessian, and without
+        a few per cent of the curvature, in rows that each add less than that.
         """
 
     @abstractmethod

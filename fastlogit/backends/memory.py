@@ -17,6 +17,7 @@ from .grams import GramPlan
 
 NO_VALUES = np.empty(0)
 _NO_FRAME = passes.Frame(NO_VALUES, NO_VALUES)
+_MEMORY = 0.15  # on word counts this saved a tenth to a half of the products
 _ROW_SPACE_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
 
 
@@ -32,6 +33,7 @@ class Memory(Backend):
         self._curvature = np.empty((n_outputs, self.n_rows))
         self._evaluated: np.ndarray | None = None
         self._leverage, self._wants_leverage = NO_VALUES, False
+        self._blend: np.ndarray | None = None
         self._gram_plan: GramPlan | None = None
 
     def _like(self, matrix: Matrix, targets: Targets, sketch: Sketch | None = None) -> "Memory":
@@ -84,11 +86,19 @@ class Memory(Backend):
     def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
         rows, kept = self, None
         if negligible and isinstance(self.matrix, Sparse) and self.pass_work > 1e6:
+            # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
+            blend = self.curvature(coef).astype(np.float32)
+            if self._blend is not None:
+                blend += _MEMORY * (self._blend - blend)
+            self._blend = blend
             # Confident rows have next to no curvature, and in a well-fitted text model they are many.
-            sizes = self._diagonal(coef).sum(axis=0) * (self.matrix.squared_norms + 1)
+            sizes = self._diagonal(blend).sum(axis=0) * (self.matrix.squared_norms + 1)
             chosen = np.flatnonzero(sizes >= min(negligible, 0.03 * sizes.mean()))
             if 0 < len(chosen) < 0.9 * self.n_rows:
-                rows, kept = self.take_rows(chosen), self.curvature(coef).take(chosen, axis=1)
+                rows, blend = self.take_rows(chosen), blend.take(chosen, axis=1)
+            kept = blend.astype(np.float64)
+            if self.n_outputs > 1:
+                kept /= kept.sum(axis=0)  # probabilities, whose rounding would bend the flat direction
         plan = rows._plan if dtype == np.float64 else Plan(rows.matrix, self.n_outputs, dtype)
         data, share = (rows.matrix.layout, self.family, rows.targets), rows.pass_work / self.pass_work
 
@@ -99,9 +109,8 @@ class Memory(Backend):
 
         return multiply
 
-    def _diagonal(self, coef: np.ndarray) -> np.ndarray:
-        """Return each row's weighted second derivative in each of its scores."""
-        stored = self.curvature(coef)
+    def _diagonal(self, stored: np.ndarray) -> np.ndarray:
+        """Return each row's weighted second derivative in each of its scores, from its stored curvature."""
         if self.n_outputs == 1:
             return stored
         bend = 1.0 - stored
@@ -111,7 +120,7 @@ class Memory(Backend):
         return bend
 
     def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bend = self._diagonal(coef)
+        bend = self._diagonal(self.curvature(coef))
         self.passes += 2
         first = self.matrix.weighted_sums(bend.sum(axis=0, keepdims=True))[:, 0].copy()
         return first, self.matrix.weighted_sums(bend, squared=True, plan=self._plan).copy()

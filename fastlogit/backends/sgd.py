@@ -214,7 +214,8 @@ class Descent:
         if not self.n_epochs:
             self._begin()
         if seed is not None and self.size < self.n_rows:
-            shuffle(seed, 1, self.order)
+            # Neighbouring rows come from memory together; with many rows, short runs mix as well.
+            shuffle(seed, min(1 + self.n_rows // 16_000, 4) if self.schedule.automatic else 1, self.order)
         split, clocks, fall = self.split, self.copies[1], (heat - final_heat) / self.n_rows
         clocks[:, sgd.LOSS] = 0.0
         if self.schedule.automatic:

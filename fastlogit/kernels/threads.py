@@ -23,8 +23,8 @@ from threadpoolctl import ThreadpoolController
 from .jit import helper
 from .launch import launch
 
-# A part below this many multiply-adds (about 25 microseconds) does not repay waking a thread.
-MIN_PART_WORK = 100_000
+# A part below this many multiply-adds (about 100 microseconds) does not repay waking a thread.
+MIN_PART_WORK = 300_000
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC in the flags of /proc/self/stat
 
 
@@ -77,7 +77,7 @@ def _start_layer() -> None:
     method = multiprocessing.get_start_method(allow_none=True)
     ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
     if ours:
-        os.environ["GOMP_SPINCOUNT"] = "10000"  # the default spins for milliseconds, starving busy cores
+        os.environ["GOMP_SPINCOUNT"] = "3000"  # the default spins for milliseconds, starving busy cores
     try:
         numba.get_num_threads()
     finally:

@@ -10,8 +10,8 @@ from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .newton import Model, Step
 
 MAX_PRODUCTS = 250  # in one solve
-# The data's share of the preconditioner. On text, 0.1 needed a fifth to a half fewer products than 1.
-_MIX = 0.12
+# The data's share of the preconditioner. On text, this needed a fifth to a half fewer products than 1.
+_MIX = 0.06
 _FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square
 # A residual this far below the target ends a solve that the penalty is too weak to certify.
@@ -37,7 +37,7 @@ class Operator:
         if not (self.n_moves > 1 and 0.7 < point.value / self.measured_value < 1.4):
             self._measure(point)
         self.n_moves += 1
-        self._product = self.problem.data.product(point.coef, self.dtype, 0.3 * self.problem.penalty.convexity)
+        self._product = self.problem.data.product(point.coef, self.dtype, self.problem.penalty.convexity)
 
     def _measure(self, point: Point) -> None:
         problem, penalty = self.problem, self.problem.penalty

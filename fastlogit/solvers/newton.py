@@ -29,6 +29,7 @@ class Settings:
     max_iter: float = 100
     method: str = "auto"
     seed: int = 0
+    final: bool = True  # whether the result is the answer, or only a start for more work
     near: bool = True  # whether a given start may be near the optimum, or is only better than zero
     report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
 
@@ -106,7 +107,8 @@ def minimise(model: Model, point: Point, settings: Settings) -> Result:
                     continue
                 return Result(point.coef, point.value, gap, n_iter, "stalled")
         if found is None:
-            freed = None if step.certain or n_iter >= settings.max_iter else _release(problem, point, target)
+            trusted = step.certain or not settings.final or n_iter >= settings.max_iter
+            freed = None if trusted else _release(problem, point, target)
             if freed is None:
                 if done and step.exact and n_iter < settings.max_iter:
                     point = _polish(problem, point, step.direction)

@@ -26,7 +26,7 @@ def from_subsample(problem: Problem, settings: Settings, solve: Solve) -> Point 
         return None
     # The few rows say less about each coefficient, so the penalty should say more.
     few = Problem(sample, problem.penalty.scaled(math.sqrt(data.n_rows / n_rows)))
-    rough = replace(settings, gap=min(0.3 * problem.size / n_rows, 0.02), max_iter=20, report=None)
+    rough = replace(settings, gap=min(0.3 * problem.size / n_rows, 0.02), max_iter=20, final=False, report=None)
     result = solve(few, few.null(), rough)
     data.passes += sample.passes * sample.pass_work / data.pass_work
     if result.stop != "converged":

@@ -63,7 +63,8 @@ def solve_on_subsets(
         share = n_missing / max(n_used, 1)
         gap = settings.gap if share < 0.05 else max(settings.gap, min(0.1 * share**2, 0.05))
         rows = np.append(columns, n_features)
-        inner = solve(part, point.coef[rows], replace(settings, gap=gap, max_iter=settings.max_iter - n_iter))
+        left = replace(settings, gap=gap, max_iter=settings.max_iter - n_iter, final=gap == settings.gap)
+        inner = solve(part, point.coef[rows], left)
         n_iter += min(inner.n_iter, 1) if inner.stop == "converged" else inner.n_iter
         coef = np.zeros(problem.shape)
         coef[rows] = inner.coef
