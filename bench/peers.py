@@ -27,7 +27,7 @@ GAP = 1e-6
 TOLERANCES = [10 ** (-k / 2) for k in range(4, 21)]
 
 
-def best_time(function, budget=0.3):
+def best_time(function, budget=0.15):
     """Return the least time of repeated calls, and the last result."""
     times = []
     while not times or (sum(times) < budget and len(times) < 2000):
@@ -143,7 +143,7 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             if gap <= GAP:
                 seconds = min(
                     [seconds]
-                    + [s for s, _ in in_child([partial(attempt, tol, 0.3)] * (seconds < 0.3), 9 + patience, X)]
+                    + [s for s, _ in in_child([partial(attempt, tol, 0.15)] * (seconds < 0.15), 9 + patience, X)]
                 )
                 leader, least = (name, seconds) if seconds < least else (leader, least)
             if gap <= GAP or seconds > 1.3 * least + 0.02:

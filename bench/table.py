@@ -31,7 +31,7 @@ from threadpoolctl import threadpool_limits
 
 import fastlogit
 
-LIMIT = 10.0
+LIMIT = 5.0
 SIZES = {"tiny": 200, "usual": 30_000, "10x": 300_000}
 FOLDER = tempfile.TemporaryDirectory()
 

@@ -17,7 +17,7 @@ from .grams import GramPlan
 
 NO_VALUES = np.empty(0)
 _NO_FRAME = passes.Frame(NO_VALUES, NO_VALUES)
-_MEMORY = 0.15  # on word counts this saved a tenth to a half of the products
+_MEMORY = 0.3  # on word counts this saved a tenth to a half of the products
 _ROW_SPACE_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
 
 

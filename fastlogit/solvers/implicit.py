@@ -11,7 +11,7 @@ from .newton import Model, Step
 
 MAX_PRODUCTS = 250  # in one solve
 # The data's share of the preconditioner. On text, this needed a fifth to a half fewer products than 1.
-_MIX = 0.06
+_MIX = 0.1
 _FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square
 # A residual this far below the target ends a solve that the penalty is too weak to certify.
@@ -127,7 +127,7 @@ def truncation(operator: Operator, target: float) -> Callable[[float, float, np.
     def enough(decrease: float, size: float, residual: np.ndarray) -> bool:
         history.append(decrease)
         bound, count = operator.bound(residual), len(history) - 1
-        if decrease <= 0.5 * target:
+        if 3 * decrease <= target:
             return decrease + bound <= 0.8 * target or size <= _UNCERTIFIED * target
         # Nash and Sofer's rule: stop when the last products gained well under the average.
         return bound <= 0.4 * target or (count > 1 and count * (decrease - history[-3]) <= decrease)
@@ -154,7 +154,7 @@ class NewtonCg(Model):
         direction = uncentre_step(step.astype(np.float64), operator.centre)
         if not finished:
             operator.use_float64()
-        return Step(direction, 2 * decrease if finished else max(2 * decrease, 2 * target), is_cheap=finished)
+        return Step(direction, 3 * decrease if finished else max(3 * decrease, 2 * target), is_cheap=finished)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         if length < 0.1:
