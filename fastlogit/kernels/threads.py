@@ -24,7 +24,7 @@ from .jit import helper
 from .launch import launch
 
 # A part below this many multiply-adds (about 100 microseconds) does not repay waking a thread.
-MIN_PART_WORK = 300_000
+MIN_PART_WORK = 400_000
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC in the flags of /proc/self/stat
 
 
