@@ -45,9 +45,10 @@ def _serve(pipe, functions):
     pipe.send(None)
 
 
-def in_child(functions, patience, X=None):
+def in_child(functions, patience, subject=None):
     """Yield the results of `functions`, run in a child, until one takes over `patience` seconds."""
-    if type(X).__module__.startswith("polars"):  # it hangs after a fork, so its peers run here, uncut
+    # Polars and LIBLINEAR's OpenMP hang after a fork, so they run here, uncut.
+    if subject is _liblinear or type(subject).__module__.startswith("polars"):
         yield from (function() for function in functions)
         return
     ours, theirs = multiprocessing.Pipe()
@@ -136,14 +137,15 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
 
         if name == "skglm":
             _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
+        subject = solve if solve is _liblinear else X
         patience = 1.5 * least + 2 * scoring + 0.5
         for tol, (seconds, gap) in zip(
-            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience, X), strict=False
+            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience, subject), strict=False
         ):
             if gap <= GAP:
                 seconds = min(
                     [seconds]
-                    + [s for s, _ in in_child([partial(attempt, tol, 0.15)] * (seconds < 0.15), 9 + patience, X)]
+                    + [s for s, _ in in_child([partial(attempt, tol, 0.15)] * (seconds < 0.15), 9 + patience, subject)]
                 )
                 leader, least = (name, seconds) if seconds < least else (leader, least)
             if gap <= GAP or seconds > 1.3 * least + 0.02:

@@ -13,7 +13,7 @@ from .newton import CHEAP_STEP, Result, Settings, Stop
 Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
 
 _FLOAT32_GAP = 1e-8  # the least that dual epochs can certify
-_MAX_STIFFNESS = 300.0
+_MAX_STIFFNESS = 10.0  # on word counts, conjugate gradients win from about here
 _MAX_EVEN_STIFFNESS = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal
 _MAX_EPOCHS = 150
 
