@@ -13,6 +13,7 @@ import multiprocessing
 import time
 import warnings
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 import joblib
@@ -135,6 +136,8 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             seconds, solution = best_time(partial(solve, X, y, weight, C, l1_ratio, tol), budget)
             return seconds, value(*solution) / optimum - 1
 
+        if name == "LIBLINEAR":
+            import_module("liblinear.liblinearutil")  # outside the clock
         if name == "skglm":
             _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
         subject = solve if solve is _liblinear else X

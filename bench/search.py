@@ -26,7 +26,7 @@ def values(model, X, y, Cs):
 def main(file, *peers):
     X, y = read(file)
     Cs = np.logspace(-4, 4, 10)
-    fastlogit.LogisticRegressionCV(Cs=Cs, cv=2).fit(X[::3], y[::3])
+    fastlogit.LogisticRegressionCV(Cs=Cs).fit(X, y)  # compile outside the clock
     ours, model = best_time(lambda: fastlogit.LogisticRegressionCV(Cs=Cs).fit(X, y))
     print(f"fastlogit: {ours:.3g} s, C = {model.C_:.3g}", flush=True)
     best = values(model, X, y, Cs)
