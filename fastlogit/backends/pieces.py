@@ -73,7 +73,7 @@ def _digest(octets: np.ndarray, digest: int) -> int:
     runs = octets[:whole].view(np.uint64).reshape(-1, _RUN_BYTES // 8)
     for sums in threads.each(lambda part: part.sum(axis=1), np.array_split(runs, threads.parts(whole / 16))):
         digest = zlib.crc32(sums, digest)
-    return zlib.crc32(octets[whole:], digest)
+    return zlib.crc32(octets[whole:].data, digest)
 
 
 def storage(matrix: Matrix) -> tuple[np.ndarray, ...]:

@@ -90,7 +90,7 @@ class Analysis(Likelihood):
         effect_errors = np.sqrt(np.einsum("ij,ij->i", jacobian @ variance, jacobian)).reshape(effects.shape)
         covariance = self._terms(space.expand(self._terms(space.expand(variance)).T))
         covariance = (covariance + covariance.T) / 2
-        redundant = space.expand(factor.null_space(), snap=True).any(axis=2)
+        redundant = np.asarray(space.expand(factor.null_space(), snap=True).any(axis=2))
         undefined = self._terms(redundant)
         covariance[undefined] = covariance[:, undefined] = effect_errors[:, redundant[:-1].any(axis=1)] = np.nan
         orderings, saturated = self.groups.constants(scale * self.weight) if self.groups else (0.0, 0.0)

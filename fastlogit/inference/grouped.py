@@ -52,7 +52,7 @@ def prepare_groups(
     """Check grouped targets and build their dataset. `options` are those of `prepare`."""
     n_rows = matrix.shape[0]
     counts = _as_counts(successes, trials, n_rows)
-    if not (seen := counts.any(axis=0)).all():
+    if not (seen := np.asarray(counts.any(axis=0))).all():
         raise ValueError(f"Every class must occur, but class {seen.argmin()} has no count in any row.")
     if not np.isfinite(matrix.scores(np.zeros((matrix.shape[1] + 1, 1)))).all():
         refuse_values(matrix)  # here, while the rows still have the user's numbers

@@ -64,7 +64,7 @@ class Arrays:
                 masks.append(np.packbits(stored))
                 member.write(bits[span][np.flatnonzero(stored)].data)
         with self.create(f"{name}.mask", zipfile.ZIP_DEFLATED) as member:
-            member.writelines(masks)
+            member.writelines(mask.data for mask in masks)
         return fill
 
     def read(self, node: dict[str, Any]) -> np.ndarray:
