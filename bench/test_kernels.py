@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from suite import problems
 
-from fastlogit.dataset import prepare
-from fastlogit.inputs import as_matrix
-from fastlogit.kernels import threads
-from fastlogit.solvers.explicit import class_pairs
+from fastlogit.core import threads
+from fastlogit.data.dataset import prepare
+from fastlogit.data.validation import as_matrix
+from fastlogit.solvers.hessian import class_pairs
 
 
 @pytest.fixture(scope="module", params=[(layout, k) for layout in ("C", "F", "csr") for k in (2, 10)], ids=str)

@@ -11,13 +11,13 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.cv",
     "SGDLogisticRegression": "estimators.sgd",
     "logistic_path": "estimators.path",
-    "Objective": "functions",
-    "logit": "functions",
-    "sigmoid": "functions",
-    "softmax": "functions",
+    "Objective": "tools.objective",
+    "logit": "tools.objective",
+    "sigmoid": "tools.objective",
+    "softmax": "tools.objective",
     "load": "io.models",
     "save": "io.models",
-    "warmup": "precompile",
+    "warmup": "tools.precompile",
 }
 _SUBMODULES = ("io", "plot", "text")
 __all__ = list(_HOMES)

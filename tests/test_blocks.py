@@ -16,7 +16,7 @@ from sklearn import config_context, linear_model
 from sklearn.datasets import dump_svmlight_file
 
 from fastlogit import LogisticRegression
-from fastlogit.backends import summed
+from fastlogit.backends import chunked as summed
 from fastlogit.io import SvmlightBlocks
 
 

@@ -18,7 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogit import LogisticRegression, LogisticRegressionCV, inputs
+from fastlogit import LogisticRegression, LogisticRegressionCV
+from fastlogit.data import validation as inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = reference.gaussian(0, 200, 4)

@@ -16,8 +16,8 @@ from sklearn.base import clone
 from sklearn.feature_extraction import text as reference
 from sklearn.pipeline import make_pipeline
 
+from fastlogit.core import threads
 from fastlogit.kernels import hashing as kernels
-from fastlogit.kernels import threads
 from fastlogit.text import HashedTfidf, HashingVectorizer, SeenColumns, hashing
 
 ANALYZERS = ["word", "char", "char_wb"]

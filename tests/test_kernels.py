@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
 
 import fastlogit
-from fastlogit import Objective, inputs, matrix
-from fastlogit.dataset import prepare
-from fastlogit.kernels import threads
-from fastlogit.solvers.explicit import class_pairs
+from fastlogit import Objective
+from fastlogit.core import matrix, threads
+from fastlogit.data import validation as inputs
+from fastlogit.data.dataset import prepare
+from fastlogit.solvers.hessian import class_pairs
 
 
 def csr64(X):

@@ -13,7 +13,8 @@ from scipy import optimize, sparse, special, stats
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlogit import LogisticRegression, links
+from fastlogit import LogisticRegression
+from fastlogit.core import links
 
 DISTRIBUTIONS = {"probit": stats.norm, "cloglog": stats.gumbel_l, "cauchit": stats.cauchy}
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastlogit
 from fastlogit import LogisticRegression
-from fastlogit.kernels import threads
+from fastlogit.core import threads
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and signals")
 FIT = """
@@ -125,8 +125,8 @@ def test_outer_thread_limits_are_respected(python):
 def test_ctrl_c_is_heard_inside_a_pass_and_leaves_all_in_order(python):
     script = """
         import signal
-        from fastlogit import matrix
-        from fastlogit.kernels import threads
+        from fastlogit.core import matrix
+        from fastlogit.core import threads
         matrix.CALL_WORK, run, calls = 1000, threads.run, []
 
         def interrupted(function, *args):

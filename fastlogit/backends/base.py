@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..sketch import Sketch
-from .dual import DualAscent
+from ..core.column_stats import Sketch
+from ..solvers.dual import DualAscent
 
 Product = Callable[[np.ndarray], np.ndarray]
 

@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..kernels import threads
-from ..sketch import Sketch
+from ..core import threads
+from ..core.column_stats import Sketch
 from .base import Backend
-from .census import Census
+from .chunked import Job, Summed, add_to
 from .pieces import Piece, batched, join, small_bytes
-from .summed import Job, Summed, add_to
+from .survey import Census
 
 _READ_WORK = 1.0  # for each byte: 4 GB/s, which only the fastest readers beat
 _WORTH_OVERLAP = 0.3  # of the time spent on arithmetic; reading ahead takes threads from that

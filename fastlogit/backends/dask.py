@@ -15,12 +15,12 @@ import dask
 import numpy as np
 from distributed import Client, Future, get_worker, wait
 
-from ..kernels import threads
-from ..sketch import Sketch
+from ..core import threads
+from ..core.column_stats import Sketch
 from .base import Backend
-from .census import Census
+from .chunked import Job, Recipe, Summed, add_to
 from .pieces import Piece, batched
-from .summed import Job, Recipe, Summed, add_to
+from .survey import Census
 
 _ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits
 _SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to find a start

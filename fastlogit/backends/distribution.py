@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..core.column_stats import Sketch
+from ..core.matrix import Matrix
 from ..kernels.families import Targets
 from ..kernels.links import Stored
-from ..matrix import Matrix
-from ..sketch import Sketch
 from .memory import Memory
 
 Terms = Callable[[np.ndarray, np.ndarray], np.ndarray]

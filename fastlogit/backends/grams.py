@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import grams, threads
+from ..core import threads
+from ..core.matrix import CALL_WORK, Matrix, aligned, padded
+from ..kernels import grams
 from ..kernels.passes import Frame
-from ..matrix import CALL_WORK, Matrix, aligned, padded
 
 _BLOCK_ROWS = 128  # a strip of this many rows stays in the first-level cache
 _SCRATCH_ROWS = 2**22  # in all parts of one call

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from ..kernels import grams, passes, threads
+from ..core import threads
+from ..core.column_stats import Sketch
+from ..core.matrix import NO_OFFSET, Dense, Matrix, Plan, Sparse
+from ..kernels import grams, passes
 from ..kernels.families import Logit, Softmax, Targets
-from ..matrix import NO_OFFSET, Dense, Matrix, Plan, Sparse
-from ..sketch import Sketch
+from ..kernels.random import draw_by_class
+from ..solvers.dual import DualAscent
 from .base import Backend, Product
-from .dual import DualAscent
 from .grams import GramPlan
 
 NO_VALUES = np.empty(0)
@@ -203,5 +205,5 @@ class Memory(Backend):
         counts = np.maximum(self._class_counts, 1)
         rates = np.minimum(n_rows / np.sqrt(counts * float(self.n_rows)) / np.sqrt(counts / self.n_rows).sum(), 1.0)
         rows = np.empty(self.n_rows + 1, np.int64)
-        rows = rows[: grams.draw_by_class(self.targets.y, rates, rows)]
+        rows = rows[: draw_by_class(self.targets.y, rates, rows)]
         return self.take_rows(rows, (1 / rates)[self.targets.y[rows]])

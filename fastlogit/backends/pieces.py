@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..kernels import threads
-from ..matrix import Dense, Matrix, Sparse
+from ..core import threads
+from ..core.matrix import Dense, Matrix, Sparse
 
 _SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
 _RUN_BYTES = 2**15  # a checksum tells runs of this length apart, so it notices rows that have moved

@@ -114,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
-        from ..kernels import threads  # imported late, so that --help and usage errors are instant
+        from ..core import threads  # imported late, so that --help and usage errors are instant
         from . import commands
 
         with warnings.catch_warnings(), threads.team(arguments.threads):

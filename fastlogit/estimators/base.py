@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from .. import inputs, links
-from ..kernels import threads
-from ..matrix import Matrix
-from ..prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, predict
+from ..core import links, threads
+from ..core.matrix import Matrix
+from ..data import validation
+from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, predict
 from .parameters import thread_count
 
 
@@ -62,15 +62,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
         """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
-        frame = None if (is_plain := inputs.is_plain(X)) else inputs.numeric_frame(X)
+        frame = None if (is_plain := validation.is_plain(X)) else validation.numeric_frame(X)
         # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
-        if frame and inputs.is_plain(frame[0]) and (reset or frame[1] == list(getattr(self, "feature_names_in_", ()))):
+        if (
+            frame
+            and validation.is_plain(frame[0])
+            and (reset or frame[1] == list(getattr(self, "feature_names_in_", ())))
+        ):
             X = frame[0]
             if reset:
                 self.n_features_in_, self.feature_names_in_ = X.shape[1], np.array(frame[1], object)
         elif not is_plain:
             if sparse.issparse(X):
-                inputs.check_structure(X)
+                validation.check_structure(X)
             options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
             X = validate_data(self, X, reset=reset, **options)
         elif reset:
@@ -79,12 +83,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
             validate_data(self, X, reset=False, skip_check_array=True)
         is_liblinear = getattr(self, "solver", None) == "liblinear"  # its models are always float64
-        return inputs.as_matrix(X), np.float64 if is_liblinear else inputs.result_dtype(X)
+        return validation.as_matrix(X), np.float64 if is_liblinear else validation.result_dtype(X)
 
     def _predict(self, X: Any, offset: Any, mode: int) -> Any:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        if inputs.is_dask(X):
+        if validation.is_dask(X):
             from .streaming import predict_dask
 
             return predict_dask(self, X, offset, mode)
@@ -98,7 +102,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             bias = np.empty(coef.shape[0])
             bias[:] = self.intercept_
             dtype = dtype if coef.dtype == np.float32 else np.float64
-            offset = inputs.as_offset(offset, matrix.shape[0], len(bias))
+            offset = validation.as_offset(offset, matrix.shape[0], len(bias))
             if links.is_logit(self.link) or mode == SCORES:
                 out = predict(matrix, coef, bias, offset, mode, dtype)
             else:

@@ -14,12 +14,12 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from tqdm.auto import tqdm
 
 from ..backends.memory import Memory
-from ..dataset import Dataset, prepare
-from ..matrix import Matrix
-from ..objective import Problem
-from ..penalty import Penalty
-from ..solvers.auto import solve
+from ..core.matrix import Matrix
+from ..data.dataset import Dataset, prepare
 from ..solvers.newton import Settings
+from ..solvers.penalty import Penalty
+from ..solvers.problem import Problem
+from ..solvers.strategy import solve
 from . import parameters
 from .base import LinearClassifier, as_labels
 from .folds import FoldPaths

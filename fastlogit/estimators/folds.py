@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from ..backends.memory import Memory
-from ..dataset import Dataset
-from ..kernels import threads
-from ..objective import Problem
-from ..penalty import Penalty
+from ..core import threads
+from ..data.dataset import Dataset
 from ..solvers.newton import Result, Settings
 from ..solvers.path import follow
+from ..solvers.penalty import Penalty
+from ..solvers.problem import Problem
 from .reporting import refuse_overflow
 
 

@@ -10,22 +10,22 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
-from .. import links
 from ..backends.memory import Memory
-from ..dataset import Dataset, prepare
+from ..core import links
+from ..data.dataset import Dataset, prepare
+from ..data.grouped import prepare_groups
+from ..data.validation import check_length, encode_labels, is_dask, refuse_values
 from ..inference.analysis import MAX_PARAMETERS, Analysis
-from ..inference.existence import Diagnosis, diagnose
 from ..inference.firth import Firth
-from ..inference.grouped import prepare_groups
 from ..inference.information import Space
-from ..inference.optimum import Likelihood, Watched, null_start
+from ..inference.likelihood import Likelihood, Watched, null_start
+from ..inference.separation import Diagnosis, diagnose
 from ..inference.summary import Summary
 from ..inference.tables import printable
-from ..inputs import check_length, encode_labels, is_dask, refuse_values
-from ..objective import Point, Problem
-from ..penalty import elastic_net
-from ..solvers.auto import solve
 from ..solvers.newton import Result, Settings
+from ..solvers.penalty import elastic_net
+from ..solvers.problem import Point, Problem
+from ..solvers.strategy import solve
 from . import parameters
 from .base import as_labels
 

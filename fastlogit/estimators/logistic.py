@@ -6,16 +6,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .. import links
-from ..dataset import Dataset, prepare
-from ..inference.existence import Diagnosis
-from ..inference.grouped import prepare_groups
-from ..inference.optimum import Watched
+from ..core import links, threads
+from ..data.dataset import Dataset, prepare
+from ..data.grouped import prepare_groups
+from ..data.validation import finite_floats, is_dask
+from ..inference.likelihood import Watched
+from ..inference.separation import Diagnosis
 from ..inference.summary import Summary
-from ..inputs import finite_floats, is_dask
-from ..kernels import threads
-from ..objective import Problem
-from ..solvers.auto import solve
+from ..solvers.problem import Problem
+from ..solvers.strategy import solve
 from . import likelihood, parameters
 from .base import LinearClassifier, as_labels
 from .reporting import progress, refuse_overflow, warn_unless_converged

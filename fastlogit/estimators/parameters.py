@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset import Dataset
-from ..inputs import finite_floats
-from ..penalty import Penalty, elastic_net
+from ..data.dataset import Dataset
+from ..data.validation import finite_floats
 from ..solvers.newton import Settings
+from ..solvers.penalty import Penalty, elastic_net
 
 SOLVERS = (
     "auto",

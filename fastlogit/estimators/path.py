@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..dataset import prepare
-from ..penalty import Penalty
+from ..data.dataset import prepare
 from ..solvers.path import entry_strength, follow
+from ..solvers.penalty import Penalty
 from . import parameters
 from .base import as_labels
 from .logistic import LogisticRegression

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from sklearn.exceptions import ConvergenceWarning
 
-from ..dataset import Dataset
-from ..inputs import refuse_values
+from ..data.dataset import Dataset
+from ..data.validation import refuse_values
 from ..solvers.newton import Result, Settings
 
 

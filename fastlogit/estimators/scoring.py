@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import brier_score_loss, make_scorer
 
-from ..matrix import NO_OFFSET, Matrix
-from ..prediction import LABELS, LOG_PROBABILITIES, predict
+from ..core.matrix import NO_OFFSET, Matrix
+from ..fitting.prediction import LABELS, LOG_PROBABILITIES, predict
 from .logistic import LogisticRegression
 
 # scikit-learn's log_loss clips probabilities here; so do we, to choose as it does.

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from .. import inputs
-from ..backends.sgd import Descent, Rows, by_rows
-from ..backends.sgd_split import is_few
-from ..backends.sgd_state import State
-from ..dataset import class_factors, require_two_classes
-from ..matrix import Matrix, Sparse
-from ..schedule import STREAM_HEAT, Schedule, descend, epoch_seed, has_diverged
+from ..core.matrix import Matrix, Sparse
+from ..data import validation
+from ..data.dataset import class_factors, require_two_classes
+from ..solvers.sgd.epochs import Descent, Rows, by_rows
+from ..solvers.sgd.schedule import STREAM_HEAT, Schedule, descend, epoch_seed, has_diverged
+from ..solvers.sgd.split import is_few
+from ..solvers.sgd.state import State
 from .base import LinearClassifier, as_labels
 from .parameters import choice, flag, number
 
@@ -161,8 +161,8 @@ class SGDLogisticRegression(LinearClassifier):
         with self._fitting():
             schedule, seed, y = self._schedule(), self._seed(), as_labels(self, y)
             matrix, dtype = self._read(X, reset=True)
-            classes, codes = inputs.encode_labels(y)
-            inputs.check_length("y", len(codes), matrix.shape[0])
+            classes, codes = validation.encode_labels(y)
+            validation.check_length("y", len(codes), matrix.shape[0])
             require_two_classes(classes)
             shape = _coef_shape(classes, matrix)
             start = self._start(shape, coef_init, intercept_init)
@@ -218,7 +218,7 @@ class SGDLogisticRegression(LinearClassifier):
             matrix, dtype = self._read(X, reset=is_new)
             self.classes_ = self._stream_classes(classes, is_new)
             codes, shape = _encode(y, self.classes_), _coef_shape(self.classes_, matrix)
-            inputs.check_length("y", len(codes), matrix.shape[0])
+            validation.check_length("y", len(codes), matrix.shape[0])
             rows = self._rows(by_rows(matrix), self.classes_, codes, sample_weight, None)[0]
             state, start = (None, None) if is_new else self._resume(shape, schedule)
             shares, seed = None, self.state_["seed"] if "state_" in vars(self) else self._seed()
@@ -260,7 +260,7 @@ class SGDLogisticRegression(LinearClassifier):
         if is_new:
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            classes = inputs.encode_labels(classes)[0]
+            classes = validation.encode_labels(classes)[0]
             if len(classes) < 2:
                 raise ValueError(f"classes must hold at least 2 labels, got {len(classes)} class.")
             return classes
@@ -277,7 +277,7 @@ class SGDLogisticRegression(LinearClassifier):
             return super()._predict(X, offset, mode)
         narrow, used = matrix.renumbered()
         if not np.isfinite(narrow.layout.data[: len(used)]).all():
-            inputs.refuse_values(matrix)
+            validation.refuse_values(matrix)
         model = copy.copy(self)
         model.coef_ = State(self.state_).model(used)[0].astype(self.state_["dtype"], copy=False).T
         model.n_features_in_ = len(used)
@@ -323,7 +323,7 @@ class SGDLogisticRegression(LinearClassifier):
         self, matrix: Matrix, classes: np.ndarray, codes: np.ndarray, sample_weight: Any, held: Any
     ) -> tuple[Rows, np.ndarray]:
         """Return the rows to train on, which are all but `held`, and every row's weight (empty for ones)."""
-        counts, order = inputs.as_weights(sample_weight, len(codes)), np.arange(len(codes))
+        counts, order = validation.as_weights(sample_weight, len(codes)), np.arange(len(codes))
         weight = training = _NO_WEIGHTS if counts is None else counts
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, classes, np.bincount(codes, counts, len(classes)))[codes]
@@ -356,7 +356,7 @@ class SGDLogisticRegression(LinearClassifier):
     def _refuse(self, matrix: Matrix) -> NoReturn:
         """Name the cause of a loss that is not finite, or is far too large."""
         if self.learning_rate == "auto" or not np.isfinite(matrix.scores(np.zeros((matrix.shape[1] + 1, 1)))).all():
-            inputs.refuse_values(matrix)
+            validation.refuse_values(matrix)
         raise ValueError(
             f"SGD diverged with learning_rate={self.learning_rate!r}, eta0={self.eta0} and "
             f"alpha={self.alpha}; the model is left as it was. Lower the rate, scale the columns, or use "
@@ -372,8 +372,8 @@ def _coef_shape(classes: np.ndarray, matrix: Matrix) -> tuple[int, int]:
 
 
 def _checked_start(shape: tuple[int, int], coef: Any, intercept: Any) -> Start:
-    coef = np.zeros(shape) if coef is None else np.atleast_2d(inputs.finite_floats(coef, "coef_init"))
-    intercept = inputs.finite_floats(0.0 if intercept is None else intercept, "intercept_init")
+    coef = np.zeros(shape) if coef is None else np.atleast_2d(validation.finite_floats(coef, "coef_init"))
+    intercept = validation.finite_floats(0.0 if intercept is None else intercept, "intercept_init")
     if coef.shape != shape:
         raise ValueError(f"coef_init (or coef_) must have shape {shape}, got {coef.shape}.")
     if intercept.shape not in ((), shape[:1]):
@@ -391,7 +391,7 @@ def _used_columns(matrix: Matrix, n_outputs: int) -> np.ndarray | None:
 
 def _encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each label's position in `classes`."""
-    labels, codes = inputs.encode_labels(y)
+    labels, codes = validation.encode_labels(y)
     numbers = {label: at for at, label in enumerate(classes.tolist())}
     positions = [numbers.get(label, -1) for label in labels.tolist()]
     if -1 in positions:
@@ -403,7 +403,7 @@ def _prime(descent: Descent, matrix: Matrix, start: Start | None, shares: np.nda
     """Measure the rows for the automatic rate, and set the model to `start` or to the classes' `shares`."""
     state, schedule = descent.state, descent.schedule
     if schedule.automatic and not descent.measure():
-        inputs.refuse_values(matrix)
+        validation.refuse_values(matrix)
     if start:
         state.adopt(*start)
     elif shares is not None and schedule.automatic and schedule.fit_intercept:

@@ -10,14 +10,15 @@ import numpy as np
 from scipy import sparse
 from sklearn import clone, get_config
 
-from .. import inputs, links
 from ..backends.base import Backend
 from ..backends.blocks import Blocks, Stream
-from ..backends.census import Census
+from ..backends.chunked import Grams, Recipe
 from ..backends.pieces import Piece, storage
-from ..backends.summed import Grams, Recipe
-from ..dataset import Dataset, class_factors, prepare, require_two_classes
-from ..solvers.explicit import build_work, class_pairs, sample_size
+from ..backends.survey import Census
+from ..core import links
+from ..data import validation
+from ..data.dataset import Dataset, class_factors, prepare, require_two_classes
+from ..solvers.hessian import build_work, class_pairs, sample_size
 from . import parameters
 from .base import as_labels
 
@@ -43,11 +44,11 @@ def _read_block(model: Any, number: int, block: Any, reset: bool) -> Piece | Non
         return None
     matrix, dtype = model._read(X, reset=reset)
     n_rows = matrix.shape[0]
-    inputs.check_length("y", len(y), n_rows)
-    classes, codes = inputs.encode_labels(y)
+    validation.check_length("y", len(y), n_rows)
+    classes, codes = validation.encode_labels(y)
     if offset is not None:
-        offset = inputs.as_offset(offset, n_rows, np.shape(offset)[-1] if np.ndim(offset) > 1 else 1).T
-    return Piece(number, matrix, classes, codes, inputs.as_weights(weight, n_rows), offset, dtype)
+        offset = validation.as_offset(offset, n_rows, np.shape(offset)[-1] if np.ndim(offset) > 1 else 1).T
+    return Piece(number, matrix, classes, codes, validation.as_weights(weight, n_rows), offset, dtype)
 
 
 def _is_finite(piece: Piece) -> bool:
@@ -69,7 +70,7 @@ def _read_blocks(
             reset = False
             for piece in whole.cut(piece_bytes):
                 if first and not _is_finite(piece):
-                    inputs.refuse_values(whole.matrix)
+                    validation.refuse_values(whole.matrix)
                 yield piece
         except ValueError as error:
             raise ValueError(f"Block {number}: {error}") from None
@@ -149,23 +150,23 @@ def blocks_dataset(model: Any, blocks: Any) -> Iterator[Dataset]:
 @contextlib.contextmanager
 def dask_dataset(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> Iterator[Dataset]:
     """Yield the dataset of Dask collections, and record their features on `model`."""
-    from . import chunks
+    from ..data import dask_chunks
 
     as_labels(model, y if y is None or sparse.issparse(y) else [])
     companions = {"y": y, "sample_weight": sample_weight, "offset": offset}
-    if (client := chunks.current_client()) is None:
-        with blocks_dataset(model, chunks.LocalBlocks(X, companions, _working_memory() // 4)) as dataset:
+    if (client := dask_chunks.current_client()) is None:
+        with blocks_dataset(model, dask_chunks.LocalBlocks(X, companions, _working_memory() // 4)) as dataset:
             yield dataset
         return
     from ..backends.dask import Cluster, Workers
 
     _check_parameters(model)
-    X = chunks.by_rows(X)
-    model._read(chunks.example(X), reset=True)
+    X = dask_chunks.by_rows(X)
+    model._read(dask_chunks.example(X), reset=True)
     reader, size = copy.copy(model), _piece_bytes()
     vars(reader).pop("coef_", None)
     read = partial(_read_blocks, reader, size, True)
-    cluster = Cluster(client, chunks.persisted(client, X, companions), read, size, model.n_jobs)
+    cluster = Cluster(client, dask_chunks.persisted(client, X, companions), read, size, model.n_jobs)
     yield _dataset(model, _require_rows(cluster.survey(size)), partial(Workers, cluster))
     model.n_passes_ = float(cluster.n_rounds)
 
@@ -176,6 +177,6 @@ def _predict_chunk(model: Any, mode: int, X: Any, offset: Any = None) -> np.ndar
 
 def predict_dask(model: Any, X: Any, offset: Any, mode: int) -> Any:
     """Return the predictions as a lazy Dask array, which a later fit of `model` does not change."""
-    from . import chunks
+    from ..data import dask_chunks
 
-    return chunks.map_rows(partial(_predict_chunk, copy.deepcopy(model), mode), X, {"offset": offset})
+    return dask_chunks.map_rows(partial(_predict_chunk, copy.deepcopy(model), mode), X, {"offset": offset})

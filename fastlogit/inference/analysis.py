@@ -4,20 +4,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from .. import links
 from ..backends.memory import Memory
-from ..dataset import Dataset
-from ..matrix import Dense
-from ..objective import Point
-from ..solvers.auto import solve
+from ..core import links
+from ..core.matrix import Dense
+from ..data.dataset import Dataset
+from ..data.grouped import Groups
 from ..solvers.newton import Settings
+from ..solvers.problem import Point
+from ..solvers.strategy import solve
 from .effects import binary_effects, softmax_effects
 from .firth import Firth, Profiles
-from .grouped import Groups
 from .information import Factor, Space
-from .optimum import Likelihood, null_start
-from .overlap import softmax
-from .rows import gram, score_spread
+from .likelihood import Likelihood, null_start
+from .overlap_proof import softmax
+from .row_sums import gram, score_spread
 from .summary import FirthSummary, MarginalEffects, Summary
 
 MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that to compute

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..links import Curve
-from ..matrix import Matrix
+from ..core.links import Curve
+from ..core.matrix import Matrix
 from .information import Space
-from .rows import add_chunks, design
+from .row_sums import add_chunks, design
 
 
 def binary_effects(

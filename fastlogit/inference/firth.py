@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, null_space
 
-from .. import links
 from ..backends.memory import Memory
-from ..inputs import refuse_values
-from ..kernels import threads
+from ..core import links, threads
+from ..data.validation import refuse_values
 from .information import Factor, Space
-from .rows import add_chunks, design, gram
+from .row_sums import add_chunks, design, gram
 
 MAX_ENTRIES = 2**28  # of the dense float64 copy of X: 2 GiB
 _FULL_PRECISION = 1e-20  # Newton decrement, in squared standard errors

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..backends.memory import Memory
-from ..links import make_backend
-from ..matrix import Matrix
-from ..objective import centre_gradient
-from ..sketch import Sketch
-from ..solvers.explicit import assemble, class_pairs
+from ..core.column_stats import Sketch
+from ..core.links import make_backend
+from ..core.matrix import Matrix
+from ..solvers.hessian import assemble, class_pairs
+from ..solvers.problem import centre_gradient
 
 # A column is dependent if the others leave under 1e-6 of its spread unexplained. The square of that is a
 # hundred times the rounding error of a Gram matrix.

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..kernels import parsing, threads
+from ..core import threads
+from ..kernels import svmlight as kernels
 from .growing import GrowingCsr
 from .lines import BLOCK_BYTES, TABLE_ADVICE, Chunk, FormatError, Source, name_of, quoted, read_chunks
 
@@ -135,7 +136,7 @@ class SvmlightBlocks:
     ) -> None:
         self.path, self.dtype, self.block_bytes = os.fspath(path), dtype, block_bytes
         n_features, zero_based = _layout(like, n_features, zero_based, dtype)
-        lowest, highest = parsing.MAX_INDEX, -1
+        lowest, highest = kernels.MAX_INDEX, -1
         if n_features is None or zero_based == "auto":
             for chunk in read_chunks(path, block_bytes):
                 for piece in _parse_chunk(chunk, Rules(int(zero_based is False))):
@@ -182,7 +183,7 @@ def parse(
     """Return the rows of all chunks as one matrix."""
     matrix = GrowingCsr(dtype)
     labels, queries = [np.empty(0)], [np.empty(0, np.int64)]
-    lowest, highest = parsing.MAX_INDEX, -1
+    lowest, highest = kernels.MAX_INDEX, -1
     for chunk in chunks:
         pieces = _parse_chunk(chunk, rules)
         room = matrix.extend([piece.ends for piece in pieces], chunk.done)
@@ -228,16 +229,16 @@ def _parse_chunk(chunk: Chunk, rules: Rules) -> list[_Piece]:
 
 def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
     text = np.frombuffer(chunk.text, np.uint8)[start:stop]
-    n_lines, n_colons = parsing.count_marks(text)
+    n_lines, n_colons = kernels.count_marks(text)
     labels, rows, state = np.empty(n_lines), np.empty((3, n_lines), np.int64), np.zeros(6, np.int64)
     indices, data, deferred = (
         np.empty(n_colons, np.int32),
         np.empty(n_colons),
         np.empty((n_colons, 3), np.int32),
     )
-    status = parsing.parse_rows(text, labels, rows, indices, data, deferred, state)
+    status = kernels.parse_rows(text, labels, rows, indices, data, deferred, state)
     at, n_rows, n_deferred, unsorted, lowest, highest = state.tolist()
-    if status != parsing.DONE:
+    if status != kernels.DONE:
         raise _token_error(chunk, start + at, status)
     starts, qid, ends = rows[:, :n_rows]
     starts += start
@@ -305,8 +306,8 @@ def _other_format(line: bytes) -> str | None:
 def _token_error(chunk: Chunk, position: int, status: int) -> FormatError:
     token = quoted(_token_at(chunk, position))
     cause = {
-        parsing.BAD_PAIR: f"expected index:value, got {token}",
-        parsing.LARGE_INDEX: f"the index in {token} is above the limit of {parsing.MAX_INDEX:,}",
-        parsing.BAD_QUERY: f"the query id in {token} is not a 64-bit whole number",
+        kernels.BAD_PAIR: f"expected index:value, got {token}",
+        kernels.LARGE_INDEX: f"the index in {token} is above the limit of {kernels.MAX_INDEX:,}",
+        kernels.BAD_QUERY: f"the query id in {token} is not a 64-bit whole number",
     }[status]
     return chunk.error(position, _other_format(chunk.line_at(position)) or cause)

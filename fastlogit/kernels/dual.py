@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .families import Targets
-from .grams import next_random
 from .jit import helper, kernel
 from .layouts import Csr, add_outer, add_row, lookahead, row_dot, row_scores
+from .parts import share
 from .simd import (
     add_item,
     cast,
@@ -30,7 +30,6 @@ from .simd import (
     total,
     where,
 )
-from .threads import share
 
 
 class DualState(NamedTuple):
@@ -108,18 +107,6 @@ def _softmax_change(row: Any, bends: Any, width: int, label: int, slopes: Any, a
     for k in range(0, width, step):
         store(row, k, None, load(row, k, None, row) - load(bends, k, None, row) * level)
     return total(gaps), likelihood
-
-
-@kernel
-def shuffle(seed: int, run: int, order: np.ndarray) -> None:
-    """Shuffle `order` in place, as runs of `run` consecutive entries. A shorter last run stays last."""
-    state = np.uint64(seed)
-    for i in range(len(order) // run - 1, 0, -1):
-        state, bits = next_random(state)
-        other = (bits * (i + 1)) >> 32
-        for step in range(run):
-            here, there = i * run + step, other * run + step
-            order[here], order[there] = order[there], order[here]
 
 
 @kernel

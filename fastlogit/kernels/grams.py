@@ -7,9 +7,10 @@ import numpy as np
 
 from .jit import helper, kernel
 from .layouts import Layout, copy_row
+from .parts import share
 from .passes import Frame
+from .random import next_random
 from .simd import item, lanes, load, maximum, splat, store, total, where
-from .threads import share
 from .tiles import add_gram
 
 _ROWS_AHEAD = 4
@@ -43,13 +44,6 @@ def _threshold(mass: np.ndarray, count: int, quota: float) -> float:
         if threshold > 0.7 * previous:
             break
     return threshold
-
-
-@helper(forceinline=True)
-def next_random(state: Any) -> tuple[Any, Any]:
-    """Step Knuth's 64-bit linear congruential generator; return its state and 32 random bits."""
-    state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return state, np.int64(state >> np.uint64(32))
 
 
 @helper
@@ -120,14 +114,3 @@ def lost_curvature(before: np.ndarray, now: np.ndarray, weight: np.ndarray) -> f
             lost = maximum(0.0, load(before, at, count, now) - 3.0 * load(now, at, count, now))
             sums += lost * load(weight, i, count, now) if len(weight) else lost
     return total(sums)
-
-
-@kernel
-def draw_by_class(y: np.ndarray, rates: np.ndarray, chosen: np.ndarray) -> int:
-    """Draw each row with its class's rate; write the rows to `chosen` and return how many."""
-    state, n_chosen = np.uint64(1), 0
-    for i in range(len(y)):
-        state, bits = next_random(state)
-        chosen[n_chosen] = i
-        n_chosen += item(rates, y[i]) * 2.0**32 > bits
-    return n_chosen

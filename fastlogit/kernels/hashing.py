@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from .byte_access import four_bytes_at, get, mask, put
 from .jit import helper, kernel
-from .octets import four_bytes_at, get, mask, put
 
 WORD, SPACE = 1, 2  # the entries of `kinds`, a table by code point
 PADDING = 20  # hashing reads, and ignores, up to this many bytes past the last unit

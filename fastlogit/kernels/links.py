@@ -12,8 +12,8 @@ from numpy.polynomial import chebyshev
 
 from .families import binary_curvature, binary_derivatives, terms
 from .jit import helper, kernel
+from .parts import share
 from .simd import exp, lanes, load, log1p, maximum, store, where
-from .threads import share
 
 _HAZARD_AT_ZERO = math.sqrt(2 / math.pi)
 _PIVOT = 4.0  # (a - _PIVOT) / (a + _PIVOT) maps the half line to (-1, 1); this value needs the fewest terms

@@ -7,9 +7,9 @@ import numpy as np
 from .families import sigmoids
 from .jit import helper, kernel
 from .layouts import Layout
+from .parts import share
 from .passes import block_scores, clear
 from .simd import exp, first_lanes, item, lanes, load, log1p, splat, store, total, where
-from .threads import share
 
 SCORES, LABELS, PROBABILITIES, LOG_PROBABILITIES = range(4)
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .jit import helper, kernel
+from .parts import share
 from .simd import lanes, load, maximum, splat, store, total, where
-from .threads import share
 
 
 @helper(forceinline=True)

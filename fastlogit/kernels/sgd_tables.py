@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .gather import add_pairs, load_pairs, root
 from .jit import helper, kernel, method
 from .layouts import add_outer, lookahead
-from .pairs import add_pairs, load_pairs, root
+from .parts import share
 from .passes import clear
 from .simd import (
     add_item,
@@ -28,7 +29,6 @@ from .simd import (
     store,
     total,
 )
-from .threads import share
 from .tiles import add_dots, add_product
 
 add_batch_scores = method("add_batch_scores")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..objective import Point, Problem
+from .problem import Point, Problem
 
 ROUNDING = 1e-14  # the relative noise of a summed loss
 _SUFFICIENT_DECREASE = 1e-3

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..objective import Point, Problem, centre_gradient, uncentre_step
 from .linesearch import ROUNDING, search
+from .problem import Point, Problem, centre_gradient, uncentre_step
 
 Stop = Literal["converged", "max_iter", "stalled", "unbounded", "overflow"]
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..backends.base import Backend
-from ..objective import Problem
-from ..penalty import Penalty
-from .auto import solve
 from .newton import Result, Settings
+from .penalty import Penalty
+from .problem import Problem
+from .strategy import solve
 
 
 def entry_strength(data: Backend, shape: Penalty, settings: Settings) -> tuple[float, Result]:

@@ -7,10 +7,11 @@ third of those of conjugate gradients restarted face by face.
 
 import numpy as np
 
-from ..kernels import proximal, threads
-from ..objective import Point, centre_gradient, uncentre_step
-from .implicit import MAX_PRODUCTS, NewtonCg
+from ..core import threads
+from ..kernels import proximal
 from .newton import Step
+from .newton_cg import MAX_PRODUCTS, NewtonCg
+from .problem import Point, centre_gradient, uncentre_step
 
 _UNDERSHOOT = 0.7  # steps are sized so that the minimum lies this far along, since they cannot go past their kinks
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..objective import Point, Problem, centre_gradient, uncentre_step
-from .explicit import TINY_WORK, Builder, Cholesky
+from .hessian import TINY_WORK, Builder, Cholesky
 from .newton import Model, Step
+from .problem import Point, Problem, centre_gradient, uncentre_step
 
 _PAIRS = 30
 _NEAR = 1e-3  # a relative gap within which the curvature hardly changes

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..objective import Point, Problem
-from ..penalty import elastic_net
 from .newton import CHEAP_STEP, Result, Settings, Stop
+from .penalty import elastic_net
+from .problem import Point, Problem
 
 Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..kernels import proximal
-from ..objective import Point, Problem
 from .newton import Result, Settings
+from .problem import Point, Problem
 
 _FIRST_SIZE = 50
 _NEARLY = 0.8  # features pulled this hard, over their L1 strength, are likely to enter soon

@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..kernels import columns as kernels
-from ..kernels import threads
+from ..core import threads
+from ..kernels import tfidf as kernels
 from .hashing import HashingVectorizer
 
 # A table over all columns beats sorting or searching when there is an entry for every so many columns.

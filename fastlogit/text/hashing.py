@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction import text as sklearn_text
 
+from ..core import threads
 from ..io.growing import GrowingCsr
-from ..kernels import hashing, threads
+from ..kernels import hashing
 
 # The keys of this many characters stay in the L2 cache while they are sorted.
 _BATCH_CHARACTERS = 1 << 17

@@ -1,0 +1,221 @@
+"""Checks on users' data, and its conversion to what the kernels read. Input is never written to."""
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import sparse
+
+from ..core import threads
+from ..core.matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
+from ..kernels.sparse_columns import largest_index
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+# Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.
+_IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
+_IN_PLACE_ENTRIES = 500_000
+_INDICES: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
+MAX_FEATURES = 2**31 - 2
+
+
+def is_dask(X: Any) -> bool:
+    return "dask" in sys.modules and hasattr(X, "__dask_graph__")
+
+
+def is_plain(X: Any) -> bool:
+    """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
+    known = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
+    return (known or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
+
+
+def numeric_frame(X: Any) -> tuple[np.ndarray, list[str]] | None:
+    """Return the values and column names of a pandas or Polars frame of plain numbers with distinct text names."""
+    home = type(X).__module__.partition(".")[0]
+    if home not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
+        return None
+    names = X.columns if home == "polars" else X.columns.tolist()
+    if set(map(type, names)) != {str} or len(set(names)) < len(names):
+        return None
+    if home == "polars":
+        return (X.to_numpy(), names) if all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)) else None
+    kinds = set(X.dtypes.tolist())
+    if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+        return X.to_numpy(np.result_type(*kinds)), names
+    return None
+
+
+def result_dtype(X: Any) -> type:
+    return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize == 4 else np.float64
+
+
+def _numbers(values: np.ndarray) -> np.ndarray:
+    if values.dtype in _FLOATS:
+        return values
+    if values.dtype in _IN_PLACE and values.size > _IN_PLACE_ENTRIES:
+        return values.view(np.uint8) if values.dtype.kind == "b" else values
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported in X.")
+    return values.astype(result_dtype(values))
+
+
+def as_matrix(X: Any) -> Matrix:
+    """Return an array-like or a sparse matrix in a layout. Its values are checked by the pass that reads them."""
+    if isinstance(X, np.ndarray) or not sparse.issparse(X):
+        X = np.asarray(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must be two-dimensional with at least one row and one column, got shape {X.shape}.")
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(f"X has {X.shape[1]} features; the limit is {MAX_FEATURES}.")
+    if isinstance(X, np.ndarray):
+        return Dense(_numbers(X))
+    check_structure(X)
+    if X.format != "csr":
+        X = X.tocsr()
+        check_structure(X)
+    indices = X.indices if X.indices.dtype in _INDICES else X.indices.astype(np.int64)
+    return Sparse.from_csr(_numbers(X.data), indices, X.indptr, X.shape[1])
+
+
+def _malformed(X: Any, cause: str) -> NoReturn:
+    raise ValueError(f"X is a malformed {X.format.upper()} matrix: {cause}.")
+
+
+def _check_indices(X: Any, indices: np.ndarray, limit: int, name: str) -> None:
+    if indices.ndim != 1 or indices.dtype.kind not in "iu":
+        _malformed(X, f"its {name} must be a one-dimensional integer array")
+    indices = np.ascontiguousarray(indices, None if indices.dtype in _INDICES else np.int64)
+    unsigned = frozen(indices.view(_INDICES[indices.dtype]))  # negative ones become huge
+    tops = np.zeros(threads.parts(len(indices)), unsigned.dtype)
+    threads.run(largest_index, len(tops), unsigned, tops)
+    if len(indices) and max(tops.tolist()) >= min(limit, 2 ** (8 * indices.itemsize - 1)):
+        _malformed(X, f"its {name} must lie in [0, {limit}), but span [{indices.min()}, {indices.max()}]")
+
+
+def check_structure(X: Any) -> None:
+    """Raise unless every index of the sparse X is in range. SciPy's conversions crash on those that are not."""
+    if X.ndim != 2:
+        return
+    if X.format == "coo":
+        for indices, limit, name in zip(X.coords, X.shape, ("row indices", "column indices"), strict=True):
+            if indices.shape != X.data.shape:
+                _malformed(X, f"its {name} and data differ in length")
+            _check_indices(X, indices, limit, name)
+    elif X.format in ("csr", "csc", "bsr"):
+        height, width = X.blocksize if X.format == "bsr" else (1, 1)
+        n_major, n_minor = X.shape[::-1] if X.format == "csc" else (X.shape[0] // height, X.shape[1] // width)
+        indptr = X.indptr
+        if indptr.shape != (n_major + 1,) or indptr.dtype.kind not in "iu":
+            _malformed(X, f"indptr must hold {n_major + 1} integers")
+        if indptr[0] != 0 or (n_major > 1 and (indptr[1:] < indptr[:-1]).any()):
+            _malformed(X, "indptr must start at 0 and never decrease")
+        if X.data.ndim != (3 if X.format == "bsr" else 1) or not 0 <= indptr[-1] <= min(len(X.data), len(X.indices)):
+            _malformed(X, "indptr points outside data or indices")
+        _check_indices(X, X.indices[: indptr[-1]], n_minor, "indices")
+    elif X.format == "lil" and list(map(len, X.rows)) != list(map(len, X.data)):
+        _malformed(X, "its rows and data differ in length")
+
+
+def refuse_values(matrix: Matrix, names: np.ndarray | None = None) -> NoReturn:
+    """Name the cause of a result that is not finite. `names` are the columns' original numbers."""
+    step = max(1, 4_000_000 * matrix.shape[0] // (matrix.n_entries + 1))
+    for start in range(0, matrix.shape[0], step):
+        piece = matrix.take_rows(slice(start, start + step)).to_array()
+        values = piece.data if sparse.issparse(piece) else piece.ravel()
+        if not (finite := np.isfinite(values)).all():
+            at = int(finite.argmin())
+            i, j = [axis[at] for axis in piece.tocoo().coords] if sparse.issparse(piece) else divmod(at, piece.shape[1])
+            what = "NaN" if np.isnan(values[at]) else "infinity"
+            raise ValueError(f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}.")
+    raise ValueError("Input X contains a value too large: its products overflow. Rescale the largest columns.")
+
+
+def check_length(name: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows}, {name} has {length}."
+        )
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes and each row's class number."""
+    y = np.asarray(y)
+    if y.ndim != 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if y.dtype.kind == "f":
+        if not np.isfinite(y).all():
+            raise ValueError(f"Input y contains {'NaN' if np.isnan(y).any() else 'infinity'}.")
+        if (y != np.rint(y)).any():
+            raise ValueError("Unknown label type: continuous. For probabilities or counts, use fit_grouped.")
+    if y.dtype.kind in "biuf" and len(y):
+        low, high = int(y.min()), int(y.max())
+        if low > -(2**30) and high < 2**30 and high - low < 65536:  # counting beats sorting
+            codes = y.astype(np.int32)
+            if low:
+                codes -= low
+            present = np.arange(high - low + 1) if high - low < 2 else np.flatnonzero(np.bincount(codes))
+            if len(present) <= high - low:
+                codes = np.searchsorted(present, np.arange(high - low + 1)).astype(np.int32)[codes]
+            return (present + low).astype(y.dtype), codes
+    if y.dtype.kind in "OT":
+        return _encode_objects(y)
+    classes = np.unique(y)
+    if (classes != classes).any():
+        raise ValueError("Input y contains NaN (a missing label).")
+    return classes, np.searchsorted(classes, y).astype(np.int32)
+
+
+def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = y.tolist()
+    try:
+        distinct = set(labels)
+        if any(label is None or (label == label) not in (True, np.True_) for label in distinct):
+            raise ValueError("Input y contains NaN or None (a missing label).")
+        numbers = {label: number for number, label in enumerate(sorted(distinct))}
+    except TypeError as error:
+        raise ValueError(
+            f"Unknown label type: y has missing labels, or labels that cannot be sorted ({error})."
+        ) from None
+    if any(isinstance(label, float) and not label.is_integer() for label in numbers):
+        raise ValueError("Unknown label type: continuous. For probabilities or counts, use fit_grouped.")
+    classes = np.fromiter(numbers, y.dtype, len(numbers)) if y.dtype.kind == "O" else np.array(list(numbers), y.dtype)
+    return classes, np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+
+
+def finite_floats(values: Any, name: str) -> np.ndarray:
+    """Return a float64 copy of `values`, which must be finite numbers."""
+    try:
+        array = np.array(values, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
+    return array
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """Return a checked copy of the sample weights."""
+    if sample_weight is None:
+        return None
+    weight = finite_floats(sample_weight, "sample_weight")
+    if weight.ndim == 0:
+        weight = np.full(n_rows, weight)
+    if weight.ndim != 1:
+        raise ValueError(f"sample_weight must be one-dimensional, got shape {weight.shape}.")
+    check_length("sample_weight", len(weight), n_rows)
+    if weight.min(initial=0) < 0:
+        raise ValueError("Negative values in data passed to `sample_weight`: weights cannot be negative.")
+    return weight
+
+
+def as_offset(offset: Any, n_rows: int, n_outputs: int) -> np.ndarray:
+    """Return the offset as (n_outputs, n_rows), or empty if there is none."""
+    if offset is None:
+        return NO_OFFSET
+    values = finite_floats(offset, "offset")
+    if values.shape != (n_rows, n_outputs) and (n_outputs > 1 or values.shape != (n_rows,)):
+        raise ValueError(
+            f"offset must have shape {(n_rows,) if n_outputs == 1 else (n_rows, n_outputs)}, got {values.shape}."
+        )
+    return np.ascontiguousarray(values.reshape(n_rows, n_outputs).T)

@@ -1,0 +1,52 @@
+"""Finding and selecting the columns of a sparse matrix."""
+
+import numpy as np
+
+from .jit import kernel
+from .layouts import Csr
+from .parts import share
+from .simd import item
+
+
+@kernel
+def largest_index(part: int, n_parts: int, indices: np.ndarray, out: np.ndarray) -> None:
+    """Set out[part] to the largest of a part of `indices`, which are unsigned."""
+    start, stop = share(part, n_parts, len(indices))
+    piece, top = indices[start:stop], out[part]
+    for at in range(len(piece)):
+        top = max(top, piece[at])
+    out[part] = top
+
+
+@kernel
+def mark_columns(part: int, n_parts: int, bounds: np.ndarray, X: Csr, used: np.ndarray) -> None:
+    for i in range(bounds[part], bounds[part + 1]):
+        for at in range(X.starts[i], X.stops[i]):
+            j = X.indices[np.uint64(at)]
+            if not used[j]:  # writing only once keeps the threads from fighting over cache lines
+                used[j] = True
+
+
+@kernel
+def count_entries(part: int, n_parts: int, bounds: np.ndarray, X: Csr, position: np.ndarray, out: np.ndarray) -> None:
+    """Set out[part] to the number of entries that `keep_columns` will copy."""
+    count = 0
+    for i in range(bounds[part], bounds[part + 1]):
+        for at in range(X.starts[i], X.stops[i]):
+            count += item(position, item(X.indices, at)) > 0
+    out[part] = count
+
+
+@kernel
+def keep_columns(
+    part: int, n_parts: int, bounds: np.ndarray, heads: np.ndarray, X: Csr, position: np.ndarray, out: Csr
+) -> None:
+    """Copy to `out` the entries whose column has a `position`, counted from 1. Each part needs one spare entry."""
+    head = np.uint64(heads[part])
+    for i in range(bounds[part], bounds[part + 1]):
+        out.starts[i] = head
+        for at in range(X.starts[i], X.stops[i]):
+            j = item(position, item(X.indices, at))
+            out.data[head], out.indices[head] = item(X.data, at), j - 1
+            head += np.uint64(j > 0)
+        out.stops[i] = head

@@ -1,0 +1,1 @@
+"""Public helpers that are not estimators."""
