@@ -1,87 +1,214 @@
-"""What a solver may ask of the data."""
+"""All that a solver may ask of the data.
+
+Coefficients are float64 arrays of shape (n_features + 1, n_outputs), with the intercepts last. They are never changed
+once passed in. A back end returns weighted sums over all rows, with no penalty, which add across threads, blocks and
+workers alike. No answer depends on what was asked before.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.column_stats import Sketch
-from ..solvers.dual import DualAscent
+from ..core.column_stats import ColumnStats
+from ..core.costs import Sizes
+from ..core.families import Family
+from ..core.matrix import Matrix
+from ..kernels.families import Targets
+from ..kernels.passes import Frame
 
 Product = Callable[[np.ndarray], np.ndarray]
+Sums = Sequence[Any]  # of numbers and arrays
+
+
+class Rows(NamedTuple):
+    """Rows in this process's memory, for the methods that visit them one by one."""
+
+    matrix: Matrix
+    targets: Targets
+
+
+class GramRequest(NamedTuple):
+    """Weighted Gram matrices of [X - frame.centre, 1], one for each pair of outputs; see kernels/grams.py."""
+
+    pairs: np.ndarray
+    n_drawn: float  # about this many rows are drawn for each; all of them, if there are no more
+    dtype: Any  # of the products
+    frame: Frame
+    by_leverage: bool = False  # whether rows with large norms in `frame` are favoured
+    columns: np.ndarray | None = None  # those that `frame` describes, if not all
+
+    def matches(self, other: "GramRequest") -> bool:
+        """Return whether the answer to this request also answers `other`."""
+        same_rows = self.n_drawn == other.n_drawn and self.by_leverage == other.by_leverage
+        same_columns = self.frame is other.frame and self.columns is other.columns
+        return same_rows and same_columns and self.pairs is other.pairs and self.dtype is other.dtype
+
+
+class Want(NamedTuple):
+    """What will probably be asked of an evaluation. It only lets a back end do that work in the same pass."""
+
+    grams: GramRequest | None = None
+    moments: bool = False
+
+
+NOTHING = Want()
+
+
+class Moments(NamedTuple):
+    """Sums of the rows [x, 1], each weighted by its curvature."""
+
+    first: np.ndarray  # (n_features + 1,), added over the outputs
+    second: np.ndarray  # of the squares, for each output: the Hessian's diagonal
+
+
+class StepQuestion(NamedTuple):
+    """A step whose effect on the rows is in question."""
+
+    direction: np.ndarray
+    shift_limit: float  # on the change of a probability
+    centre: np.ndarray  # of the columns, for the diagonals in the answer
+    origin: "Curvature | None"  # the earlier point whose Hessian chose the step, if not this one
+
+
+class StepEffect(NamedTuple):
+    """What a step does to the rows. Each diagonal is that of the centred Hessian of some rows, or 0.0 for none."""
+
+    product: np.ndarray  # of the Hessian with the step, in float64
+    n_shifted: float  # rows with a probability that changes by more than the limit
+    n_fading: float  # rows that lose over half of some curvature in the step
+    fading_diagonal: Any
+    faded_diagonal: Any  # of the curvature that the origin had, and this point has lost
+
+
+class Line(NamedTuple):
+    """The loss along a direction."""
+
+    at: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from step lengths to the losses and their slopes
+    batch: int  # how many lengths cost about as much as one
+
+
+class Curvature(ABC):
+    """The rows' second derivatives at `coef`."""
+
+    coef: np.ndarray
+
+    @abstractmethod
+    def product(self, dtype: Any, negligible: float = 0.0) -> Product:
+        """Return a function that multiplies by the Hessian. The next pass over the data may overwrite its result.
+
+        It may leave out rows whose curvature times squared norm is below `negligible`.
+        """
+
+    @abstractmethod
+    def moments(self) -> Moments:
+        """Return the curvature-weighted sums of the rows and of their squares."""
+
+    @abstractmethod
+    def grams(self, request: GramRequest) -> np.ndarray:
+        """Return the upper triangles of the Gram matrices. The caller owns them."""
+
+    @abstractmethod
+    def effect_of(self, question: StepQuestion) -> StepEffect:
+        """Make a float64 pass over all rows, and report what the step does to them."""
+
+    def blended(self, earlier: "Curvature") -> "Curvature":
+        """Return this curvature mixed with some of an earlier one's, where that is cheap and saves products."""
+        return self
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    gradient: np.ndarray  # the caller owns it
+    curvature: Curvature
+
+
+class DualQuestion(NamedTuple):
+    """Coefficients and a dual point, whose duality gap is in question."""
+
+    coef: np.ndarray
+    slopes: np.ndarray  # (n_rows, n_outputs): each row's dual variable; see kernels/duality.py
+    has_intercept: bool
+    shift_limit: float
+
+
+class DualEvaluation(NamedTuple):
+    """The sums that give the duality gap between coefficients and a feasible dual point."""
+
+    loss: float
+    divergence: float  # sum of weight * KL(dual probabilities, primal probabilities)
+    gradient: np.ndarray  # [X, 1].T @ (weight * dual slopes)
+    n_shifted: float  # rows whose two probabilities differ by more than the limit
+
+
+class RowSpace(NamedTuple):
+    """The same rows in an orthonormal basis of their span."""
+
+    rows: "Backend"
+    expand: Product  # maps coefficients in that basis to those of the columns
 
 
 class Backend(ABC):
-    """Weighted sums of the loss and its derivatives over all rows.
+    """The rows of a fit, wherever they are, under one family."""
 
-    Coefficients are float64 arrays of shape (n_features + 1, n_outputs), intercept last, and are never
-    changed once passed in. A binary model has one output. Every sum adds across threads, blocks and workers.
-    """
-
-    n_rows: int
-    n_features: int
-    n_outputs: int
-    n_bytes: int  # of X: working memory stays a fraction of it
-    is_sparse: bool
-    pass_work: float  # the cost of one pass, in the units of Matrix.work
-    passes: float = 0.0  # made so far
+    family: Family
+    sizes: Sizes
 
     @property
     @abstractmethod
-    def sketch(self) -> Sketch:
-        """Robust centres and scales of the columns. Gram matrices are taken about these centres."""
+    def stats(self) -> ColumnStats:
+        """Robust centres and scales of the columns."""
 
+    @property
     @abstractmethod
     def class_weights(self) -> np.ndarray:
-        """Return the total weight of each class."""
+        """The total weight of each class."""
+
+    @property
+    @abstractmethod
+    def n_passes(self) -> float:
+        """Passes so far, with those of the back ends made from this one. It is for reports, and steers nothing."""
+
+    def count_passes(self, n_passes: float) -> None:  # noqa: B027
+        """Record passes that a method has made over the `local` rows."""
+
+    @property
+    def local(self) -> Rows | None:
+        """The rows, if they are all in this process's memory."""
+        return None
 
     @abstractmethod
-    def evaluate(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the loss and its gradient. The caller owns the gradient."""
+    def evaluate(self, coef: np.ndarray, want: Want = NOTHING) -> Evaluation:
+        """Return the loss and its derivatives."""
 
     @abstractmethod
-    def product(self, coef: np.ndarray, dtype: Any, negligible: float = 0.0) -> Product:
-        """Return a function that multiplies by the Hessian at `coef`. Its next call may overwrite its result.
-
-        With `negligible` it may be a solver's approximation: leaning toward the last point's Hessian, and without
-        a few per cent of the curvature, in rows that each add less than that.
-        """
-
-    @abstractmethod
-    def moments(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows' curvature-weighted sum (n_features + 1,), over all outputs, and the Hessian's diagonal."""
-
-    @abstractmethod
-    def grams(self, coef: np.ndarray, pairs: np.ndarray, quota: float, dtype: Any) -> np.ndarray:
-        """Return, for each pair of outputs, the upper triangle of a weighted Gram matrix of [X - centre, 1].
-
-        A row weighs its curvature if binary; else p_k * p_l, or p_k * (1 - p_k) if k == l. The result is an
-        unbiased estimate from about `quota` rows, multiplied in `dtype`.
-        """
+    def along(self, coef: np.ndarray, direction: np.ndarray) -> Line:
+        """Return the loss at coef + length * direction, as a function of the length."""
 
     @abstractmethod
     def restrict(self, columns: np.ndarray) -> "Backend":
         """Return the same rows with only `columns`, which are in increasing order."""
 
-    def subsample(self, n_rows: int) -> "Backend | None":
-        """Return about `n_rows` rows in memory, weighted to stand for all, if that is cheap."""
+    @abstractmethod
+    def without_fading(self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = ()) -> "Backend":
+        """Return the rows without the margins that a step from `coef` widens enough to halve their slope.
+
+        Margins that any of the steps `unless` would narrow are kept.
+        """
+
+    @abstractmethod
+    def sample(self, n_rows: int) -> "Backend | None":
+        """Return about `n_rows` local rows, weighted to stand for all, or None if that many are not at hand."""
+
+    @abstractmethod
+    def map_sum(self, job: Callable[[Any], Sums]) -> Sums:
+        """Make one pass. Return the total of `job` over local back ends that together hold all the rows."""
+
+    def evaluate_dual(self, question: DualQuestion) -> DualEvaluation | None:
+        """Compare the coefficients with a feasible dual point near the one given, if this back end can."""
         return None
 
-    def dual(self, strength: float, coef: np.ndarray, seed: int) -> "DualAscent | None":
-        """Return dual coordinate ascent from about `coef` for a plain L2 penalty, if these rows suit it."""
-        return None
-
-    def row_space(self) -> "tuple[Backend, Product] | None":
-        """Return the same rows in a basis of their span, and the map of its coefficients back, if that is cheap."""
-        return None
-
-    def expect_grams(self) -> None:  # noqa: B027
-        """Hear that sampled Gram matrices will be wanted, so that the next pass can prepare for them."""
-
-    def doubt_grams(self) -> None:  # noqa: B027
-        """Hear that the samples so far have missed something."""
-
-    def curvature_loss(self, coef: np.ndarray) -> Callable[[np.ndarray], float] | None:
-        """Return a function giving how much of the rows' curvature at `coef` has vanished at a later point."""
+    def row_space(self) -> RowSpace | None:
+        """Return the rows in a basis of their span, if this back end can."""
         return None

@@ -7,15 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core import threads
-from ..core.column_stats import Sketch
+from ..core import threads, tuning
 from .base import Backend
-from .chunked import Job, Summed, add_to
-from .pieces import Piece, batched, join, small_bytes
-from .survey import Census
+from .chunked import Chunked, Job, add_to
+from .pieces import ROW_BYTES, Piece, batched, join, small_bytes
+from .recipe import Recipe
+from .survey import Survey
 
-_READ_WORK = 1.0  # for each byte: 4 GB/s, which only the fastest readers beat
-_WORTH_OVERLAP = 0.3  # of the time spent on arithmetic; reading ahead takes threads from that
+_CURVATURE_BYTES = 24  # for each row and output: a solver holds the curvature of three points
 
 
 class Stream:
@@ -27,9 +26,12 @@ class Stream:
 
     def __init__(self, read: Callable[[bool], Iterator[Piece]], piece_bytes: int) -> None:
         """`read` starts a pass; it is told whether that is the first."""
-        self._read, self._piece_bytes = read, piece_bytes
+        self._read = read
+        self._piece_bytes = piece_bytes
         self._checksums: list[int] = []
-        self._refills = self._reads_slowly = False
+        self._refills = False  # whether the reader writes each block into the same memory
+        self._reads_slowly = False  # whether the last pass spent long enough reading to repay reading ahead
+        self._read_time = self._work_time = 0.0
         self.n_passes = 0
 
     def _timed(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
@@ -44,9 +46,9 @@ class Stream:
             if piece is None:
                 break
             yield piece
-        self._reads_slowly = self._read_time > _WORTH_OVERLAP * self._work_time
+        self._reads_slowly = self._read_time > tuning.READ_AHEAD_MIN_SHARE * self._work_time
 
-    def _watched(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    def _noting_refills(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """Notice if the reader writes over a block that may still be in use when reading ahead."""
         block = -1
         in_use: list[np.ndarray] = []
@@ -55,21 +57,23 @@ class Stream:
             if piece.block != block:
                 self._refills |= any(np.may_share_memory(old, new) for old in in_use for new in arrays)
             if piece.n_bytes >= small_bytes(piece, self._piece_bytes):  # smaller ones are always copied
-                block, in_use = piece.block, in_use + arrays if piece.block == block else arrays
+                in_use = in_use + arrays if piece.block == block else arrays
+                block = piece.block
             yield piece
 
-    def survey(self, census: Census) -> Census:
+    def survey(self, survey: Survey) -> Survey:
         """Make the first pass, which reads nothing ahead."""
-        for piece in self._timed(self._watched(self._read(True))):
+        for piece in self._timed(self._noting_refills(self._read(True))):
             start = time.perf_counter()
             self._checksums.append(piece.checksum())
-            census.add(piece)
+            survey.add(piece)
             self._work_time += time.perf_counter() - start
-        return census.finish()
+        return survey.finish()
 
     def visit(self, work: Callable[[Piece], Any]) -> None:
         """Call `work` on every piece, in order."""
-        n_threads, n_seen = threads.count(), 0
+        n_threads = threads.count()
+        n_seen = 0
 
         def check_and_work(number: int, piece: Piece) -> None:
             start = time.perf_counter()
@@ -101,28 +105,30 @@ class Stream:
         )
 
 
-class Blocks(Summed):
-    """A stream's rows. Memory holds two pieces at a time, and the census's sample."""
+class Blocks(Chunked):
+    """A stream's rows. Memory holds two pieces at a time, and the survey's sample."""
 
-    def __init__(self, stream: Stream, *args: Any) -> None:
-        self.stream = stream
-        super().__init__(*args)
+    def __init__(self, stream: Stream, survey: Survey, recipe: Recipe, memory: float) -> None:
+        super().__init__(survey, recipe, memory, tuning.READ_BYTE_WORK * survey.n_bytes)
+        self._stream = stream
+        self._memory = memory
 
-    def _fetch_work(self) -> float:
-        return _READ_WORK * self.census.n_bytes
+    @property
+    def n_passes(self) -> float:
+        return self._stream.n_passes
 
-    def _add_up(self, job: Job, sketch: Sketch | None) -> list[Any]:
+    def map_sum(self, job: Job) -> list[Any]:
         total: list[Any] = []
-        self.stream.visit(lambda piece: add_to(total, job(self.recipe.backend(self.recipe.narrow(piece), sketch))))
+        self._stream.visit(lambda piece: add_to(total, job(self.recipe.backend(self.recipe.narrow(piece)))))
         return total
 
     def restrict(self, columns: np.ndarray) -> Backend:
         recipe = self.recipe.restrict(columns)
-        part = Blocks(self.stream, self.census, recipe, self.memory, self.forecast)
-        if part.whole_bytes + (32 + 16 * self.n_outputs) * self.n_rows > self.memory / 4:
-            return part
+        narrower = Blocks(self._stream, self.survey, recipe, self._memory)
+        row_bytes = ROW_BYTES + _CURVATURE_BYTES * self.sizes.n_outputs
+        if narrower.matrix_bytes + row_bytes * self.sizes.n_rows > self._memory:
+            return narrower
         # One pass brings these columns into memory, where a solver's many passes cost no reading.
         pieces: list[Piece] = []
-        self.stream.visit(lambda piece: pieces.append(recipe.narrow(piece).copy()))
-        self.passes += 1
-        return recipe.backend(join(pieces))
+        self._stream.visit(lambda piece: pieces.append(recipe.narrow(piece).copy()))
+        return recipe.backend(join(pieces), self._memory)

@@ -7,6 +7,7 @@ and are never changed, so the scheduler rebuilds those of a lost worker, and the
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +16,20 @@ import dask
 import numpy as np
 from distributed import Client, Future, get_worker, wait
 
-from ..core import threads
-from ..core.column_stats import Sketch
+from ..core import threads, tuning
 from .base import Backend
-from .chunked import Job, Recipe, Summed, add_to
+from .chunked import Chunked, Job, add_to
 from .pieces import Piece, batched
-from .survey import Census
-
-_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits
-_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to find a start
+from .recipe import Recipe
+from .survey import Survey
 
 
 class _Share:
     """The pieces of one worker."""
 
     def __init__(self, pieces: list[Piece], n_bytes: int) -> None:
-        self.pieces, self.n_bytes = pieces, n_bytes
+        self.pieces = pieces
+        self.n_bytes = n_bytes
 
     def __sizeof__(self) -> int:
         # Only what was copied: a worker that counted its chunks twice would spill them too soon.
@@ -41,7 +40,12 @@ def _task(payload: bytes, *data: Any) -> Any:
     """Run a function on as many threads as the worker was given, or as the user allows."""
     function, n_jobs = pickle.loads(payload)
     own = get_worker().state.nthreads
-    n_threads = own if n_jobs is None else min(own, n_jobs) if n_jobs > 0 else max(own + 1 + n_jobs, 1)
+    if n_jobs is None:
+        n_threads = own
+    elif n_jobs > 0:
+        n_threads = min(own, n_jobs)
+    else:  # counted back from all, as in joblib
+        n_threads = max(own + 1 + n_jobs, 1)
     with threads.team(n_threads), np.errstate(all="ignore"):
         return function(*data)
 
@@ -54,7 +58,8 @@ def _some_values(X: Any) -> np.ndarray:
 
 
 def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: list[Any]) -> _Share:
-    pieces, chunks = list(batched(read(blocks), piece_bytes)), {number: X for number, (X, *_) in blocks}
+    pieces = list(batched(read(blocks), piece_bytes))
+    chunks = {number: X for number, (X, *_) in blocks}
     n_bytes = 0
     for piece in pieces:
         borrowed = np.may_share_memory(piece.matrix.layout[0], _some_values(chunks[piece.block]))
@@ -62,12 +67,12 @@ def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: lis
     return _Share(pieces, n_bytes)
 
 
-def _census(budget: float, share: _Share) -> Census:
+def _survey(budget: float, share: _Share) -> Survey:
     n_bytes = sum(piece.n_bytes for piece in share.pieces)
-    census = Census(min(budget, _SAMPLE_SHARE * n_bytes), share.pieces[0].block if share.pieces else 0)
+    survey = Survey(min(budget, tuning.DASK_SAMPLE_SHARE * n_bytes), share.pieces[0].block if share.pieces else 0)
     for piece in share.pieces:
-        census.add(piece)
-    return census.finish()
+        survey.add(piece)
+    return survey.finish()
 
 
 def _narrow(recipe: Recipe, share: _Share) -> _Share:
@@ -75,10 +80,10 @@ def _narrow(recipe: Recipe, share: _Share) -> _Share:
     return _Share(pieces, sum(piece.matrix.n_bytes for piece in pieces))
 
 
-def _add_share(recipe: Recipe, job: Job, sketch: Sketch | None, share: _Share) -> list[Any]:
+def _add_share(recipe: Recipe, job: Job, share: _Share) -> list[Any]:
     total: list[Any] = []
     for piece in share.pieces:
-        add_to(total, job(recipe.backend(piece, sketch)))
+        add_to(total, job(recipe.backend(piece)))
     return total
 
 
@@ -94,7 +99,10 @@ class Cluster:
         n_jobs: int | None,
     ) -> None:
         """`blocks` are tuples of futures and plain values, X first. `read` takes a list of numbered ones."""
-        self.client, self.n_jobs, self.n_rounds, self._blocks = client, n_jobs, 0, blocks
+        self.client = client
+        self.n_jobs = n_jobs
+        self.n_rounds = 0
+        self._blocks = blocks  # holding the futures keeps the chunks on the workers
         wait([block[0] for block in blocks])
         homes = client.who_has([block[0] for block in blocks])
         groups: dict[str, list[Any]] = {}
@@ -125,33 +133,36 @@ class Cluster:
         self.n_rounds += 1
         return self.client.gather(self.submit("round", function, shares))
 
-    def survey(self, budget: float) -> Census:
-        return Census.combine(self.round(partial(_census, budget / len(self.shares)), self.shares))
+    def survey(self, budget: float) -> Survey:
+        return Survey.combine(self.round(partial(_survey, budget / len(self.shares)), self.shares))
 
 
 def _key(name: str) -> str:
     return f"fastlogit-{name}-{uuid.uuid4().hex}"
 
 
-class Workers(Summed):
+class Workers(Chunked):
     """A cluster's rows."""
 
-    def __init__(self, cluster: Cluster, *args: Any) -> None:
-        self.cluster, self._shares = cluster, cluster.shares
-        super().__init__(*args)
-        if self.recipe.columns is not None:
-            self._shares = cluster.submit("columns", partial(_narrow, self.recipe), cluster.shares)
+    def __init__(self, cluster: Cluster, survey: Survey, recipe: Recipe, memory: float) -> None:
+        super().__init__(survey, recipe, memory, tuning.DASK_ROUND_WORK * len(cluster.shares))
+        self._cluster = cluster
+        self._memory = memory
+        self._shares = cluster.shares
+        if recipe.columns is not None:  # the workers keep a narrowed copy
+            self._shares = cluster.submit("columns", partial(_narrow, recipe), cluster.shares)
 
-    def _fetch_work(self) -> float:
-        return _ROUND_WORK * len(self._shares)
+    @property
+    def n_passes(self) -> float:
+        return self._cluster.n_rounds
 
-    def _add_up(self, job: Job, sketch: Sketch | None) -> list[Any]:
-        recipe = Recipe(self.recipe.make, self.recipe.classes, self.recipe.factors, None)  # already narrowed
+    def map_sum(self, job: Job) -> list[Any]:
+        recipe = replace(self.recipe, columns=None)  # they need not travel
         total: list[Any] = []
-        for sums in self.cluster.round(partial(_add_share, recipe, job, sketch), self._shares):
+        for sums in self._cluster.round(partial(_add_share, recipe, job), self._shares):
             if sums:
                 add_to(total, sums)
         return total
 
     def restrict(self, columns: np.ndarray) -> Backend:
-        return Workers(self.cluster, self.census, self.recipe.restrict(columns), self.memory, self.forecast)
+        return Workers(self._cluster, self.survey, self.recipe.restrict(columns), self._memory)

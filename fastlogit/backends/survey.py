@@ -1,4 +1,4 @@
-"""What the first pass learns: the classes, the sizes, the columns in use, and a sample of the rows."""
+"""What the first pass over pieces learns: the classes, the sizes, the columns in use, and a sample of the rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..core.matrix import Sparse
+from .memory import sampling_rates
 from .pieces import Piece, all_classes, join, recode
 
 _FEWEST_ROWS = 64  # the column statistics need this many, however wide they are
+_SLACK = 1.5  # the held rows are thinned once they pass the budget this many times
 
 
-class Census:
+class Survey:
     """Totals over pieces, with a random sample of at most about `budget` bytes, whatever their order.
 
     Every row draws a key, and is held while that is below its class's rate. Rates only ever fall, so a row
@@ -22,38 +24,42 @@ class Census:
         self.budget = budget
         self.n_pieces = self.n_rows = self.n_entries = self.n_bytes = 0
         self.dtype: Any = np.float32
-        self.is_sparse = self.is_weighted = False
+        self.is_weighted = False
         self.offset_widths: set[int] = set()
         self.used: np.ndarray | None = None  # a mask of the columns, while all pieces are sparse
         self.classes = np.empty(0)
-        self.counts, self.weights, self._rates = np.empty((3, 0))
+        self.counts, self.weights, self._rates = np.empty((3, 0))  # of each class
         self._random = np.random.default_rng(seed)
-        self._held: list[tuple[Piece, np.ndarray]] = []
+        self._held: list[tuple[Piece, np.ndarray]] = []  # rows and their keys
         self._held_bytes = 0
         self.sample: Piece  # once finished: weighted to stand for all rows
 
     def add(self, piece: Piece) -> None:
-        matrix, at = piece.matrix, self._positions(piece.classes)
+        matrix = piece.matrix
+        at = self._positions(piece.classes)
         counts = np.bincount(piece.codes, minlength=len(at))
         self.counts[at] += counts
         self.weights[at] += counts if piece.weight is None else np.bincount(piece.codes, piece.weight, len(at))
-        if not isinstance(matrix, Sparse):
-            self.used = None
-        elif self.used is not None or not self.n_pieces:
-            self.used = np.zeros(matrix.shape[1], np.bool_) if self.used is None else self.used
+        if not self.n_pieces:
+            self.used = np.zeros(matrix.shape[1], np.bool_)
+        if self.used is not None and isinstance(matrix, Sparse):
             self.used[matrix.used_columns()] = True
+        else:
+            self.used = None
         self.n_pieces += 1
         self.n_rows += piece.n_rows
         self.n_entries += matrix.n_entries
         self.n_bytes += piece.n_bytes
         self.dtype = np.result_type(self.dtype, piece.dtype).type
-        self.is_sparse |= isinstance(matrix, Sparse)
         self.is_weighted |= piece.weight is not None
         if piece.offset is not None:
             self.offset_widths.add(piece.offset.shape[1])
-        self._lower_rates()
+        row_bytes = self.n_bytes / self.n_rows
+        if self.n_bytes > self.budget:
+            rates = sampling_rates(self.counts, max(self.budget / row_bytes, _FEWEST_ROWS))
+            np.minimum(self._rates, rates, out=self._rates)
         self._hold(piece, self._random.random(piece.n_rows, np.float32))
-        if self._held_bytes > 1.5 * self.budget + 4 * _FEWEST_ROWS * self.n_bytes / self.n_rows:
+        if self._held_bytes > _SLACK * max(self.budget, 2 * _FEWEST_ROWS * row_bytes):
             self._thin()
 
     def _positions(self, classes: np.ndarray) -> np.ndarray:
@@ -67,31 +73,29 @@ class Census:
             self.counts, self.weights, self._rates = table
         return np.searchsorted(self.classes, classes)
 
-    def _lower_rates(self) -> None:
-        if self.n_bytes > self.budget:
-            # A class's share follows the root of its size, so that rare classes are present.
-            n_rows, roots = max(self.budget * self.n_rows / self.n_bytes, _FEWEST_ROWS), np.sqrt(self.counts)
-            np.minimum(self._rates, n_rows / (np.maximum(roots, 1) * roots.sum()), out=self._rates)
-
     def _hold(self, piece: Piece, keys: np.ndarray) -> None:
         rates = self._rates[np.searchsorted(self.classes, piece.classes)]
         rows = np.flatnonzero(keys < rates[piece.codes])
         if len(rows):
-            self._held.append((piece.copy(None if len(rows) == len(keys) else rows), keys[rows]))
-            self._held_bytes += self._held[-1][0].n_bytes
+            kept = piece.copy(None if len(rows) == len(keys) else rows)
+            self._held.append((kept, keys[rows]))
+            self._held_bytes += kept.n_bytes
 
     def _thin(self) -> None:
-        held, self._held, self._held_bytes = self._held[::-1], [], 0
-        while held:  # each piece is freed as soon as it is copied
-            self._hold(*held.pop())
+        waiting = self._held[::-1]
+        self._held = []
+        self._held_bytes = 0
+        while waiting:  # each piece is freed as soon as it is copied
+            self._hold(*waiting.pop())
 
-    def finish(self) -> "Census":
+    def finish(self) -> "Survey":
         """Make `sample`, after the last piece."""
         if not self.n_rows:
             return self
         if self._rates.min() < 1:
             self._thin()
-        sample, self._held = join([piece for piece, _ in self._held]), []
+        sample = join([piece for piece, _ in self._held])
+        self._held = []
         if sample.n_rows < self.n_rows:
             codes = recode(sample, self.classes)
             factor = (self.counts / np.maximum(np.bincount(codes, minlength=len(self.counts)), 1))[codes]
@@ -100,9 +104,10 @@ class Census:
         return self
 
     @classmethod
-    def combine(cls, parts: Sequence["Census"]) -> "Census":
-        """Return the finished census of the rows of all `parts`, which are finished."""
-        whole, parts = cls(0), [part for part in parts if part.n_rows]
+    def combine(cls, parts: Sequence["Survey"]) -> "Survey":
+        """Return the finished survey of the rows of all `parts`, which are finished."""
+        whole = cls(0)
+        parts = [part for part in parts if part.n_rows]
         for part in parts:
             at = whole._positions(part.classes)
             whole.counts[at] += part.counts
@@ -112,7 +117,6 @@ class Census:
             whole.n_entries += part.n_entries
             whole.n_bytes += part.n_bytes
             whole.dtype = np.result_type(whole.dtype, part.dtype).type
-            whole.is_sparse |= part.is_sparse
             whole.is_weighted |= part.is_weighted
             whole.offset_widths |= part.offset_widths
         if parts:

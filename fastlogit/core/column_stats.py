@@ -1,15 +1,23 @@
-"""Robust column statistics from a few rows. They steer the solvers, and never decide the answer."""
+"""Robust column statistics from a few rows. They steer the solvers, and never decide the answer.
+
+Conjugate gradients centre by the curvature-weighted mean instead, which decouples the intercept exactly, and SGD
+keeps running statistics, because it never sees all of its rows.
+"""
 
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import sparse
 
 from ..kernels.passes import Frame
-from .matrix import Dense, Matrix, padded
+from .matrix import Matrix, padded
 
 _SAMPLE_ENTRIES = 100_000
+_FEWEST_ROWS = 64
+_ROWS_PER_SAMPLED_ROW = 128  # the sample is this many rows, and one more for each this many of X
 _MEDIAN_ROWS = 31
+_GOLDEN_RATIO = 0.6180339887498949
+_SPIKE = 6.0  # in root mean squares: a normal sample has no entry this far out
+_UNSEEN_SQUARES = 0.5  # for a column that is constant in the sample, which is taken for a rare indicator
 
 
 @lru_cache(maxsize=16)
@@ -17,66 +25,97 @@ def _positions(n_rows: int, size: int) -> np.ndarray:
     """Spread `size` positions by the golden ratio, which does not lock on to periodic data."""
     if n_rows <= size:
         return np.arange(n_rows)
-    return np.sort((np.arange(1, size + 1) * 0.6180339887498949 % 1.0 * n_rows).astype(np.intp))
+    return np.sort((np.arange(1, size + 1) * _GOLDEN_RATIO % 1.0 * n_rows).astype(np.intp))
 
 
-class Sketch:
+def make_frame(centre: np.ndarray, scale: np.ndarray) -> Frame:
+    padded_centre, padded_scale = np.zeros((2, padded(len(centre))))
+    padded_centre[: len(centre)] = centre
+    padded_scale[: len(centre)] = scale
+    return Frame(padded_centre, padded_scale)
+
+
+class ColumnStats:
     """Statistics of a sample of `matrix`'s rows, each computed on first use."""
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
 
+    def restrict(self, columns: np.ndarray) -> "ColumnStats":
+        """Return the statistics of some columns, which are in increasing order."""
+        restricted = ColumnStats(self._sample.take_columns(columns))
+        restricted._sample = restricted._matrix
+        return restricted
+
     @cached_property
     def _sample(self) -> Matrix:
         n_rows = self._matrix.shape[0]
-        size = min(max(_SAMPLE_ENTRIES * n_rows // (self._matrix.n_entries + 1), 64), 128 + n_rows // 128)
+        affordable = max(_SAMPLE_ENTRIES * n_rows // (self._matrix.n_entries + 1), _FEWEST_ROWS)
+        size = min(affordable, _ROWS_PER_SAMPLED_ROW + n_rows // _ROWS_PER_SAMPLED_ROW)
         return self._matrix.take_rows(_positions(n_rows, size))
 
     @cached_property
-    def _values(self) -> np.ndarray:
-        values = self._sample.to_array()
-        return np.asarray(values if isinstance(self._sample, Dense) else values[:1024].toarray(), np.float64)
+    def _common(self) -> tuple[np.ndarray | slice, np.ndarray]:
+        """The columns that most rows have, and their values."""
+        return self._sample.common_columns()
+
+    @cached_property
+    def _rare(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the size of each entry of the other columns. Their centre is zero."""
+        return self._sample.entries_outside(self._common[0])
 
     @cached_property
     def centre(self) -> np.ndarray:
         """A median of each column."""
-        few = self._values[:: max(len(self._values) // _MEDIAN_ROWS, 1)]
-        return np.sort(few, axis=0)[len(few) // 2]
+        columns, values = self._common
+        few = values[:: max(len(values) // _MEDIAN_ROWS, 1)]
+        centre = np.zeros(self._matrix.shape[1])
+        centre[columns] = np.sort(few, axis=0)[len(few) // 2]
+        return centre
+
+    @cached_property
+    def _distances(self) -> np.ndarray:
+        """Of the common columns' values from their centres."""
+        columns, values = self._common
+        return np.abs(values - self.centre[columns])
+
+    def _add_by_column(self, common_sums: np.ndarray, rare_terms: np.ndarray) -> np.ndarray:
+        sums = np.bincount(self._rare[0], rare_terms, self._matrix.shape[1]).astype(np.float64, copy=False)
+        sums[self._common[0]] = common_sums
+        return sums
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """The inverse of each column's root mean square about its centre."""
+        squares = self._add_by_column(np.einsum("ij,ij->j", self._distances, self._distances), self._rare[1] ** 2)
+        squares[~((squares > 1e-200) & (squares < 1e300))] = _UNSEEN_SQUARES
+        return np.sqrt(self._sample.shape[0] / squares)
 
     @cached_property
     def frame(self) -> Frame:
-        """Centres, and the inverse of each column's root mean square about them."""
-        deviations = self._values - self.centre
-        squares = np.einsum("ij,ij->j", deviations, deviations)
-        # A column that is constant here is taken for a rare indicator.
-        squares[~((squares > 1e-200) & (squares < 1e300))] = 0.5
-        centre, scale = np.zeros((2, padded(len(squares))))
-        centre[: len(squares)], scale[: len(squares)] = self.centre, np.sqrt(len(deviations) / squares)
-        return Frame(centre, scale)
+        return make_frame(self.centre, self.scale)
 
     @cached_property
     def is_spiky(self) -> bool:
         """Whether a few rows can carry a column, as with outliers and rare indicators."""
-        sizes = np.abs(self._values - self.centre).max(axis=0) * self.frame.scale[: len(self.centre)]
-        return not (sizes.min() > 0 and sizes.max() < 6)
+        if self._distances.shape[1] < self._matrix.shape[1]:
+            return True
+        extremes = self._distances.max(axis=0) * self.scale
+        return not (extremes.min() > 0 and extremes.max() < _SPIKE)
 
     @cached_property
-    def shares(self) -> np.ndarray:
-        """Each column's share of a sparse matrix's entries."""
-        rows = sparse.csr_array(self._sample.to_array())
-        return np.bincount(rows.indices, minlength=rows.shape[1]) / max(rows.nnz, 1)
+    def presence(self) -> np.ndarray:
+        """The share of the rows in which each column is not zero."""
+        counts = self._add_by_column(np.count_nonzero(self._common[1], axis=0), np.ones(len(self._rare[0])))
+        return counts / self._sample.shape[0]
 
     @cached_property
-    def typical(self) -> tuple[np.ndarray, np.ndarray]:
-        """The usual distance of each column's entries from its centre, blind to outliers, and those centres."""
-        if isinstance(self._sample, Dense):
-            sizes = np.abs(self._values - self.centre)
-            present = sizes > 0
-            counts, logs, centre = present.sum(axis=0), np.log(sizes + ~present).sum(axis=0), self.centre
-        else:
-            rows, width = self._sample.to_array(), self._sample.shape[1]
-            rows.eliminate_zeros()
-            counts, centre = np.bincount(rows.indices, minlength=width), np.zeros(width)
-            logs = np.bincount(rows.indices, np.log(np.abs(rows.data)), width)
-        # A column with no entry here has no known size, and NaN fails every comparison.
-        return np.exp(logs / np.where(counts > 0, counts, np.nan)), centre
+    def typical_size(self) -> np.ndarray:
+        """The geometric mean distance from its centre of a column's other values, which outliers hardly change.
+
+        It is 1 for a column that is constant in the sample.
+        """
+        is_apart = self._distances > 0
+        counts = self._add_by_column(is_apart.sum(axis=0), np.ones(len(self._rare[0])))
+        logs = self._add_by_column(np.log(self._distances + ~is_apart).sum(axis=0), np.log(self._rare[1]))
+        return np.exp(logs / np.maximum(counts, 1))

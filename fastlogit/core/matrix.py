@@ -1,21 +1,26 @@
-"""A validated matrix in memory: its layout for the kernels, and how a pass over it is split."""
+"""A validated matrix in memory: its layout for the kernels, its subsets, and its products."""
 
 import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..kernels import dual, passes, sparse_columns
+from ..kernels import passes, sparse_entries
 from ..kernels.layouts import ColumnMajor, Csr, Layout, RowMajor
 from ..kernels.simd import MAX_LANES
-from . import threads
+from . import costs, threads, tuning
 
 NO_OFFSET = np.empty((0, 0))
-# One kernel call does at most this much work per thread, about a quarter of a second, so that Ctrl-C is heard.
-CALL_WORK = 200_000_000
-_BLOCK_BYTES = 32_768  # a block is read twice, and should still be in the first-level cache
+NO_VALUES = np.empty(0)
+_CACHE_LINE = 64
+_ALIGNED_SIZE = 2048  # smaller arrays do not gain what aligning them costs
+_BLOCK_ROWS = (16, 256)  # at least and at most
+_TILE_ROWS = 64  # the least that fill the dense tiles of several outputs, or span a few cache lines of a column
+_COLUMN_BLOCK_FACTOR = 8  # a Fortran-ordered block is this much larger, and stays in the second-level cache
+_MAX_COLUMN_BLOCK_ROWS = 1024
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -26,19 +31,25 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 
 def padded(size: int) -> int:
+    """Round up to whole vectors."""
     return -(-size // MAX_LANES) * MAX_LANES
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: bool = False) -> np.ndarray:
     """Return an array that starts on a cache line, zeroed if `fill`."""
-    if (size := math.prod(shape)) < 2048:  # too small to gain what aligning costs
+    size = math.prod(shape)
+    if size < _ALIGNED_SIZE:
         return np.zeros(shape, dtype)
-    n_bytes = size * np.dtype(dtype).itemsize
-    raw = (np.zeros if fill else np.empty)(n_bytes + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
+    allocate = np.zeros if fill else np.empty
+    raw = allocate(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _CACHE_LINE)
 
 
-class Matrix:
+def _block_rows(row_bytes: float, fewest: int = _BLOCK_ROWS[0], most: int = _BLOCK_ROWS[1]) -> int:
+    return min(max(padded(int(tuning.BLOCK_BYTES / row_bytes)), fewest), most)
+
+
+class Matrix(ABC):
     """The products and subsets that the rest of the package needs. Subclasses hold the storage."""
 
     layout: Layout
@@ -46,71 +57,102 @@ class Matrix:
     dtype: np.dtype
     n_entries: int
     n_bytes: int
+    is_sparse: bool
 
-    def take_rows(self, rows: Any) -> "Matrix":
-        raise NotImplementedError
+    @abstractmethod
+    def take_rows(self, rows: np.ndarray | slice) -> "Matrix":
+        """Return the matrix of some rows. It may share this one's memory."""
 
+    @abstractmethod
     def take_columns(self, kept: np.ndarray) -> "Matrix":
-        """Return the matrix of the columns `kept`, which are in increasing order."""
-        raise NotImplementedError
+        """Return a copy of the columns `kept`, which are in increasing order."""
 
+    @abstractmethod
     def to_array(self) -> Any:
         """Return a NumPy array or a SciPy CSR array with the same entries."""
-        raise NotImplementedError
 
+    @abstractmethod
+    def storage(self) -> tuple[np.ndarray, ...]:
+        """Return the values, then any column indices and row lengths, with no gaps between rows."""
+
+    @abstractmethod
+    def common_columns(self) -> tuple[np.ndarray | slice, np.ndarray]:
+        """Return the columns that are stored for over half of the rows, and their values in float64."""
+
+    @abstractmethod
+    def entries_outside(self, common: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the column and the absolute value of each non-zero that is not in the `common_columns`."""
+
+    @abstractmethod
     def orient(self, coef: np.ndarray) -> np.ndarray:
         """Swap between (n_features + 1, n_outputs) and the layout's orientation."""
-        raise NotImplementedError
 
+    @abstractmethod
     def split(self, n_pieces: int) -> np.ndarray:
         """Return the bounds of `n_pieces` runs of rows with equal work."""
-        raise NotImplementedError
 
+    @abstractmethod
     def block_rows(self, n_outputs: int) -> int:
-        raise NotImplementedError
+        """Return how many rows a pass takes at a time."""
 
+    @abstractmethod
     def work(self, n_outputs: int) -> float:
-        """Return the cost of a pass, in units of about a quarter of a nanosecond."""
-        raise NotImplementedError
+        """Return the work of a pass."""
+
+    @property
+    def outer_product_work(self) -> float:
+        """The work of adding a row to a Gram matrix entry by entry. Dense tiles may do it for less."""
+        return math.inf
 
     def scores(self, coef: np.ndarray, offset: np.ndarray = NO_OFFSET) -> np.ndarray:
         """Return X @ coef[:-1] + coef[-1] + offset.T, transposed to (n_outputs, n_rows)."""
         out = np.empty((coef.shape[1], self.shape[0]), coef.dtype)
-        plan = Plan(self, coef.shape[1], coef.dtype, reduces=False)
-        plan.run(passes.score_pass, self.layout, *plan.pack(coef), offset, out)
+        plan = PassPlan(self, coef.shape[1], coef.dtype, reduces=False)
+        plan.run(passes.score_pass, self.layout, plan.terms(coef, offset), out)
         return out
 
-    def weighted_sums(self, values: np.ndarray, squared: bool = False, plan: "Plan | None" = None) -> np.ndarray:
+    def weighted_sums(self, values: np.ndarray, squared: bool = False, plan: "PassPlan | None" = None) -> np.ndarray:
         """Return [X, 1].T @ values.T, or the same with X's entries squared."""
-        plan = plan or Plan(self, len(values), np.float64)
-        return plan.reduce(passes.transpose_pass, self.layout, values, squared)[0]
+        plan = plan or PassPlan(self, len(values), np.float64)
+        return plan.reduce(passes.transpose_pass, self.layout, values, squared)[0].copy()
 
 
 class Dense(Matrix):
+    is_sparse = False
+
     def __init__(self, values: np.ndarray) -> None:
         if not (values.flags.aligned and (values.flags.c_contiguous or values.flags.f_contiguous)):
             values = values.copy(order="K")
         self.values = values = frozen(values)
         self.layout = RowMajor(values) if values.flags.c_contiguous else ColumnMajor(values.T)
-        self.shape, self.dtype, self.n_entries, self.n_bytes = (
-            values.shape,
-            values.dtype,
-            values.size,
-            values.nbytes,
-        )
+        self.shape = values.shape
+        self.dtype = values.dtype
+        self.n_entries = values.size
+        self.n_bytes = values.nbytes
 
-    def take_rows(self, rows: Any) -> Matrix:
-        if isinstance(rows, slice):
-            return Dense(self.values[rows])
-        by_row = self.values.flags.c_contiguous
-        return Dense(self.values.take(rows, axis=0) if by_row else self.values.T.take(rows, axis=1).T)
+    def _take(self, positions: np.ndarray, axis: int) -> Matrix:
+        """Copy some rows or columns, in the same memory order."""
+        if self.values.flags.c_contiguous:
+            return Dense(self.values.take(positions, axis=axis))
+        return Dense(self.values.T.take(positions, axis=1 - axis).T)
+
+    def take_rows(self, rows: np.ndarray | slice) -> Matrix:
+        return Dense(self.values[rows]) if isinstance(rows, slice) else self._take(rows, 0)
 
     def take_columns(self, kept: np.ndarray) -> Matrix:
-        by_row = self.values.flags.c_contiguous
-        return Dense(self.values.take(kept, axis=1) if by_row else self.values.T.take(kept, axis=0).T)
+        return self._take(kept, 1)
 
     def to_array(self) -> np.ndarray:
         return self.values
+
+    def storage(self) -> tuple[np.ndarray, ...]:
+        return (self.values,)
+
+    def common_columns(self) -> tuple[np.ndarray | slice, np.ndarray]:
+        return slice(None), np.asarray(self.values, np.float64)
+
+    def entries_outside(self, common: Any) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty(0, np.intp), NO_VALUES
 
     def orient(self, coef: np.ndarray) -> np.ndarray:
         return coef.T
@@ -120,24 +162,26 @@ class Dense(Matrix):
         return np.array((0, n_rows)) if n_pieces == 1 else np.arange(n_pieces + 1) * n_rows // n_pieces
 
     def block_rows(self, n_outputs: int) -> int:
-        if isinstance(self.layout, ColumnMajor):  # each column's run must span several cache lines
-            return min(max(padded(8 * _BLOCK_BYTES // self.dtype.itemsize // (self.shape[1] + n_outputs)), 64), 1024)
-        return min(max(padded(_BLOCK_BYTES // (self.values.strides[0] + 8)), 16 if n_outputs == 1 else 64), 256)
+        if isinstance(self.layout, ColumnMajor):
+            row_bytes = self.dtype.itemsize * (self.shape[1] + n_outputs)
+            return _block_rows(row_bytes / _COLUMN_BLOCK_FACTOR, _TILE_ROWS, _MAX_COLUMN_BLOCK_ROWS)
+        return _block_rows(self.values.strides[0] + 8, _BLOCK_ROWS[0] if n_outputs == 1 else _TILE_ROWS)
 
     def work(self, n_outputs: int) -> float:
-        return self.n_entries * (0.8 + 0.2 * n_outputs) + 12.0 * self.shape[0] * n_outputs
+        return costs.dense_pass_work(*self.shape, n_outputs)
 
 
 class Sparse(Matrix):
     layout: Csr
+    is_sparse = True
 
-    def __init__(
-        self, data: np.ndarray, indices: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int, ends: Any = None
-    ) -> None:
+    def __init__(self, layout: Csr, width: int, ends: np.ndarray | None = None) -> None:
         """`ends` is the running count of the rows' entries, if known."""
+        data, indices, starts, stops = layout
         unsigned = indices.view(np.uint32 if indices.itemsize == 4 else np.uint64)
         self.layout = Csr(frozen(data), frozen(unsigned), frozen(starts), frozen(stops))
-        self.shape, self.dtype = (len(starts), width), data.dtype
+        self.shape = (len(starts), width)
+        self.dtype = data.dtype
         self._ends = (stops - starts).cumsum() if ends is None else ends
         self.n_entries = int(self._ends[-1]) if len(starts) else 0
         self.n_bytes = self.n_entries * (data.itemsize + indices.itemsize)
@@ -147,55 +191,77 @@ class Sparse(Matrix):
         """`indptr` starts at zero."""
         indptr = np.ascontiguousarray(indptr, np.int64)
         stops = indptr[1:]
-        return cls(np.ascontiguousarray(data), np.ascontiguousarray(indices), indptr[:-1], stops, width, stops)
+        return cls(Csr(np.ascontiguousarray(data), np.ascontiguousarray(indices), indptr[:-1], stops), width, stops)
 
-    def take_rows(self, rows: Any) -> Matrix:
+    @property
+    def row_lengths(self) -> np.ndarray:
+        return self.layout.stops - self.layout.starts
+
+    def take_rows(self, rows: np.ndarray | slice) -> Matrix:
         data, indices, starts, stops = self.layout
-        return Sparse(data, indices, starts[rows].copy(), stops[rows].copy(), self.shape[1])
+        return Sparse(Csr(data, indices, starts[rows].copy(), stops[rows].copy()), self.shape[1])
 
     def take_columns(self, kept: np.ndarray) -> Matrix:
         position = np.zeros(self.shape[1], np.int32)
         position[kept] = np.arange(1, len(kept) + 1)
-        bounds = self.split(threads.parts(self.work(1)))
-        heads = np.zeros(len(bounds), np.int64)
-        threads.run(sparse_columns.count_entries, len(bounds) - 1, bounds, self.layout, position, heads[1:])
-        heads = heads.cumsum() + np.arange(len(bounds))
-        data, indices = np.empty(heads[-1], self.dtype), np.empty(heads[-1], np.uint32)
+        n_parts = threads.parts(self.work(1))
+        bounds = self.split(n_parts)
+        heads = np.zeros(n_parts + 1, np.int64)
+        threads.run(sparse_entries.count_entries, n_parts, bounds, self.layout, position, heads[1:])
+        heads = heads.cumsum() + np.arange(n_parts + 1)  # each part needs one spare entry
         starts, stops = np.empty((2, self.shape[0]), np.int64)
-        threads.run(
-            sparse_columns.keep_columns,
-            len(bounds) - 1,
-            bounds,
-            heads,
-            self.layout,
-            position,
-            Csr(data, indices, starts, stops),
-        )
-        return Sparse(data, indices, starts, stops, len(kept))
+        out = Csr(np.empty(heads[-1], self.dtype), np.empty(heads[-1], np.uint32), starts, stops)
+        threads.run(sparse_entries.keep_columns, n_parts, bounds, heads, self.layout, position, out)
+        return Sparse(out, len(kept))
 
     @cached_property
     def squared_norms(self) -> np.ndarray:
         """Of the rows, in float32."""
-        norms, bounds = np.empty(self.shape[0], np.float32), self.split(threads.parts(self.n_entries))
-        threads.run(dual.squared_norms, len(bounds) - 1, bounds, self.layout, norms)
+        norms = np.empty(self.shape[0], np.float32)
+        n_parts = threads.parts(self.n_entries)
+        threads.run(sparse_entries.squared_norms, n_parts, self.split(n_parts), self.layout, norms)
         return norms
+
+    @cached_property
+    def outer_product_work(self) -> float:
+        lengths = self.row_lengths + 1.0
+        return costs.sparse_gram_row_work(float(lengths @ lengths) / max(len(lengths), 1))
 
     def renumbered(self) -> tuple["Sparse", np.ndarray]:
         """Return the matrix with a column for each stored entry, and the columns that those came from."""
-        data, indices, starts, stops = self.layout
-        used = indices[: stops.max()]
-        return Sparse(data, np.arange(len(used), dtype=indices.dtype), starts, stops, len(used)), used
+        used = self.layout.indices[: self.layout.stops.max()]
+        return Sparse(self.layout._replace(indices=np.arange(len(used), dtype=used.dtype)), len(used)), used
 
     def used_columns(self) -> np.ndarray:
         used = np.zeros(self.shape[1], np.bool_)
-        bounds = self.split(threads.parts(self.work(1)))
-        threads.run(sparse_columns.mark_columns, len(bounds) - 1, bounds, self.layout, used)
+        n_parts = threads.parts(self.work(1))
+        threads.run(sparse_entries.mark_columns, n_parts, self.split(n_parts), self.layout, used)
         return np.flatnonzero(used)
 
-    def to_array(self) -> Any:
+    def storage(self) -> tuple[np.ndarray, ...]:
         data, indices, starts, stops = self.layout
-        at = np.arange(self.n_entries) + np.repeat(stops - self._ends, stops - starts)
-        return sparse.csr_array((data[at], indices[at].astype(np.int64), np.append(0, self._ends)), shape=self.shape)
+        lengths = self.row_lengths
+        if len(starts) and np.array_equal(starts[1:], stops[:-1]):
+            entries: Any = slice(starts[0], stops[-1])
+        else:
+            entries = np.arange(self.n_entries) + np.repeat(stops - self._ends, lengths)
+        return data[entries], indices[entries], lengths
+
+    def to_array(self) -> Any:
+        data, indices, _ = self.storage()
+        return sparse.csr_array((np.array(data), indices.astype(np.int64), np.append(0, self._ends)), shape=self.shape)
+
+    def common_columns(self) -> tuple[np.ndarray | slice, np.ndarray]:
+        counts = np.bincount(self.storage()[1].astype(np.intp), minlength=self.shape[1])
+        columns = np.flatnonzero(2 * counts > self.shape[0])
+        if not len(columns):
+            return columns, np.empty((self.shape[0], 0))
+        return columns, self.take_columns(columns).to_array().astype(np.float64).toarray()
+
+    def entries_outside(self, common: Any) -> tuple[np.ndarray, np.ndarray]:
+        data, indices, _ = self.storage()
+        is_outside = (data != 0) & ~np.isin(indices, common)
+        return indices[is_outside].astype(np.intp), np.abs(data[is_outside].astype(np.float64))
 
     def orient(self, coef: np.ndarray) -> np.ndarray:
         return coef
@@ -207,55 +273,64 @@ class Sparse(Matrix):
         return np.concatenate([[0], np.minimum(inner, self.shape[0]), [self.shape[0]]])
 
     def block_rows(self, n_outputs: int) -> int:
-        return min(
-            max(padded(_BLOCK_BYTES * self.shape[0] // (self.n_bytes + 8 * n_outputs * self.shape[0] + 1)), 16),
-            256,
-        )
+        return _block_rows(self.n_bytes / max(self.shape[0], 1) + 8 * n_outputs)
 
     def work(self, n_outputs: int) -> float:
-        return self.n_entries * (6.0 if n_outputs == 1 else 12.0 + n_outputs) + 20.0 * self.shape[0] * n_outputs
+        return costs.sparse_pass_work(self.shape[0], self.n_entries, n_outputs)
 
 
-class Plan:
-    """The split of a matrix into parts, and the scratch that passes over it reuse."""
+def max_summing_parts(work: float, sums_size: int, matrix_bytes: int) -> int:
+    """Return the most parts that can each have sums of their own, which must stay small beside the work and X."""
+    by_work = 1 + int(work // (tuning.SUMS_WORK_RATIO * sums_size))
+    by_memory = tuning.FREE_PARTS + matrix_bytes // (tuning.SUMS_BYTES_RATIO * 8 * sums_size)
+    return min(by_work, by_memory)
+
+
+class PassPlan:
+    """The split of a matrix into parts and kernel calls, and the scratch that passes over it reuse."""
 
     def __init__(self, matrix: Matrix, n_outputs: int, dtype: Any, reduces: bool = True, work: float = 0.0) -> None:
-        self.matrix, self.n_outputs, self.dtype = matrix, n_outputs, dtype
+        self.matrix = matrix
+        self.n_outputs = n_outputs
+        self.dtype = dtype
         work = work or matrix.work(n_outputs)
         n_parts = min(threads.parts(work), max(matrix.shape[0], 1))
         if reduces:
-            # Every part clears and adds its own sums, which must stay small beside the pass and beside X.
-            size = (matrix.shape[1] + 1) * n_outputs
-            n_parts = min(n_parts, 1 + int(work // (4 * size)), 3 + matrix.n_bytes // (32 * size))
-        n_calls = int(work // (4 * CALL_WORK * n_parts)) + 1
+            n_parts = min(n_parts, max_summing_parts(work, (matrix.shape[1] + 1) * n_outputs, matrix.n_bytes))
+        self.n_parts = n_parts
+        self.block_rows = min(matrix.block_rows(n_outputs), padded(matrix.shape[0] + 1))
+        blocks = np.zeros((n_parts, n_outputs, self.block_rows), dtype)
+        rows = np.zeros((n_parts, padded(n_outputs) + 2 * MAX_LANES), dtype)
+        n_calls = costs.n_calls(work, n_parts)
         bounds = matrix.split(n_calls * n_parts)
-        self.n_parts, self.calls = n_parts, [bounds]
-        if n_calls > 1:
-            self.calls = [bounds[call * n_parts : (call + 1) * n_parts + 1] for call in range(n_calls)]
-        self.block = np.zeros(
-            (n_parts, n_outputs, min(matrix.block_rows(n_outputs), padded(matrix.shape[0] + 1))), dtype
-        )
-        self.row = np.zeros((n_parts, padded(n_outputs) + 2 * MAX_LANES), dtype)
-        self._sums: np.ndarray | None = None
+        self._calls = [
+            passes.Split(bounds[call * n_parts : (call + 1) * n_parts + 1], blocks, rows) for call in range(n_calls)
+        ]
+        self._feature_sums: np.ndarray | None = None
 
-    def pack(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return coefficients as the layout reads them, and the intercepts."""
-        return np.ascontiguousarray(self.matrix.orient(coef), self.dtype), coef[-1].astype(np.float64)
+    def terms(self, coef: np.ndarray, offset: np.ndarray = NO_OFFSET) -> passes.Scores:
+        """Return (n_features + 1, n_outputs) coefficients as a pass reads them."""
+        oriented = np.ascontiguousarray(self.matrix.orient(coef), self.dtype)
+        return passes.Scores(oriented, coef[-1].astype(np.float64), offset)
 
     def run(self, function: Any, *args: Any) -> None:
-        for bounds in self.calls:
-            threads.run(function, self.n_parts, bounds, self.block, self.row, *args)
+        for split in self._calls:
+            threads.run(function, self.n_parts, split, *args)
 
-    def reduce(self, function: Any, *args: Any) -> tuple[np.ndarray, float]:
-        """Run a pass. Return its sums, shaped like coefficients and valid until the next pass, and the loss."""
-        if self._sums is None:
+    def reduce(self, function: Any, *args: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Run a pass that adds up `passes.Sums`.
+
+        Returns the sums that are shaped like coefficients, which the next pass may overwrite, and the other scalars.
+        """
+        if self._feature_sums is None:
             shape = self.matrix.orient(np.empty((self.matrix.shape[1] + 1, self.n_outputs), np.bool_)).shape
-            self._sums = aligned((self.n_parts, *shape), self.dtype)
-        sums, totals = self._sums, np.zeros((self.n_parts, self.n_outputs + 16))
-        self.run(function, sums, totals, *args)
+            self._feature_sums = aligned((self.n_parts, *shape), self.dtype)
+        features = self._feature_sums
+        scalars = np.zeros((self.n_parts, self.n_outputs + MAX_LANES))  # the margin keeps parts' cache lines apart
+        self.run(function, passes.Sums(features, scalars), *args)
         if self.n_parts > 1:
-            threads.run(passes.add_parts, threads.parts(2 * sums.size), sums.reshape(self.n_parts, -1))
-            totals = totals.sum(axis=0, keepdims=True)
-        out = self.matrix.orient(sums[0])
-        out[-1] = totals[0, : self.n_outputs]
-        return np.ascontiguousarray(out), float(totals[0, self.n_outputs])
+            threads.run(passes.add_parts, threads.parts(2 * features.size), features.reshape(self.n_parts, -1))
+            scalars = scalars.sum(axis=0, keepdims=True)
+        out = self.matrix.orient(features[0])
+        out[-1] = scalars[0, : self.n_outputs]
+        return np.ascontiguousarray(out), scalars[0, self.n_outputs :]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .jit import helper, method
+from .jit import helper, kernel, method
 from .simd import exp, first_lanes, lanes, load, log1p, maximum, splat, store, total, where
 
 derivatives = method("derivatives")
@@ -21,7 +21,7 @@ class Targets(NamedTuple):
 
 
 @helper(forceinline=True)
-def _weights(targets: Targets, i: int, count: int, like: np.ndarray) -> Any:
+def row_weights(targets: Targets, i: int, count: int, like: np.ndarray) -> Any:
     """Return the weights of `count` rows from row i; the lanes past them are zero."""
     if len(targets.weight):
         return load(targets.weight, i, count, like)
@@ -34,7 +34,7 @@ def binary_derivatives(
     """Turn scores into weighted slopes, store the weighted curvature, and return the weighted loss."""
     losses = splat(scores, 0)
     for i in range(start, stop, lanes(scores)):
-        weight, score = _weights(targets, i, stop - i, scores), load(scores, i - start, None, scores)
+        weight, score = row_weights(targets, i, stop - i, scores), load(scores, i - start, None, scores)
         loss, slope, bend = terms(link, score, load(targets.y, i, stop - i, scores) > 0.0)
         losses += where(weight > 0.0, weight * loss, 0.0) + score * 0.0  # a NaN or infinite score must show
         store(scores, i - start, None, where(weight > 0.0, weight * slope, 0.0))
@@ -79,7 +79,7 @@ class Softmax(NamedTuple):
         losses, stride = splat(scores, 0), scores.shape[1]
         for i in range(start, stop, lanes(scores)):
             at, count = i - start, stop - i
-            weight, label = _weights(targets, i, count, scores), load(targets.y, i, count, scores)
+            weight, label = row_weights(targets, i, count, scores), load(targets.y, i, count, scores)
             top = own = load(scores, at, None, scores)
             for k in range(1, len(scores)):
                 score = load(scores, k * stride + at, None, scores)
@@ -102,7 +102,7 @@ class Softmax(NamedTuple):
         stride, n_rows = scores.shape[1], curvature.shape[1]
         for i in range(start, stop, lanes(scores)):
             at, count = i - start, stop - i
-            weight, mean = _weights(targets, i, count, scores), splat(scores, 0)
+            weight, mean = row_weights(targets, i, count, scores), splat(scores, 0)
             for k in range(len(scores)):
                 mean += load(curvature, k * n_rows + i, count, scores) * load(scores, k * stride + at, None, scores)
             for k in range(len(scores)):
@@ -113,3 +113,9 @@ class Softmax(NamedTuple):
                     None,
                     weight * p * (load(scores, k * stride + at, None, scores) - mean),
                 )
+
+
+@kernel
+def block_terms(family: Any, targets: Targets, scores: np.ndarray, curvature: np.ndarray) -> float:
+    """Apply `derivatives` to all of the targets' rows, whose `scores` are padded to whole vectors."""
+    return derivatives(family, targets, 0, len(targets.y), scores, curvature)

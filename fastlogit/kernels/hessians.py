@@ -6,6 +6,8 @@ import numpy as np
 
 from .jit import kernel
 
+_MEAN_SHARE = 1e-3  # of the classes' mean curvature: enough to outweigh the rounding of the largest
+
 
 @kernel
 def assemble(grams: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
@@ -14,7 +16,8 @@ def assemble(grams: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
     Softmax's Hessian is a graph Laplacian of the pairs. Summing it so cancels nothing, even as p nears 1.
     """
     for pair in range(len(pairs)):
-        k, m = pairs[pair, 0], pairs[pair, 1]
+        k = pairs[pair, 0]
+        m = pairs[pair, 1]
         for r in range(out.shape[1]):
             for c in range(out.shape[1]):
                 value = grams[pair, min(r, c), max(r, c)]
@@ -25,23 +28,26 @@ def assemble(grams: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def add_penalty(l2: np.ndarray, is_idle: np.ndarray, root: np.ndarray, hessian: np.ndarray) -> None:
-    """Add `l2` to the diagonal, and give curvature to shifting an idle feature in all classes at once.
+def stiffen_shifts(l2: np.ndarray, is_idle: np.ndarray, root: np.ndarray, hessian: np.ndarray) -> None:
+    """Give curvature, of rank one, to shifting an idle feature in all classes at once.
 
     A feature is idle if no step has reason to shift it. `root` is scratch, one number for each output.
     """
     n_outputs = len(hessian)
     for j in range(len(l2)):
-        if is_idle[j]:
-            least, summed = math.inf, 1e-300
-            for k in range(n_outputs):
-                root[k] = hessian[k, j, k, j]
-                least, summed = min(least, root[k]), summed + root[k]
-            for k in range(n_outputs):
-                # Under L2 the shift must be even. Without it, following the diagonal spares a rare class's curvature.
-                root[k] = math.sqrt(least + 1e-3 * summed / n_outputs) if l2[j, 0] > 0 else root[k] / math.sqrt(summed)
-            for k in range(n_outputs):
-                for m in range(n_outputs):
-                    hessian[k, j, m, j] += root[k] * root[m]
+        if not is_idle[j]:
+            continue
+        least = math.inf
+        summed = 1e-300
         for k in range(n_outputs):
-            hessian[k, j, k, j] += l2[j, 0]
+            root[k] = hessian[k, j, k, j]
+            least = min(least, root[k])
+            summed += root[k]
+        for k in range(n_outputs):
+            if l2[j, 0] > 0:  # the shift must be even, or it would change the step
+                root[k] = math.sqrt(least + _MEAN_SHARE * summed / n_outputs)
+            else:  # following the diagonal keeps a rare class's curvature above the rounding
+                root[k] /= math.sqrt(summed)
+        for k in range(n_outputs):
+            for m in range(n_outputs):
+                hessian[k, j, m, j] += root[k] * root[m]

@@ -1,7 +1,7 @@
 """Passes over X. Each reads a block of rows once, and names neither a layout nor a link.
 
-All take the same leading arguments: `bounds`, the rows of each part; `block`, (parts, n_outputs, block
-rows) of scratch; and `row`, (parts, padded n_outputs) of scratch.
+A pass is a parallel kernel `f(part, n_parts, split, ...)`; see core/threads.py. Coefficients come in the layout's
+orientation, with the intercepts apart as `bias`.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,23 @@ import numpy as np
 from .families import Targets, apply_curvature, derivatives
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient, add_scores, add_squares, row_norms
-from .simd import first_lanes, lanes, load, splat, store, total, where
+from .parts import share
+from .simd import absolute, first_lanes, lanes, load, maximum, splat, store, total, where
+
+
+class Split(NamedTuple):
+    """The rows of each part in one kernel call, and each part's scratch."""
+
+    bounds: np.ndarray  # part i has the rows bounds[i] to bounds[i + 1] - 1
+    blocks: np.ndarray  # (parts, outputs, block rows)
+    rows: np.ndarray  # (parts, padded outputs)
+
+
+class Sums(NamedTuple):
+    """What each part adds up. A pass clears `features` in its first call, the one that starts at row zero."""
+
+    features: np.ndarray  # (parts, ...), in the layout's orientation
+    scalars: np.ndarray  # (parts, ...): one sum for each intercept, then the loss, then what else a pass counts
 
 
 class Frame(NamedTuple):
@@ -21,20 +37,30 @@ class Frame(NamedTuple):
     scale: np.ndarray
 
 
+class Scores(NamedTuple):
+    """The terms of X @ coef + bias + offset. An empty offset stands for none."""
+
+    coef: np.ndarray
+    bias: np.ndarray
+    offset: np.ndarray  # (outputs, rows)
+
+
 @helper
-def block_scores(X: Layout, start: int, stop: int, coef: Any, bias: Any, offset: Any, row: Any, scores: Any) -> None:
-    """Set `scores` to X[start:stop] @ coef + bias + offset."""
+def block_scores(X: Layout, start: int, stop: int, terms: Scores, row: np.ndarray, scores: np.ndarray) -> None:
+    """Set `scores` to those of the rows start..stop-1."""
+    offset = terms.offset
     for k in range(len(scores)):
         for i in range(start, stop, lanes(scores)):
-            base = splat(scores, bias[k])
+            base = splat(scores, terms.bias[k])
             if offset.size:
                 base += load(offset, k * offset.shape[1] + i, stop - i, scores)
             store(scores, k * scores.shape[1] + i - start, None, base)
-    add_scores(X, start, stop, coef, row, scores)
+    add_scores(X, start, stop, terms.coef, row, scores)
 
 
 @helper
 def add_row_sums(slopes: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Add to out[k] the sum of the first `count` slopes of output k."""
     for k in range(len(slopes)):
         sums = splat(slopes, 0)
         for i in range(0, count, lanes(slopes)):
@@ -50,99 +76,112 @@ def clear(array: np.ndarray) -> None:
 
 @kernel
 def gradient_pass(
-    part: int, n_parts: int, bounds: Any, block: Any, row: Any, sums: Any, totals: Any, X: Layout, family: Any,
-    targets: Targets, coef: Any, bias: Any, curvature: Any, frame: Frame, norms: Any,
+    part: int, n_parts: int, split: Split, sums: Sums, X: Layout, family: Any, targets: Targets, terms: Scores,
+    curvature: np.ndarray, frame: Frame, norms: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the gradient to `sums`, and the intercept's gradient then the loss to `totals`.
+    """Add up the loss and its gradient, and store the rows' curvature.
 
-    Stores the rows' curvature, and their norms unless `norms` is empty.
+    Unless `norms` is empty, it gets the rows' squared norms in `frame`, while they are in the cache.
     """
-    scores, last, out = block[part], bounds[part + 1], sums[part]
-    if bounds[0] == 0:
-        clear(out)
-    for start in range(bounds[part], last, scores.shape[1]):
+    scores = split.blocks[part]
+    row = split.rows[part]
+    last = split.bounds[part + 1]
+    if split.bounds[0] == 0:
+        clear(sums.features[part])
+    for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
-        block_scores(X, start, stop, coef, bias, targets.offset, row[part], scores)
-        totals[part, len(scores)] += derivatives(family, targets, start, stop, scores, curvature)
-        add_row_sums(scores, stop - start, totals[part])
-        add_gradient(X, start, stop, scores, row[part], out)
+        block_scores(X, start, stop, terms, row, scores)
+        sums.scalars[part, len(scores)] += derivatives(family, targets, start, stop, scores, curvature)
+        add_row_sums(scores, stop - start, sums.scalars[part])
+        add_gradient(X, start, stop, scores, row, sums.features[part])
         if len(norms):
             row_norms(X, start, stop, frame.centre, frame.scale, norms)
 
 
+@helper
+def _store_largest(scores: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+    for i in range(start, stop, lanes(scores)):
+        top = splat(scores, 0)
+        for k in range(len(scores)):
+            top = maximum(top, absolute(load(scores, k * scores.shape[1] + i - start, None, scores)))
+        store(out, i, stop - i, top)
+
+
 @kernel
 def product_pass(
-    part: int, n_parts: int, bounds: Any, block: Any, row: Any, sums: Any, totals: Any, X: Layout, family: Any,
-    targets: Targets, direction: Any, bias: Any, curvature: Any,
+    part: int, n_parts: int, split: Split, sums: Sums, X: Layout, family: Any, targets: Targets, direction: Scores,
+    curvature: np.ndarray, moves: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add the Hessian's product with (direction, bias) to `sums` and `totals`."""
-    scores, last, out = block[part], bounds[part + 1], sums[part]
-    if bounds[0] == 0:
-        clear(out)
-    for start in range(bounds[part], last, scores.shape[1]):
+    """Add up the Hessian's product with `direction`.
+
+    Unless `moves` is empty, it gets the largest change that the direction makes to a score of each row.
+    """
+    scores = split.blocks[part]
+    row = split.rows[part]
+    last = split.bounds[part + 1]
+    if split.bounds[0] == 0:
+        clear(sums.features[part])
+    for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
-        block_scores(X, start, stop, direction, bias, curvature[:0], row[part], scores)
+        block_scores(X, start, stop, direction, row, scores)
+        if len(moves):
+            _store_largest(scores, start, stop, moves)
         apply_curvature(family, targets, start, stop, curvature, scores)
-        add_row_sums(scores, stop - start, totals[part])
-        add_gradient(X, start, stop, scores, row[part], out)
+        add_row_sums(scores, stop - start, sums.scalars[part])
+        add_gradient(X, start, stop, scores, row, sums.features[part])
 
 
 @kernel
 def transpose_pass(
-    part: int, n_parts: int, bounds: Any, block: Any, row: Any, sums: Any, totals: Any, X: Layout, values: Any,
-    squared: bool,
-) -> None:  # fmt: skip
-    """Add X.T @ values.T, with X's entries squared or not, to `sums`, and the values' sums to `totals`."""
-    slopes, last, out = block[part], bounds[part + 1], sums[part]
-    if bounds[0] == 0:
-        clear(out)
-    for start in range(bounds[part], last, slopes.shape[1]):
-        stop = min(start + slopes.shape[1], last)
-        for k in range(len(slopes)):
-            for i in range(start, stop, lanes(slopes)):
-                value = load(values, k * values.shape[1] + i, stop - i, slopes)
-                store(slopes, k * slopes.shape[1] + i - start, None, value)
-        add_row_sums(slopes, stop - start, totals[part])
+    part: int, n_parts: int, split: Split, sums: Sums, X: Layout, values: np.ndarray, squared: bool
+) -> None:
+    """Add up [X, 1].T @ values.T, with X's entries squared or not."""
+    block = split.blocks[part]
+    last = split.bounds[part + 1]
+    if split.bounds[0] == 0:
+        clear(sums.features[part])
+    for start in range(split.bounds[part], last, block.shape[1]):
+        stop = min(start + block.shape[1], last)
+        for k in range(len(block)):
+            for i in range(start, stop, lanes(block)):
+                value = load(values, k * values.shape[1] + i, stop - i, block)
+                store(block, k * block.shape[1] + i - start, None, value)
+        add_row_sums(block, stop - start, sums.scalars[part])
         if squared:
-            add_squares(X, start, stop, slopes, row[part], out)
+            add_squares(X, start, stop, block, split.rows[part], sums.features[part])
         else:
-            add_gradient(X, start, stop, slopes, row[part], out)
+            add_gradient(X, start, stop, block, split.rows[part], sums.features[part])
 
 
 @kernel
-def score_pass(
-    part: int,
-    n_parts: int,
-    bounds: Any,
-    block: Any,
-    row: Any,
-    X: Layout,
-    coef: Any,
-    bias: Any,
-    offset: Any,
-    out: Any,
-) -> None:
-    """Set `out`, shaped (n_outputs, n_rows), to the scores."""
-    scores, last = block[part], bounds[part + 1]
-    for start in range(bounds[part], last, scores.shape[1]):
+def score_pass(part: int, n_parts: int, split: Split, X: Layout, terms: Scores, out: np.ndarray) -> None:
+    """Set `out`, shaped (outputs, rows), to the scores."""
+    scores = split.blocks[part]
+    last = split.bounds[part + 1]
+    for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
-        block_scores(X, start, stop, coef, bias, offset, row[part], scores)
+        block_scores(X, start, stop, terms, split.rows[part], scores)
         for k in range(len(scores)):
             for i in range(start, stop, lanes(scores)):
-                store(
-                    out,
-                    k * out.shape[1] + i,
-                    stop - i,
-                    load(scores, k * scores.shape[1] + i - start, None, scores),
-                )
+                value = load(scores, k * scores.shape[1] + i - start, None, scores)
+                store(out, k * out.shape[1] + i, stop - i, value)
+
+
+@kernel
+def norm_pass(part: int, n_parts: int, split: Split, X: Layout, frame: Frame, norms: np.ndarray) -> None:
+    """Set `norms` to the rows' squared norms in `frame`."""
+    height = split.blocks.shape[2]
+    last = split.bounds[part + 1]
+    for start in range(split.bounds[part], last, height):
+        row_norms(X, start, min(start + height, last), frame.centre, frame.scale, norms)
 
 
 @kernel
 def add_parts(part: int, n_parts: int, sums: np.ndarray) -> None:
     """Add the later rows of `sums` to its first, in order."""
     size = sums.shape[1]
-    stop = size * (part + 1) // n_parts
-    for at in range(size * part // n_parts, stop, lanes(sums)):
+    start, stop = share(part, n_parts, size)
+    for at in range(start, stop, lanes(sums)):
         value = load(sums, at, stop - at, sums)
         for other in range(1, len(sums)):
             value += load(sums, other * size + at, stop - at, sums)

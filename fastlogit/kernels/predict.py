@@ -8,7 +8,7 @@ from .families import sigmoids
 from .jit import helper, kernel
 from .layouts import Layout
 from .parts import share
-from .passes import block_scores, clear
+from .passes import Scores, Split, block_scores, clear
 from .simd import exp, first_lanes, item, lanes, load, log1p, splat, store, total, where
 
 SCORES, LABELS, PROBABILITIES, LOG_PROBABILITIES = range(4)
@@ -42,17 +42,18 @@ def _finish(scores: np.ndarray, count: int, mode: int) -> Any:
 
 @kernel
 def predict_pass(
-    part: int, n_parts: int, bounds: Any, block: Any, row: Any, X: Layout, coef: Any, bias: Any, offset: Any,
-    mode: int, out: Any, alarms: Any,
-) -> None:  # fmt: skip
+    part: int, n_parts: int, split: Split, X: Layout, terms: Scores, mode: int, out: np.ndarray, alarms: np.ndarray
+) -> None:
     """Fill `out`, shaped (n_rows, columns). A binary model is a softmax whose first score is zero."""
-    scores, last, width = block[part], bounds[part + 1], out.shape[1]
-    n_zero = len(scores) - len(bias)
+    scores = split.blocks[part]
+    last = split.bounds[part + 1]
+    width = out.shape[1]
+    n_zero = len(scores) - len(terms.bias)
     first = n_zero if mode == SCORES else 0
-    for start in range(bounds[part], last, scores.shape[1]):
+    for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
         clear(scores[:n_zero])
-        block_scores(X, start, stop, coef, bias, offset, row[part], scores[n_zero:])
+        block_scores(X, start, stop, terms, split.rows[part], scores[n_zero:])
         if _finish(scores, stop - start, mode) != 0:
             alarms[part] = True
         for i in range(stop - start):

@@ -214,6 +214,14 @@ def total(typingctx: Any, value: Any) -> Any:
 
 
 @intrinsic
+def absolute(typingctx: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _llvm(builder, f"fabs.{_suffix(args[0].type)}", args[0].type, [args[0]])
+
+    return value(value), generate
+
+
+@intrinsic
 def largest(typingctx: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"vector.reduce.fmax.{_suffix(args[0].type)}"

@@ -1,1 +1,1 @@
-"""Optimisers. They see an objective and its points, never the data."""
+"""The optimisers. They see the data only through `backends.base`; solve.py is the way in."""

@@ -1,151 +1,257 @@
-"""The Newton driver. It owns the stop rule; a model supplies the steps."""
+"""The Newton loop: take a method's steps, along a line search, until the finish accepts one.
+
+Methods come as a ladder, fast ones first. A method hands over to the next when it has cost more than that one would.
+A fast method hands over to the first safe one as soon as its steps keep failing.
+"""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .linesearch import ROUNDING, search
-from .problem import Point, Problem, centre_gradient, uncentre_step
+from ..core import tuning
+from . import finish
+from .linesearch import ROUNDING, Found, search
+from .problem import Point, Problem
+from .steps import CHEAP_STEP, Method, Result, Settings, Step, Stop
 
-Stop = Literal["converged", "max_iter", "stalled", "unbounded", "overflow"]
+# Relative gaps.
+_FULL_PRECISION = 1e-22  # below this the gradient is mostly rounding error
+_RESOLUTION = 1e-11  # where steps no longer gain, this is as good as float64 can show
+_FAR = 0.02  # beyond this, the last step suggests the next one's length
 
-# Below this relative gap the gradient is mostly rounding error.
-FULL_PRECISION = 1e-22
-# An estimate below this, on a line where the value no longer falls, is as good as float64 can show.
-_RESOLUTION = 1e-11
-# With no penalty, a loss this far below the total weight means that the classes are separated.
-_VANISHED = 1e-10
-CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
-_PROBE = 1e-3  # of a column's usual size: a step this short still finds a hidden gap of 1e-6
+_ROUGH_MARGIN = 3.0  # the gap, over a step's predicted decrease, where no finish is needed
+_VANISHED = 1e-10  # of the total weight: an unpenalised loss this small suggests that the classes are separated
+_POOR_START = 1.05  # times the null model's loss: a start above this is compared with the null model
+_FAILED_LENGTH = 0.1  # a step that the line search cuts to less has failed
+_FULL_STEPS = 10  # after these, cheap steps count less
+_RELAXATIONS = 4
 
 
-@dataclass(frozen=True)
-class Settings:
-    gap: float = 1e-6  # the promised relative distance to the optimum's value
-    max_iter: float = 100
-    method: str = "auto"
-    seed: int = 0
-    final: bool = True  # whether the result is the answer, or only a start for more work
-    near: bool = True  # whether a given start may be near the optimum, or is only better than zero
-    report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
+class Rung(NamedTuple):
+    name: str
+    make: Callable[[Problem], Method]
+    step_work: float
+    is_safe: bool
+
+
+def first_point(problem: Problem, start: np.ndarray | None, method: Method | None = None) -> Point:
+    """Evaluate `start`, or the null model if that is better. A start far out in the tails has no curvature to follow."""
+    want = () if method is None else (method.want,)
+    if start is None:
+        return problem.at(problem.null(), *want)
+    point = problem.at(start, *want)
+    weights = problem.data.class_weights[problem.data.class_weights > 0]
+    if point.value < _POOR_START * float(weights @ np.log(weights.sum() / weights)):
+        return point
+    null = problem.at(problem.null(), *want)
+    return point if point.value < null.value else null
+
+
+def minimise(problem: Problem, start: np.ndarray | None, ladder: Sequence[Rung], settings: Settings) -> Result:
+    """Take Newton steps from `start`, or from the null model, until the gap is within the settings'."""
+    return _Run(problem, ladder, settings).run(start)
+
+
+class _Run:
+    def __init__(self, problem: Problem, ladder: Sequence[Rung], settings: Settings) -> None:
+        self._problem = problem
+        self._ladder = list(ladder)
+        self._settings = settings
+        self._route: list[str] = []
+        self._n_iter = 0.0
+        self._earlier_work = 0.0  # of the rungs that were left
+        self._climb(0)
+
+    def _climb(self, n_rungs: int) -> None:
+        del self._ladder[:n_rungs]
+        self._rung = self._ladder[0]
+        self._method = self._rung.make(self._problem)
+        self._route.append(self._rung.name)
+        self._n_steps = 0
+        self._n_failures = 0
+        self._was_fading = False
 
     @property
-    def is_free(self) -> bool:
-        """Whether shortcuts are allowed. Someone who asks for a few iterations gets plain Newton steps."""
-        return self.max_iter >= 10
+    def _work(self) -> float:
+        """Of the present method."""
+        return self._method.work + self._n_steps * (self._problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
 
+    def _hand_over(self, n_rungs: int | None = None) -> bool:
+        """Go up the ladder, by default to the next safe method. Return False if there is none."""
+        if n_rungs is None:
+            n_rungs = next((at for at, rung in enumerate(self._ladder) if at and rung.is_safe), 0)
+        if n_rungs:
+            self._earlier_work += self._work
+            self._climb(n_rungs)
+        return bool(n_rungs)
 
-class Result(NamedTuple):
-    coef: np.ndarray
-    value: float
-    gap: float  # estimated, relative
-    n_iter: float
-    stop: Stop
+    def _review_method(self) -> None:
+        """Hand over if the present method keeps failing, or has cost more than the next one would."""
+        if self._n_failures >= tuning.HANDOVER_FAILURES and not self._rung.is_safe:
+            self._hand_over()
+        elif len(self._ladder) > 1:
+            passes = tuning.HANDOVER_PASSES * (self._problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
+            if self._work > passes + tuning.HANDOVER_STEPS * self._ladder[1].step_work:
+                self._hand_over(1)
 
+    def _result(self, point: Point | finish.Verdict, gap: float, stop: Stop, step: Step | None = None) -> Result:
+        diagonal = step.approximation.diagonal if step and step.approximation else None
+        relative = gap / point.value if point.value > 0 else gap
+        return Result(point.coef, point.value, relative, self._n_iter, stop, tuple(self._route), diagonal)
 
-class Step(NamedTuple):
-    direction: np.ndarray
-    gap: float  # a cautious estimate of the point's distance to the optimum's value
-    certain: bool = False  # the estimate is a bound
-    exact: bool = False  # from the exact Hessian, so worth taking even once the gap is small
-    is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
-
-
-class Model(ABC):
-    """A quadratic model of the problem about the current point."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-    @abstractmethod
-    def step(self, point: Point, target: float) -> Step:
-        """Return a descent step. Its gap must be trustworthy if it is at most `target`."""
-
-    def moved(self, old: Point, new: Point, length: float) -> None:  # noqa: B027
-        """Hear that `length` times the last step was taken."""
-
-    @abstractmethod
-    def sharpen(self) -> bool:
-        """Become more exact after a failed step; return False if there is no way left."""
-
-
-def minimise(model: Model, point: Point, settings: Settings) -> Result:
-    """Take damped Newton steps from `point` until the estimated relative gap is within the settings'."""
-    problem, n_iter, length = model.problem, 0.0, 1.0
-    floor = 0.0 if problem.penalty.convexity > 0 else _VANISHED * problem.data.class_weights().sum()
-    previous = math.inf
-    while True:
-        if not math.isfinite(point.value + point.gradient.sum()):
-            return Result(point.coef, point.value, math.inf, n_iter, "overflow")
-        if point.value <= floor and not problem.penalty.l1[:-1].all():
-            return Result(point.coef, point.value, math.inf, n_iter, "unbounded")
-        target = max(settings.gap, FULL_PRECISION) * point.value
-        try:
-            step = model.step(point, target)
-        except OverflowError:
-            return Result(point.coef, point.value, math.inf, n_iter, "overflow")
-        gap = step.gap / point.value if point.value else 0.0
-        if settings.report:
-            settings.report(point.value, gap)
-        if not math.isfinite(gap):
-            if model.sharpen():
-                continue
-            return Result(point.coef, point.value, math.inf, n_iter, "overflow")
-        # Near the limit of precision, an estimate that has stopped shrinking is noise.
-        done, previous = step.gap <= target or 0.5 * previous < gap < ROUNDING, gap
-        found = None
-        if not done:
-            if n_iter >= settings.max_iter:
-                return Result(point.coef, point.value, gap, n_iter, "max_iter")
-            found = search(problem, point, step.direction, length if gap > 0.05 and settings.is_free else 1.0)
-            if found is None and gap > _RESOLUTION:
-                if model.sharpen():
+    def run(self, start: np.ndarray | None) -> Result:
+        problem = self._problem
+        settings = self._settings
+        point = first_point(problem, start, self._method) if settings.max_iter or start is None else problem.at(start)
+        may_vanish = settings.stops_if_vanished and len(problem.penalty.unpenalised_features) > 0
+        floor = _VANISHED * problem.data.class_weights.sum() if may_vanish else -math.inf
+        length = 1.0
+        last_decrease = math.inf
+        while True:
+            if not math.isfinite(point.value + point.gradient.sum()):
+                return self._result(point, math.inf, "overflow")
+            if point.value <= floor:
+                return self._result(point, math.inf, "vanished")
+            if point.value == 0:  # the objective is never negative
+                return self._result(point, 0.0, "converged")
+            target = max(settings.gap, _FULL_PRECISION) * point.value
+            try:
+                step = self._method.step(point, target)
+                if not math.isfinite(step.decrease):
+                    raise OverflowError
+            except OverflowError:
+                if self._hand_over():
                     continue
-                return Result(point.coef, point.value, gap, n_iter, "stalled")
-        if found is None:
-            trusted = step.certain or not settings.final or n_iter >= settings.max_iter
-            freed = None if trusted else _release(problem, point, target)
-            if freed is None:
-                if done and step.exact and n_iter < settings.max_iter:
-                    point = _polish(problem, point, step.direction)
-                return Result(point.coef, point.value, gap, n_iter, "converged")
-            model.moved(point, freed, 0.0)
-            point, length, previous = freed, 1.0, math.inf
-        else:
-            model.moved(point, found.point, found.length)
-            point, length = found.point, found.next_length
-        n_iter += CHEAP_STEP if step.is_cheap and n_iter >= 10 else 1
+                return self._result(point, math.inf, "overflow")
+            decrease = abs(step.decrease)
+            gap = _ROUGH_MARGIN * decrease
+            if settings.report:
+                settings.report(point.value, gap / point.value)
+            if 0.5 * last_decrease < decrease < ROUNDING * point.value:  # it has stopped shrinking, and is noise
+                target = max(target, _RESOLUTION * point.value)
+            last_decrease = decrease
 
+            found = None
+            if not settings.is_final:
+                if gap <= target:
+                    return self._end_roughly(point, step)
+            elif finish.is_promising(problem, step, target):
+                outcome = self._try_to_finish(point, step, target)
+                if isinstance(outcome, Result):
+                    return outcome
+                if outcome is True:
+                    continue
+                found = outcome or None
+            elif step.approximation is None and decrease <= target and self._method.refresh():
+                self._n_failures += 1  # a damped step proves nothing, so solve again without
+                self._review_method()
+                continue
+            if self._n_iter >= settings.max_iter:
+                return self._result(point, gap, "max_iter")
 
-def _polish(problem: Problem, point: Point, direction: np.ndarray) -> Point:
-    trial = problem.at(problem.penalty.confine(point.coef + direction))
-    return trial if trial.value <= point.value * (1 + ROUNDING) else point
+            is_far = decrease > _FAR * point.value and settings.max_iter >= tuning.SHORTCUT_MIN_ITER
+            found = found or self._search(point, step.direction, length if is_far else 1.0)
+            if found is None:
+                self._n_failures += 1
+                if self._n_failures < tuning.HANDOVER_FAILURES and self._method.refresh():
+                    continue
+                if self._hand_over():
+                    continue
+                return self._end_at_rounding(point, step, target)
+            self._method.moved(point, found.point, found.length)
+            point = found.point
+            length = found.next_length
+            self._n_iter += CHEAP_STEP if step.is_cheap and self._n_iter >= _FULL_STEPS else 1
+            self._n_steps += 1
+            self._n_failures += found.length < _FAILED_LENGTH
+            del step, found  # they hold the last point's curvature and factor
+            self._review_method()
 
+    def _search(self, point: Point, direction: np.ndarray, length: float = 1.0) -> Found | None:
+        extends = self._rung.is_safe and self._settings.max_iter >= tuning.SHORTCUT_MIN_ITER
+        return search(self._problem, point, direction, length=length, extends=extends, want=self._method.want)
 
-def _release(problem: Problem, point: Point, target: float) -> Point | None:
-    """Return a better point if an outlier's curvature is holding a coefficient back.
+    def _end_roughly(self, point: Point, step: Step) -> Result:
+        """End a fit that is only a start. Under L1 the step is taken, since it is what brings features in."""
+        problem = self._problem
+        if not problem.penalty.is_smooth and (found := search(problem, point, step.direction)):
+            point = found.point
+        return self._result(point, _ROUGH_MARGIN * abs(step.decrease), "converged")
 
-    One huge, well-classified entry can swamp its column's curvature, so that Newton's estimate is tiny far
-    from the optimum. The gradient then looks large beside the column's usual entries: try a step of their size.
-    """
-    penalty = problem.penalty
-    if np.vdot(point.gradient, point.gradient) <= 2 * penalty.convexity * target:
-        return None  # the L2 term alone shows that nothing is hidden
-    size, centre = problem.data.sketch.typical
-    centre = centre * penalty.can_centre
-    slope = centre_gradient(point.gradient, centre)[:-1]
-    pull = np.abs(slope) - penalty.l1[:-1] if penalty.has_l1 else np.abs(slope)
-    gain = (np.maximum(pull, 0.0) / np.sqrt(point.value * size[:, None] ** 2 + penalty.l2[:-1])).ravel()
-    suspects = np.flatnonzero(gain > math.sqrt(max(20 * target, 1e-7 * point.value)))
-    for at in suspects[np.argsort(-gain[suspects])[:4]]:
-        j, k = divmod(at, slope.shape[1])
-        move = np.zeros(problem.shape)
-        move[j, k] = -math.copysign(_PROBE / size[j], slope[j, k])
-        coef = penalty.admit(point.coef + uncentre_step(move, centre))
-        if coef[j, k] != point.coef[j, k] and (trial := problem.at(coef)).value < point.value * (1 - 1e-8):
-            return trial
-    return None
+    def _end_at_rounding(self, point: Point, step: Step, target: float) -> Result:
+        """End a fit in which the last safe method's step lowers nothing. The finish judges the point as it is."""
+        gap = _ROUGH_MARGIN * abs(step.decrease)
+        if step.approximation and self._settings.is_final:
+            standstill = step._replace(direction=np.zeros(self._problem.shape))
+            verdict = finish.examine_step(self._problem, point, standstill, max(target, _RESOLUTION * point.value))
+            if verdict.finding == "done":
+                return self._result(point, verdict.gap, "converged", step)
+            gap = max(gap, verdict.gap)
+        return self._result(point, gap, "stalled")
+
+    def _try_to_finish(self, point: Point, step: Step, target: float) -> Result | Found | bool:
+        """Return the result, or a better point, or else whether to solve for another step from this one."""
+        verdict = finish.examine_step(self._problem, point, step, target)
+        self._n_steps += 1
+        was_fading = self._was_fading
+        self._was_fading = verdict.finding == "fading"
+        if verdict.finding == "done":
+            assert step.approximation
+            if not (verdict.is_bound or step.approximation.is_matrix) and self._can_afford_matrix():
+                return self._hand_over(len(self._ladder) - 1)
+            return self._result(verdict if self._settings.max_iter else point, verdict.gap, "converged", step)
+        if verdict.finding != "shifting":
+            self._n_failures += 1
+        if verdict.finding == "stale":
+            self._method.refresh()
+            self._review_method()
+            return True
+        if verdict.finding == "fading" and was_fading:
+            if not self._rung.is_safe:
+                return self._hand_over()
+            return self._relax(point, step, target)
+        return False
+
+    def _can_afford_matrix(self) -> bool:
+        """Return whether an exact Hessian, which sees collinear columns, costs little beside the work so far."""
+        last = self._ladder[-1]
+        spent = self._earlier_work + self._work
+        is_allowed = self._settings.method == "auto" and last.name in tuning.MATRIX_METHODS
+        return is_allowed and last.step_work <= tuning.CONFIRMATION_SHARE * spent + tuning.FREE_WORK
+
+    def _relax(self, point: Point, step: Step, target: float) -> Result | Found | bool:
+        """Step as if the fading rows were not there, since their curvature may be hiding what the others could gain.
+
+        Losses are never negative, so the optimum without those rows is no higher than the true one. If it is near
+        too, the fit is done. If it is far, its step either gains, or runs into rows that must be put back.
+        """
+        problem = self._problem
+        blocked: list[np.ndarray] = []
+        data = problem.data.without_fading(point.coef, step.direction)
+        for _ in range(_RELAXATIONS):
+            relaxed = Problem(data, problem.penalty)
+            method = self._rung.make(relaxed)
+            start = relaxed.at(point.coef, method.want)
+            if not start.value > 0:
+                break
+            own = method.step(start, target)
+            lost = point.value - start.value
+            slack = lost + abs(own.decrease)
+            if slack < target and own.approximation:
+                verdict = finish.examine_step(relaxed, start, own, target - slack)
+                # Rows that were put back hold the others in place. Once their loss is below rounding, that is all.
+                is_held = verdict.finding == "fading" and blocked and lost <= ROUNDING * point.value
+                if verdict.finding == "done" or (is_held and verdict.gap <= target - slack):
+                    return self._result(point, slack + verdict.gap, "converged", step)
+                if verdict.finding != "fading" or blocked:
+                    break
+                data = data.without_fading(point.coef, own.direction)
+                continue
+            found = self._search(point, own.direction)
+            if found and point.value - found.point.value > max(lost, ROUNDING * point.value):
+                return found
+            blocked.append(own.direction)
+            data = problem.data.without_fading(point.coef, step.direction, blocked)
+        return False

@@ -2,18 +2,31 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels import proximal
+
+_NO_BOUNDS = (np.empty((0, 0)), np.empty((0, 0)))
+
+
+class Face(NamedTuple):
+    """The box around a point in which the penalty is smooth, shaped like the coefficients.
+
+    A coefficient that a kink or a bound holds in place has `floor == ceiling` and no slope.
+    """
+
+    slope: np.ndarray  # the subgradient of least norm
+    floor: np.ndarray
+    ceiling: np.ndarray
 
 
 @dataclass(frozen=True)
 class Penalty:
     """sum(l1 * |coef| + l2 * coef**2 / 2), within bounds.
 
-    `l1` and `l2` have shape (n_features + 1, 1), and bounds the shape of the coefficients.
+    `l1` and `l2` have shape (n_features + 1, 1), and the bounds have the shape of the coefficients.
     """
 
     l1: np.ndarray
@@ -31,24 +44,32 @@ class Penalty:
         return self.bounds is None and not self.has_l1
 
     @cached_property
-    def can_centre(self) -> bool:
+    def is_absent(self) -> bool:
+        """Whether the fit is plain maximum likelihood."""
+        return self.is_smooth and not self.l2.any()
+
+    @cached_property
+    def has_free_intercept(self) -> bool:
         """Whether the intercept absorbs any shift of the columns."""
         return self.fit_intercept and not self.l2[-1, 0] and not self.l1[-1, 0]
 
     @cached_property
     def convexity(self) -> float:
-        """The least curvature that the penalty gives any feature."""
-        return float(self.l2[: -1 if not self.l2[-1, 0] else None].min(initial=np.inf))
+        """The least curvature that the penalty gives any feature, or a penalised intercept."""
+        strengths = self.l2 if self.l2[-1, 0] else self.l2[:-1]
+        return float(strengths.min(initial=np.inf))
 
     @cached_property
     def is_plain_ridge(self) -> bool:
         """Whether this is one positive L2 strength on all features, and none on the intercept."""
-        uniform = self.convexity > 0 and self.l2[:-1].max(initial=0) == self.convexity and not self.l2[-1, 0]
-        return uniform and self.is_smooth and self.pinned is None
+        is_uniform = self.convexity > 0 and self.l2[:-1].max(initial=0) == self.convexity and not self.l2[-1, 0]
+        return is_uniform and self.is_smooth and self.pinned is None
 
-    def is_symmetric(self, n_outputs: int) -> bool:
-        """Whether one number may be added to a feature's coefficients in all classes, which leaves the loss alone."""
-        return n_outputs > 1 and self.pinned is None and self.bounds is None
+    @cached_property
+    def unpenalised_features(self) -> np.ndarray:
+        if self.convexity > 0:
+            return np.empty(0, np.intp)
+        return np.flatnonzero((self.l1[:-1, 0] == 0) & (self.l2[:-1, 0] == 0))
 
     def free(self, n_outputs: int) -> np.ndarray | None:
         """Return the mask of the coefficients that may move, or None for all."""
@@ -63,38 +84,27 @@ class Penalty:
     def l1_value(self, coef: np.ndarray) -> float:
         return float(np.dot(self.l1[:, 0], np.abs(coef)).sum()) if self.has_l1 else 0.0
 
-    def admit(self, coef: np.ndarray) -> np.ndarray:
-        """Return an allowed point near `coef`, at the least penalty among the softmax models equal to it."""
-        if (free := self.free(coef.shape[1])) is not None:
-            coef = (coef if self.pinned is None else coef - coef[:, [self.pinned]]) * free
-        return self.balance(self.confine(coef))
+    def l1_change(self, old: np.ndarray, new: np.ndarray) -> float:
+        """Return l1_value(new) - l1_value(old), without the cancellation."""
+        return float(np.dot(self.l1[:, 0], np.abs(new) - np.abs(old)).sum()) if self.has_l1 else 0.0
 
     def confine(self, coef: np.ndarray) -> np.ndarray:
         return coef if self.bounds is None else np.clip(coef, *self.bounds)
 
-    def balance(self, coef: np.ndarray) -> np.ndarray:
-        """Shift each feature's softmax coefficients to where their penalty is least."""
-        if not self.is_symmetric(coef.shape[1]):
-            return coef
-        if not self.has_l1:
-            return coef - (coef @ np.full(coef.shape[1], 1 / coef.shape[1]))[:, None]
-        coef = coef.copy()
-        proximal.balance(self.l1, self.l2, np.empty(coef.shape[1]), coef)
-        return coef
+    @property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds as the kernels take them: empty if there are none."""
+        return self.bounds or _NO_BOUNDS
 
-    def rebalance(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Balance the features of a copy of `coef`. Return it, the change of the gradient, and the penalty saved."""
-        if not self.is_symmetric(coef.shape[1]):
-            return coef.copy(), np.zeros(coef.shape), 0.0
-        balanced = self.balance(coef)
-        balanced[-1] = coef[-1]
-        change = self.l2 * (balanced - coef)
-        saved = np.vdot(self.l1 + 0 * coef, np.abs(coef) - np.abs(balanced)) - 0.5 * np.vdot(change, balanced + coef)
-        return balanced, change, float(saved)
+    def face(self, coef: np.ndarray, gradient: np.ndarray) -> Face:
+        """Return the face on which to move from `coef`, where the smooth terms have this gradient."""
+        face = Face(*np.empty((3, *coef.shape)))
+        proximal.find_face(coef, gradient, self.l1, *self.limits, *face)
+        return face
 
-    def limits(self) -> tuple[Any, Any]:
-        """Return the bounds as the kernels take them: empty if there are none."""
-        return self.bounds or (np.empty((0, 0)), np.empty((0, 0)))
+    def steepest(self, coef: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Return the subgradient of least norm. It is zero at the optimum, and only there."""
+        return gradient if self.is_smooth else self.face(coef, gradient).slope
 
     def restrict(self, columns: np.ndarray) -> "Penalty":
         rows = np.append(columns, len(self.l2) - 1)
@@ -105,10 +115,24 @@ class Penalty:
         return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
 
 
-def elastic_net(n_features: int, alpha: float, l1_ratio: float = 0.0, factor: Any = 1.0, **options: Any) -> Penalty:
-    """Return scikit-learn's penalty of strength `alpha`, times `factor` for each feature."""
-    l1, l2 = np.zeros((n_features + 1, 1)), np.zeros((n_features + 1, 1))
+def elastic_net(
+    n_features: int,
+    alpha: float,
+    l1_ratio: float = 0.0,
+    factor: np.ndarray | float = 1.0,
+    intercept_scaling: float | None = None,
+    **options: Any,
+) -> Penalty:
+    """Return scikit-learn's penalty of strength `alpha`, times `factor` for each feature.
+
+    With `intercept_scaling`, the intercept is penalised as the coefficient of a constant feature of that size.
+    """
+    l1 = np.zeros((n_features + 1, 1))
+    l2 = np.zeros((n_features + 1, 1))
     if l1_ratio:
         l1[:-1, 0] = alpha * l1_ratio * factor
     l2[:-1, 0] = alpha * (1 - l1_ratio) * factor
+    if intercept_scaling is not None:
+        l1[-1] = alpha * l1_ratio / intercept_scaling
+        l2[-1] = alpha * (1 - l1_ratio) / intercept_scaling**2
     return Penalty(l1, l2, **options)

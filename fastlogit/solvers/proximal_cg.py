@@ -1,73 +1,156 @@
-"""Proximal Newton with Hessian products only.
+"""Proximal Newton with Hessian products only, for an L1 penalty or bounds on many coefficients.
 
-The inner method takes proximal gradient steps, makes each conjugate to the one before, and minimises along
-it. Once the zeros settle it is conjugate gradients. On text it needed half the products of FISTA, and a
-third of those of conjugate gradients restarted face by face.
+Each step minimises  g' d + d' H d / 2 + sum(l1 * |coef + d|)  within the bounds. The inner method takes proximal
+gradient steps in the metric of the Hessian's diagonal, makes each conjugate to the one before, and minimises along it.
+Once the zeros settle it is conjugate gradients. On text it needed half the products of FISTA.
+
+A diagonal cannot see collinear columns. So the safe version goes on with conjugate gradients on the face of the
+signs, under the full preconditioner, and a projected search, as in GPCG (Moré and Toraldo 1991).
 """
+
+import math
 
 import numpy as np
 
-from ..core import threads
+from ..core import threads, tuning
 from ..kernels import proximal
-from .newton import Step
-from .newton_cg import MAX_PRODUCTS, NewtonCg
+from .hessian_free import MAX_PRODUCTS, Operator, Preconditioner
+from .newton_cg import HessianFree, truncation
 from .problem import Point, centre_gradient, uncentre_step
+from .proximal_newton import projected_trials
+from .steps import Approximation, Step
 
+_FIRST_RATE = 0.01  # of the gradient step, in the diagonal's metric
+_LARGEST_RATE = 1e3
+_RATE_CHANGES = (0.2, 3.0)  # the least and the most that one product may suggest; the root of that is applied
 _UNDERSHOOT = 0.7  # steps are sized so that the minimum lies this far along, since they cannot go past their kinks
+_LARGEST_MOMENTUM = 4.0
+_VECTOR_WORK = 8  # of the inner kernels, for each coefficient
+
+# Nash and Sofer's truncation: stop when the last products gained under this share of the average.
+_TRUNCATION = 0.3
+_LAST_STEP = 2.0  # times the target: a step that gains less may be the last
+_DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's square in the diagonal's metric
+_BLOCK_MARGIN = 3.0
+_RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
+_CLEARING_RATE = 1 / 8
+_FACE_ROUNDS = 4
 
 
-class ProximalCg(NewtonCg):
-    rate = 0.01  # of the gradient step, in the diagonal's metric
+class ProximalCg(HessianFree):
+    _rate = _FIRST_RATE
+    _last_decrease = math.inf
 
     def step(self, point: Point, target: float) -> Step:
-        operator, penalty, shape = self.operator, self.problem.penalty, self.problem.shape
-        operator.move_to(point, target)
-        coef, gradient, decrease = penalty.rebalance(point.coef)
-        gradient += centre_gradient(point.gradient, operator.centre)
-        l1 = np.repeat(penalty.l1, shape[1], axis=1)
-        move: np.ndarray = np.zeros(shape, operator.dtype)
-        state = proximal.Iterate(coef, gradient, coef.copy(), move, operator.inverse, l1, *penalty.limits())
-        gain, finished = self._minimise(state, target)
+        problem = self.problem
+        penalty = problem.penalty
+        is_last = self._last_decrease < tuning.CG_EXACT_WITHIN * target
+        preconditioner, operator, damping = self._prepare(point, target, is_last)
+        centre = preconditioner.centre
+        coef = point.coef.copy()
+        gradient = centre_gradient(point.gradient, centre)
+        decrease = problem.rebalance(coef, gradient)
+        inverse = preconditioner.inverse(operator.dtype, damping)
+        l1 = np.repeat(penalty.l1, problem.shape[1], axis=1)
+        move: np.ndarray = np.zeros(problem.shape, operator.dtype)
+        state = proximal.Iterate(coef, gradient, coef.copy(), move, inverse, l1, *penalty.limits)
+        gain, is_finished = self._descend(operator, state, target)
         decrease += gain
-        if not finished:
-            operator.use_float64()
-        gap = 3 * abs(decrease) if finished else max(3 * decrease, 2 * target)
-        return Step(uncentre_step(coef - point.coef, operator.centre), gap, exact=True, is_cheap=finished)
+        if self._is_safe and damping is None:
+            decrease += self._descend_faces(operator, preconditioner, state, max(target, _TRUNCATION**2 * decrease))
+        self._count(operator, is_finished)
+        self._last_decrease = decrease
+        direction = uncentre_step(coef - point.coef, centre)
+        if damping is not None:
+            return Step(direction, decrease, math.inf, None)
 
-    def _minimise(self, state: proximal.Iterate, target: float) -> tuple[float, bool]:
+        def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
+            face = penalty.face(coef, residual)
+            gap = _DIAGONAL_MARGIN * float(np.vdot(face.slope, face.slope * inverse))
+            if solver := preconditioner.block_solver(face.floor < face.ceiling):
+                rows, factored = solver
+                slope = face.slope[rows]
+                block_gap = 0.5 * abs(float(np.vdot(slope, factored.solve(slope))))
+                if penalty.has_l1:  # a valley between collinear columns ends where one of them reaches zero
+                    block_gap = min(block_gap, float(np.abs(slope * coef[rows]).sum()))
+                gap += _BLOCK_MARGIN * block_gap
+            return gap
+
+        # A coefficient that stays at a kink or a bound rests on no curvature.
+        unshared = np.where(direction == 0, np.inf, preconditioner.diagonal)
+        approximation = Approximation(
+            preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, False
+        )
+        leftover = 0.0 if decrease <= _LAST_STEP * target else decrease
+        return Step(direction, decrease, leftover, approximation, is_cheap=is_finished)
+
+    def _descend(self, operator: Operator, state: proximal.Iterate, target: float) -> tuple[float, bool]:
         """Minimise the model in place. Return its decrease, and whether that has levelled off."""
-        sums = np.zeros((threads.parts(8 * state.coef.size), 16))
+        sums = np.zeros((threads.parts(_VECTOR_WORK * state.coef.size), 16))
 
-        def run(kernel: object, *args: object) -> np.ndarray:
-            threads.run(kernel, len(sums), state, *args, sums)
+        def aim(rate: float, momentum: float) -> float:
+            threads.run(proximal.aim_step, len(sums), state, rate, momentum, sums)
+            return float(sums[:, 0].sum())
+
+        def advance(image: np.ndarray, length: float) -> np.ndarray:
+            threads.run(proximal.take_step, len(sums), state, image, length, self._rate, sums)
             return sums[:, :2].sum(axis=0)
 
         decrease = momentum = last_gain = 0.0
-        finished = False
+        is_finished = False
         for count in range(1, MAX_PRODUCTS):
-            slope = run(proximal.aim_step, self.rate, momentum)[0]
+            slope = aim(self._rate, momentum)
             if not slope < 0 and momentum:
-                slope = run(proximal.aim_step, self.rate, 0.0)[0]
+                slope = aim(self._rate, 0.0)
             if not slope < 0:
                 return decrease, True
-            image = self.operator.times(state.move)
-            bend = max(float(np.vdot(state.move, image)), 1e-300)
-            length = min(-slope / bend, 1.0)
-            gain = -length * (slope + 0.5 * length * bend)
+            image = operator.times(state.move)
+            curvature = max(float(np.vdot(state.move, image)), 1e-300)
+            length = min(-slope / curvature, 1.0)
+            gain = -length * (slope + 0.5 * length * curvature)
             decrease += gain
-            self.rate = min(self.rate * min(max(-slope / bend / _UNDERSHOOT, 0.2), 3.0) ** 0.5, 1e3)
-            overlap, size = run(proximal.take_step, image, length, self.rate)
-            momentum = min(max(-overlap / bend, 0.0), 4.0) if bend > 1e-300 else 0.0
-            # Nash and Sofer's truncation; but a decrease that would end the fit needs more evidence.
-            share = count * (gain + last_gain) / (2 * decrease)
-            finished = count > 2 and (share <= 0.3 if 3 * decrease > target else share <= 0.1 and size <= 0.01 * target)
-            if finished:
+            change = np.clip(-slope / curvature / _UNDERSHOOT, *_RATE_CHANGES)
+            self._rate = min(self._rate * math.sqrt(change), _LARGEST_RATE)
+            overlap, size = advance(image, length)
+            momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > 1e-300 else 0.0
+            is_finished = count > 2 and count * (gain + last_gain) <= _TRUNCATION * 2 * decrease
+            if decrease <= _LAST_STEP * target:
+                is_finished &= _DIAGONAL_MARGIN * size <= _RESIDUAL_SHARE * target
+            if is_finished:
                 break
             last_gain = gain
-        if decrease < 10 * target:
-            # Partial steps leave dust where zeros belong. A short step, taken whole, removes it.
-            slope = run(proximal.aim_step, self.rate / 8, 0.0)[0]
-            image = self.operator.times(state.move)
-            if slope + 0.5 * np.vdot(state.move, image) < 0.01 * decrease:
-                run(proximal.take_step, image, 1.0, self.rate)
-        return decrease, finished
+        if decrease <= _LAST_STEP * target:
+            # A partial step leaves tiny values where the aim was zero. A short step, taken whole, clears them.
+            slope = aim(self._rate * _CLEARING_RATE, 0.0)
+            image = operator.times(state.move)
+            if slope + 0.5 * np.vdot(state.move, image) < _TRUNCATION**2 * decrease:
+                advance(image, 1.0)
+        return decrease, is_finished
+
+    def _descend_faces(
+        self, operator: Operator, preconditioner: Preconditioner, state: proximal.Iterate, target: float
+    ) -> float:
+        """Minimise the model in place with the signs held, fixing what reaches a kink. Return the decrease."""
+        slope, floor, ceiling = self.problem.penalty.face(state.coef, state.gradient)
+        is_moving = floor < ceiling
+        decrease = 0.0
+        for _ in range(_FACE_ROUNDS):
+            precondition = preconditioner.function(state.inverse, is_moving)
+            is_enough = truncation(self.problem, preconditioner.diagonal, target)
+            step = operator.solve(slope * is_moving, precondition, is_enough).step
+            lengths, ends, room = projected_trials(state.coef.ravel(), step.ravel(), floor.ravel(), ceiling.ravel())
+            for length, flat_end in zip(lengths, ends, strict=True):  # the longest that gains
+                end = flat_end.reshape(step.shape)
+                move = end - state.coef
+                image = operator.times(move)
+                gain = -float(np.vdot(move, slope + 0.5 * image))
+                if gain > 0:
+                    state.coef[:] = end
+                    state.gradient[:] += image
+                    slope += image
+                    decrease += gain
+                    is_moving &= room.reshape(step.shape) > length
+                    break
+            if room.min() >= 1 or not gain > 0:
+                break
+        return decrease

@@ -1,111 +1,182 @@
-"""Proximal Newton on a Hessian matrix: steps that minimise a quadratic plus the L1 term, within the bounds."""
+"""Proximal Newton on a Hessian matrix, for an L1 penalty or bounds (Lee, Sun and Saunders 2014).
+
+Each step minimises  g' d + d' H d / 2 + sum(l1 * |coef + d|)  within the bounds. Coordinate descent finds the signs,
+as in glmnet (Friedman, Hastie and Tibshirani 2010). It is slow on correlated columns, so Cholesky solves then
+minimise on the face of those signs, as in an active-set method.
+"""
 
 import math
 
 import numpy as np
 
+from ..backends.base import Want
 from ..kernels import proximal
-from .hessian import Builder, Cholesky
-from .newton import Model, Step
-from .penalty import Penalty
+from . import hessian
+from .linalg import Cholesky
+from .newton_cholesky import MARGIN, UNRESOLVED_MARGIN
 from .problem import Point, Problem, centre_gradient, uncentre_step
+from .steps import Approximation, Method, Step
 
-_MAX_ROUNDS = 30
-_FACE_WORK = 3e9  # floating-point operations that one descent along faces may spend on factoring
+_MAX_ROUNDS = 30  # of sweeps and then faces
+_FACE_FLOPS = 3e9  # that one descent along faces may spend on factoring
+_SWEEPS = 20  # cost about one factorisation
+_FREE_SWEEP_ENTRIES = 150_000  # ... and this many more entries of the Hessian cost no more than the call
+_PROJECTED_LENGTHS = (1.0, 0.5, 0.2, 0.05)
+_SAMPLED_MARGIN = 3.0
+
+# Sweeps end when one gains less than this share of all so far.
+_ROUGH_LEVEL = 1e-3
+_FINE_LEVEL = 1e-4
+# Rounds end when one gains less than this share.
+_ROUGH_ROUND = 0.05
+_FINE_ROUND = 1e-3
+# Decreases, relative to the objective.
+_LARGE = 1e-2
+_NEAR = 1e-3
+_TINY = 1e-5
+# Ratios of one step's decrease to the last one's.
+_GOOD_RATE = 0.3
+_POOR_RATE = 0.1  # near the optimum, only a poor sample explains a slower one
+_OVERSHOT = 0.5  # a step length
 
 
-class _Quadratic:
-    """The model about a point, and the best coefficients found on it so far."""
+class _Subproblem:
+    """The quadratic model about a point, and the best coefficients found on it so far."""
 
-    def __init__(self, hessian: np.ndarray, penalty: Penalty, coef: np.ndarray, gradient: np.ndarray) -> None:
-        self.hessian, self.penalty, self.coef = hessian, penalty, coef.copy()
-        self.gradient = gradient.T.flatten()  # in the Hessian's order
-        self.decrease, self.pivot = 0.0, 1.0
+    def __init__(self, problem: Problem, matrix: np.ndarray, coef: np.ndarray, gradient: np.ndarray) -> None:
+        self._problem = problem
+        self._matrix = matrix
+        self._gradient = gradient.T.flatten()  # in the Hessian's order
+        self.coef = coef.copy()
+        self.decrease = 0.0
+        self.least_share = 1.0  # of the pivots of any face
+        self.is_resolved = True  # whether the last face's factor was
 
-    def sweep(self, tolerance: float) -> bool:
+    def sweep(self, level: float) -> bool:
         """Run coordinate descent for about the cost of a factorisation. Return whether it levelled off."""
-        limits, n_sweeps = self.penalty.limits(), 20 + 150_000 // self.hessian.size
-        gain, level = proximal.sweep(
-            self.hessian, self.penalty.l1, *limits, n_sweeps, tolerance, self.coef, self.gradient
+        penalty = self._problem.penalty
+        n_sweeps = _SWEEPS + _FREE_SWEEP_ENTRIES // self._matrix.size
+        gain, is_level = proximal.sweep(
+            self._matrix, penalty.l1, *penalty.limits, n_sweeps, level, self.coef, self._gradient
         )
         self.decrease += gain
-        return level
-
-    def balance(self) -> None:
-        """Take the free gain of shifting softmax features, along which the loss is flat."""
-        self.coef, change, gain = self.penalty.rebalance(self.coef)
-        self.gradient += change.T.ravel()
-        self.decrease += gain
+        return is_level
 
     def descend_faces(self) -> None:
-        """Solve exactly with the signs held; fix the coefficients that reach a kink or a bound, and solve again."""
+        """Solve exactly with the signs held. Fix the coefficients that reach a kink or a bound, and solve again."""
         shape = self.coef.shape
-        face, gradient = np.empty((3, *shape)), np.ascontiguousarray(self.gradient.reshape(shape[::-1]).T)
-        proximal.find_face(self.coef, gradient, self.penalty.l1, *self.penalty.limits(), *face)
-        (slope, floor, ceiling), coef = (part.T.ravel() for part in face), self.coef.T.flatten()
-        moving, work = np.flatnonzero(floor < ceiling), 0.0
-        while len(moving) and work < _FACE_WORK:
-            rows = self.hessian[moving]
-            block, start, low, high = rows[:, moving], coef[moving], floor[moving], ceiling[moving]
-            factor, pull = Cholesky(block), slope[moving]
-            step, self.pivot, work = (
-                -factor.solve(pull),
-                min(self.pivot, factor.pivot),
-                work + len(moving) ** 3 / 3,
-            )
-            room = np.where(step == 0, np.inf, (np.where(step > 0, high, low) - start) / step)
-            # Going to the first obstacle always gains. Projecting a longer step may gain more, and fix many at once.
-            first = min(room.min(), 1.0)
-            lengths = np.array([length for length in (1.0, 0.5, 0.2, 0.05) if length > first] + [first])[:, None]
-            ends = np.where(room <= lengths, np.where(step > 0, high, low), start + lengths * step)
+        gradient = hessian.from_blocks(self._gradient, shape)
+        self.decrease += self._problem.rebalance(self.coef, gradient)
+        self._gradient = gradient.T.flatten()
+        slope, floor, ceiling = (part.T.ravel() for part in self._problem.penalty.face(self.coef, gradient))
+        coef = self.coef.T.flatten()
+        moving = np.flatnonzero(floor < ceiling)
+        flops = 0.0
+        while len(moving) and flops < _FACE_FLOPS:
+            rows = self._matrix[moving]
+            block = rows[:, moving]
+            factor = Cholesky(block)
+            flops += len(moving) ** 3 / 3
+            self.least_share = min(self.least_share, factor.least_share)
+            self.is_resolved = factor.is_resolved
+            step = -factor.solve(slope[moving])
+            start = coef[moving]
+            lengths, ends, room = projected_trials(start, step, floor[moving], ceiling[moving])
             moves = ends - start
-            gains = -(moves * (pull + 0.5 * moves @ block)).sum(axis=1)
+            gains = -(moves * (slope[moving] + 0.5 * moves @ block)).sum(axis=1)
             best = int(gains.argmax())
             if not gains[best] >= 0:
                 break
             change = moves[best] @ rows
-            coef[moving], slope, self.gradient = ends[best], slope + change, self.gradient + change
+            coef[moving] = ends[best]
+            slope = slope + change
+            self._gradient += change
             self.decrease += gains[best]
-            if first == 1.0:
+            if room.min() >= 1:
                 break
             moving = moving[room > lengths[best]]
-        self.coef = np.ascontiguousarray(coef.reshape(shape[::-1]).T)
+        self.coef = hessian.from_blocks(coef, shape)
+
+    def finish(self, target: float) -> bool:
+        """Alternate faces and sweeps until they gain little. Return whether they came to that."""
+        before = 0.0
+        for _ in range(_MAX_ROUNDS):
+            self.descend_faces()
+            if not self.decrease - before > (_ROUGH_ROUND if self.decrease > target else _FINE_ROUND) * self.decrease:
+                return True
+            before = self.decrease
+            self.sweep(_FINE_LEVEL)
+        return False
 
 
-class ExplicitProximal(Model):
-    """Coordinate descent finds the signs, and Cholesky solves finish what it is too slow for."""
+def projected_trials(
+    start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return some lengths of a flat `step`, the end of each within the box, and where each coefficient meets the box.
 
-    def __init__(self, problem: Problem) -> None:
+    Going to the first obstacle always gains. Projecting a longer step may gain more, and fixes many at once.
+    """
+    obstacle = np.where(step > 0, ceiling, floor)
+    room = np.where(step == 0, np.inf, (obstacle - start) / step)
+    first = min(room.min(), 1.0)
+    lengths = np.array([length for length in _PROJECTED_LENGTHS if length > first] + [first])
+    return lengths, np.where(room <= lengths[:, None], obstacle, start + lengths[:, None] * step), room
+
+
+class ProximalNewton(Method):
+    """As a fast method it samples the Hessian's rows, in float32. As the safe one it takes them all, in float64."""
+
+    def __init__(self, problem: Problem, is_safe: bool) -> None:
         super().__init__(problem)
-        self.builder = Builder(problem)
-        self.centre = self.builder.centre
-        self.last_decrease = math.inf
+        self._is_safe = is_safe
+        self._sampler = hessian.Sampler(problem, problem.family.hessian_shape(), is_exact=is_safe)
+        self._last_decrease = math.inf
+
+    @property
+    def want(self) -> Want:
+        return Want(self._sampler.request())
 
     def step(self, point: Point, target: float) -> Step:
-        (hessian,) = self.builder.matrices(point)
-        model = _Quadratic(hessian, self.problem.penalty, point.coef, centre_gradient(point.gradient, self.centre))
-        for count in range(_MAX_ROUNDS):
-            before = model.decrease
-            level = model.sweep(1e-3 if self.last_decrease > 1e-3 * point.value else 1e-4)
-            # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
-            gaining = model.decrease > 0.01 * point.value or model.decrease < 0.3 * self.last_decrease
-            if level and not count and gaining and model.decrease > max(target, 1e-5 * point.value):
-                break
-            model.balance()
-            model.descend_faces()
-            if not self.builder.check(model.pivot):
+        problem = self.problem
+        sampler = self._sampler
+        centre = sampler.centre
+        damping = self._damping(point, centre)
+        built = hessian.build(problem.family, problem.penalty, point.curvature, sampler.request(), centre, damping)
+        self.work += sampler.work
+        (matrix,) = built.blocks
+        model = _Subproblem(problem, matrix, point.coef, centre_gradient(point.gradient, centre))
+        is_level = model.sweep(_ROUGH_LEVEL if self._last_decrease > _NEAR * point.value else _FINE_LEVEL)
+        # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
+        is_gaining = model.decrease > _LARGE * point.value or model.decrease < _GOOD_RATE * self._last_decrease
+        is_solved = False
+        if not (is_level and is_gaining and model.decrease > max(4 * target, _TINY * point.value)):
+            is_solved = model.finish(target)
+            if not sampler.accepts(model.least_share):
                 return self.step(point, target)
-            if not model.decrease - before > (0.05 if model.decrease > target else 1e-3) * model.decrease:
-                break
-        if 0.1 * self.last_decrease < model.decrease < 1e-3 * point.value:
-            self.builder.grow(2.0)
-        self.last_decrease = model.decrease
-        direction = uncentre_step(model.coef - point.coef, self.centre)
-        return Step(direction, 3 * abs(model.decrease), exact=self.builder.is_exact)
+        rate = min(model.decrease / self._last_decrease, 1.0) if self._last_decrease > 0 else 1.0
+        if rate > _POOR_RATE and model.decrease < _NEAR * point.value:
+            sampler.grow()
+        self._last_decrease = model.decrease
+        direction = uncentre_step(model.coef - point.coef, centre)
+        if damping is not None or not is_solved:
+            return Step(direction, model.decrease, 0.0, None)
+
+        def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
+            rest = _Subproblem(problem, matrix, coef, residual)
+            rest.sweep(_FINE_LEVEL)
+            rest.descend_faces()
+            if not rest.is_resolved:
+                return UNRESOLVED_MARGIN * abs(rest.decrease)
+            return (MARGIN if self._is_safe else _SAMPLED_MARGIN) * abs(rest.decrease)
+
+        leftover = 0.0 if sampler.takes_all_rows else _SAMPLED_MARGIN * rate * model.decrease
+        # A coefficient that stays at a kink or a bound rests on no curvature.
+        is_held = (direction == 0) & (problem.penalty.face(point.coef, point.gradient).slope == 0)
+        unshared = np.where(is_held, np.inf, built.diagonal * min(1.0, 100 * model.least_share))
+        approximation = Approximation(point.curvature, centre, built.diagonal, unshared, estimate_gap, True)
+        return Step(direction, model.decrease, leftover, approximation)
 
     def moved(self, old: Point, new: Point, length: float) -> None:
-        if length < 0.5:
-            self.builder.grow(2.0)
-
-    def sharpen(self) -> bool:
-        return self.builder.grow(16.0) or self.builder.use_float64()
+        super().moved(old, new, length)
+        if length < _OVERSHOT:
+            self._sampler.grow()

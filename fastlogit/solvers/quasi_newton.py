@@ -1,129 +1,189 @@
-"""Steps from a Cholesky factor of a recent Hessian, corrected by L-BFGS pairs."""
+"""Exact gradients with a Hessian that is sampled, block-diagonal or a few steps old: the fast method for tables.
+
+A step is that of L-BFGS (Nocedal 1980), whose initial matrix is the Cholesky factor of a subsampled Hessian (Byrd,
+Chin, Neveitt and Nocedal 2011). The factor is built anew when the steps that a fresh one would save cost more than it.
+"""
 
 import math
 from collections import deque
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from .hessian import TINY_WORK, Builder, Cholesky
-from .newton import Model, Step
+from ..backends.base import NOTHING, Curvature, Want
+from ..core import tuning
+from . import hessian
 from .problem import Point, Problem, centre_gradient, uncentre_step
+from .steps import Approximation, Method, Step
 
-_PAIRS = 30
-_NEAR = 1e-3  # a relative gap within which the curvature hardly changes
-CALL_OVERHEAD = 100_000  # the interpreter's share of an iteration, in the units of `pass_work`
+_N_PAIRS = 30
+_MARGIN = 3.0  # how many times the gap may exceed the decrease that this approximation predicts
+_BLOCK_MARGIN = 6.0
+_LEAST_RATE = 0.02  # the least share of its predicted decrease that a step is expected to leave
+
+# Relative changes of the objective.
+_NEAR = 1e-3  # within this of the optimum, the curvature hardly changes
+_FAR = 0.1  # beyond this, a Hessian soon goes out of date
+_SAME_CURVATURE = 0.01  # the pairs of diagonal blocks outlive a rebuild after no more progress than this
+
+# Rates: the ratio of one step's predicted decrease to the last one's.
+_SLOWEST_RATE = 0.8
+_POOR_RATE = 0.1  # with a whole Hessian near the optimum, only a poor sample explains a slower one
+
+# Diagonal blocks miss that the classes compete, which up to doubles the curvature. So their step is scaled.
+_FIRST_BLOCK_SCALE = 0.6
+_BLOCK_SCALES = (0.1, 1.5)
+_BLOCK_LIFETIME = 5.0  # in steps, at least: only the pairs learn how classes interact
+_EARLY_REBUILD = 0.6  # of the lifetime, while far from the optimum
+_OVERSHOT_BLOCKS = 0.3  # a step length. One rare class's overshoot is then holding all the others back.
+_OVERSHOT = 0.1
 
 
-class QuasiNewton(Model):
-    """Exact gradients with a Hessian that may be sampled, block-diagonal or a few steps old."""
+class _Pair(NamedTuple):
+    move: np.ndarray  # s
+    change: np.ndarray  # y, of the gradient
+    inverse_curvature: float  # 1 / (s' y)
 
-    def __init__(self, problem: Problem, blocks: bool = False, exact: bool = False) -> None:
+
+class _Factor(NamedTuple):
+    factored: hessian.Factored
+    origin: Curvature
+    value: float  # of the objective there
+    is_damped: bool
+
+
+class QuasiNewton(Method):
+    """With `coupled=False` the Hessian has only its diagonal block for each output."""
+
+    def __init__(self, problem: Problem, coupled: bool = True) -> None:
         super().__init__(problem)
-        self.builder = Builder(problem, blocks, exact)
-        self.always_fresh = exact or (not blocks and self.builder.is_exact and self.builder.work() < TINY_WORK)
-        self.centre = self.builder.centre
-        self.factors: list[Cholesky] = []
-        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_PAIRS)
-        # Diagonal blocks miss that classes pull against each other, which up to doubles the curvature.
-        self.damping = 0.6 if blocks else 1.0
-        self.age = 0  # steps since the factors were built
-        self.built_value = self.last_decrease = math.inf
-        self.curvature_loss: Callable[[np.ndarray], float] | None = None
+        sizes = problem.data.sizes
+        self._is_blockwise = not coupled
+        self._sampler = hessian.Sampler(problem, problem.family.hessian_shape(coupled), is_exact=False)
+        # Where fetching the rows costs more than a Hessian, every pass may as well bring one.
+        self._is_always_fresh = coupled and sizes.fetch_work > 0 and self._sampler.work <= sizes.pass_work
+        self._factor: _Factor | None = None
+        self._pairs: deque[_Pair] = deque(maxlen=_N_PAIRS)
+        self._scale = _FIRST_BLOCK_SCALE if self._is_blockwise else 1.0
+        self._age = 0  # steps since the factor was built
+        self._last_decrease = math.inf
 
-    def _build(self, point: Point, target: float) -> None:
-        # Far from the optimum the Hessian soon goes out of date, so fewer rows will do.
-        rough = target > _NEAR * point.value or math.inf > self.last_decrease > 0.1 * point.value
-        if not (self.builder.blocks and self.built_value < 1.01 * point.value):
-            self.pairs.clear()
-        self.builder.is_cautious &= self._is_far(point)
-        self.factors = []
-        self.factors, self.age, self.built_value = self.builder.factors(point, rough), 0, point.value
-        self.curvature_loss = None if self.always_fresh else self.problem.data.curvature_loss(point.coef)
-
-    def _is_far(self, point: Point) -> bool:
-        return self.last_decrease > 0.3 * _NEAR * point.value
-
-    def _patience(self) -> float:
-        """Return how many steps cost as much as a new Hessian."""
-        steps = self.builder.work() / (self.problem.data.pass_work + CALL_OVERHEAD)
-        return max(steps, 5.0) if self.builder.blocks else steps  # only the pairs know how classes interact
-
-    def _precondition(self, gradient: np.ndarray) -> np.ndarray:
-        columns = centre_gradient(gradient, self.centre).T.reshape(len(self.factors), -1)
-        for at, factor in enumerate(self.factors):
-            columns[at] = factor.solve(columns[at])
-        step = np.ascontiguousarray(columns.reshape(gradient.shape[::-1]).T)
-        if self.problem.is_symmetric:
-            step -= step.sum(axis=1, keepdims=True) / step.shape[1]
-        return uncentre_step(step, self.centre)
-
-    def _direction(self, point: Point) -> tuple[np.ndarray, float]:
-        """Return the two-loop L-BFGS step and the decrease it predicts."""
-        rest, weights = -point.gradient, []
-        for move, change, inverse in reversed(self.pairs):
-            weights.append(inverse * np.vdot(move, rest))
-            rest -= weights[-1] * change
-        step = self.damping * self._precondition(rest)
-        for move, change, inverse in self.pairs:
-            step += (weights.pop() - inverse * np.vdot(change, step)) * move
-        return step, -0.5 * float(np.vdot(step, point.gradient))
-
-    def _estimate(self, point: Point, decrease: float, target: float) -> float:
-        """Turn a predicted decrease into a cautious estimate of the gap."""
-        gap = abs(decrease) * (
-            6 / min(self.damping, 1.0) if self.builder.blocks else 2 if self.builder.was_exact and not self.age else 3
-        )
-        if self.builder.is_cautious:
-            return max(gap, 2 * target)
-        if self.age and gap <= target:
-            # Rows whose curvature has vanished since the build make the old Hessian too stiff, and hide their loss.
-            lost = self.curvature_loss(point.coef) if self.curvature_loss else 4 * abs(self.built_value - point.value)
-            gap += min(lost, math.sqrt(2 * lost * abs(decrease)))
-        return gap
+    @property
+    def want(self) -> Want:
+        return Want(self._sampler.request()) if self._is_always_fresh or self._factor is None else NOTHING
 
     def step(self, point: Point, target: float) -> Step:
-        if self.factors and not self.always_fresh:
-            direction, decrease = self._direction(point)
-            gap, rate = self._estimate(point, decrease, target), decrease / self.last_decrease
-            if gap <= target or not self._should_rebuild(point, decrease, rate, target):
-                self.last_decrease = decrease
-                return Step(direction, gap, is_cheap=True)
-            if rate > (0.8 if self.builder.blocks else 0.1) and self.built_value - point.value < 1e-3 * point.value:
-                self.builder.grow(2.0)  # the point has hardly moved, so the sample is to blame
-        self._build(point, target)
-        direction, self.last_decrease = self._direction(point)
-        exact = self.builder.was_exact and not self.builder.blocks
-        return Step(direction, self._estimate(point, self.last_decrease, target), exact=exact)
+        if self._factor and not self._is_always_fresh:
+            step = self._step_from(self._factor, point)
+            if not self._should_rebuild(self._factor, point, step, target):
+                self._last_decrease = step.decrease
+                return step._replace(is_cheap=True)
+        step = self._step_from(self._rebuild(point, target), point)
+        self._last_decrease = step.decrease
+        return step
 
-    def _should_rebuild(self, point: Point, decrease: float, rate: float, target: float) -> bool:
-        moved, patience = self.built_value / point.value - 1, self._patience()
-        if self.builder.is_cautious and not self._is_far(point):
+    def _is_far(self, point: Point) -> bool:
+        return _MARGIN * self._last_decrease > _NEAR * point.value
+
+    def _rebuild(self, point: Point, target: float) -> _Factor:
+        is_same = self._factor and self._factor.value < (1 + _SAME_CURVATURE) * point.value
+        if not (self._is_blockwise and is_same):
+            self._pairs.clear()
+        self._factor = None  # free it first
+        self._is_damped &= self._is_far(point)
+        problem = self.problem
+        sampler = self._sampler
+        is_rough = target > _NEAR * point.value or math.inf > self._last_decrease > _FAR * point.value
+        damping = self._damping(point, sampler.centre)
+        while True:
+            request = sampler.request(is_rough)
+            self.work += sampler.work
+            factored = hessian.Factored(
+                hessian.build(problem.family, problem.penalty, point.curvature, request, sampler.centre, damping)
+            )
+            if sampler.accepts(factored.least_share):
+                break
+        self._factor = _Factor(factored, point.curvature, point.value, damping is not None)
+        self._age = 0
+        return self._factor
+
+    def _precondition(self, factor: _Factor, gradient: np.ndarray) -> np.ndarray:
+        step = factor.factored.solve(gradient)
+        if self.problem.is_symmetric:
+            step -= step.mean(axis=1, keepdims=True)
+        return step
+
+    def _solve(self, factor: _Factor, gradient: np.ndarray) -> np.ndarray:
+        """Multiply a centred gradient by the inverse Hessian, by the two-loop recursion."""
+        rest = gradient.copy()
+        weights = []
+        for pair in reversed(self._pairs):
+            weights.append(pair.inverse_curvature * np.vdot(pair.move, rest))
+            rest -= weights[-1] * pair.change
+        step = self._scale * self._precondition(factor, rest)
+        for pair in self._pairs:
+            step += (weights.pop() - pair.inverse_curvature * np.vdot(pair.change, step)) * pair.move
+        return step
+
+    def _step_from(self, factor: _Factor, point: Point) -> Step:
+        centre = self._sampler.centre
+        gradient = centre_gradient(point.gradient, centre)
+        step = -self._solve(factor, gradient)
+        decrease = -0.5 * float(np.vdot(step, gradient))
+        margin = _BLOCK_MARGIN / min(self._scale, 1.0) if self._is_blockwise else _MARGIN
+        rate = min(max(decrease / self._last_decrease, _LEAST_RATE), 1.0) if self._last_decrease > 0 else 1.0
+
+        def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
+            if not factor.factored.is_resolved:
+                return math.inf
+            return margin * 0.5 * abs(float(np.vdot(residual, self._solve(factor, residual))))
+
+        factored = factor.factored
+        approximation = Approximation(factor.origin, centre, factored.diagonal, factored.unshared, estimate_gap, True)
+        direction = uncentre_step(step, centre)
+        return Step(direction, decrease, margin * rate * abs(decrease), None if factor.is_damped else approximation)
+
+    def _should_rebuild(self, factor: _Factor, point: Point, step: Step, target: float) -> bool:
+        if not step.decrease > 0 or (factor.is_damped and not self._is_far(point)):
             return True
-        if not decrease > 0 or decrease < (0.3 if patience < 3 else 0.03) * target:
-            return True  # only the Hessian's age keeps the fit from ending
-        if moved > 3 * _NEAR and decrease < _NEAR * point.value and target < 0.1 * _NEAR * point.value:
-            return True  # only a Hessian from near the optimum can confirm it, and the sooner built the more it helps
-        steps_left = math.log(target / (3 * decrease)) / math.log(min(max(rate, 1e-300), 0.8))
-        return steps_left > 2 + patience and self.age >= patience * (0.6 if moved > 0.1 else 1.0)
+        if step.leftover <= target and not factor.is_damped:
+            return False
+        progress = factor.value / point.value - 1
+        is_arriving = step.decrease < _NEAR * point.value and target < _FAR * _NEAR * point.value
+        if progress > _MARGIN * _NEAR and is_arriving:
+            return True  # the finish needs a Hessian from near the optimum, and the sooner built the more it helps
+        rate = step.decrease / self._last_decrease
+        steps_left = math.log(target / (_MARGIN * step.decrease)) / math.log(min(max(rate, 1e-300), _SLOWEST_RATE))
+        lifetime = self._sampler.work / (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
+        if self._is_blockwise:
+            lifetime = max(lifetime, _BLOCK_LIFETIME)
+        if steps_left <= 2 + lifetime or self._age < lifetime * (_EARLY_REBUILD if progress > _FAR else 1.0):
+            return False
+        if progress < _NEAR and rate > (_SLOWEST_RATE if self._is_blockwise else _POOR_RATE):
+            self._sampler.grow()  # the point has hardly moved, so the sample is to blame
+        return True
 
     def moved(self, old: Point, new: Point, length: float) -> None:
-        if self.always_fresh:
-            return
-        self.age += 1
-        move, change = new.coef - old.coef, new.gradient - old.gradient
-        bend = float(np.vdot(move, change))
-        if length < 0.3 and self.builder.blocks and not self.builder.is_cautious and self._is_far(new):
-            self.factors, self.builder.is_cautious = [], True  # one rare class's overshoot is holding all back
-        elif length < 0.1:
-            self.factors = []
-            if self.age == 1:
-                self.builder.grow(2.0)
-        elif bend > 0:
-            self.pairs.append((move, change, 1 / bend))
-            if self.builder.blocks:
-                self.damping = min(max(bend / np.vdot(change, self._precondition(change)), 0.1), 1.5)
+        self._age += 1
+        if self._is_blockwise and length < _OVERSHOT_BLOCKS and not self._is_damped and self._is_far(new):
+            self._is_damped = True
+            self._factor = None
+        elif length < _OVERSHOT:
+            self._factor = None
+            if self._age == 1:
+                self._sampler.grow()
+        elif self._factor and not self._is_always_fresh:
+            centre = self._sampler.centre
+            move = uncentre_step(new.coef - old.coef, -centre)
+            change = centre_gradient(new.gradient - old.gradient, centre)
+            curvature = float(np.vdot(move, change))
+            if curvature > 0:
+                self._pairs.append(_Pair(move, change, 1 / curvature))
+            if curvature > 0 and self._is_blockwise:
+                scale = curvature / np.vdot(change, self._precondition(self._factor, change))
+                self._scale = float(np.clip(scale, *_BLOCK_SCALES))
 
-    def sharpen(self) -> bool:
-        self.factors = []
-        return self.age > 0 or self.builder.grow(16.0) or self.builder.use_float64()
+    def refresh(self) -> bool:
+        was_old = self._age > 0
+        self._factor = None
+        return super().refresh() or was_old

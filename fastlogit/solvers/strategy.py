@@ -1,135 +1,101 @@
-"""Choosing a start and a model of the Hessian from the size and cost of the problem."""
+"""The choice of a start and of the methods, as a pure function of the problem's sizes. core/tuning.py has the numbers."""
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
-import numpy as np
+from ..core import costs, tuning
+from ..core.costs import Sizes
+from ..core.families import Family
+from .penalty import Penalty
+from .steps import Settings
 
-from .hessian import TINY_WORK, build_bytes, build_work
-from .newton import Model, Result, Settings, Step, minimise
-from .newton_cg import NewtonCg
-from .problem import Point, Problem
-from .proximal_cg import ProximalCg
-from .proximal_newton import ExplicitProximal
-from .quasi_newton import CALL_OVERHEAD, QuasiNewton
-from .starts import from_dual_epochs, from_row_space, from_subsample
-from .working_set import solve_on_subsets
-
-MAX_HESSIAN_BYTES = 2**31
-# Passes that conjugate gradients may be expected to need. Sparse columns are closer to orthogonal.
-_CG_PASSES = {False: 60, True: 15}
-_FREE_WORK = 2e6  # half a millisecond
-_SUBSET_FEATURES = 100  # with fewer, a working set saves nothing
+_FULL_PRECISION_GAP = 1e-14
 
 
-class _Ladder(Model):
-    """Uses the cheapest model until it has cost more than the next would, or has failed."""
+class Stage(NamedTuple):
+    """A method of the ladder; solve.py says what each name stands for."""
 
-    def __init__(self, problem: Problem, rungs: list[tuple[Callable[[], Model], float]]) -> None:
-        super().__init__(problem)
-        self.rungs = rungs
-        self._climb()
-
-    def _climb(self) -> bool:
-        if not self.rungs:
-            return False
-        self.model, self.since = self.rungs.pop(0)[0](), self.problem.data.passes
-        return True
-
-    def step(self, point: Point, target: float) -> Step:
-        data = self.problem.data
-        if self.rungs and data.passes - self.since > 100 + 6 * self.rungs[0][1] / (data.pass_work + CALL_OVERHEAD):
-            self._climb()
-        return self.model.step(point, target)
-
-    def moved(self, old: Point, new: Point, length: float) -> None:
-        self.model.moved(old, new, length)
-
-    def sharpen(self) -> bool:
-        return self.model.sharpen() or self._climb()
+    name: str
+    step_work: float
 
 
-def _is_cheap(problem: Problem, blocks: bool, n_passes: float) -> bool:
-    data = problem.data
-    fits = build_bytes(data, blocks) <= max(0.5 * data.n_bytes, 8 * data.n_rows * data.n_outputs, 6e7)
-    return fits and build_work(data, blocks) <= n_passes * data.pass_work + _FREE_WORK
+class Strategy(NamedTuple):
+    gap: float  # at most that of the settings
+    uses_working_set: bool  # if so, each subset of the features gets a strategy of its own
+    start: str | None  # "subsample", "row-space" or "dual-epochs". A start may decline.
+    ladder: tuple[Stage, ...]
 
 
-def _choose(problem: Problem, method: str) -> tuple[Model, bool]:
-    """Return the model, and whether it starts with an explicit Hessian."""
-    data, smooth = problem.data, problem.penalty.is_smooth
-    implicit = partial(NewtonCg if smooth else ProximalCg, problem)
-    explicit = partial(QuasiNewton if smooth else ExplicitProximal, problem)
-    fits = build_bytes(data, False) <= MAX_HESSIAN_BYTES
-    if method == "newton-cholesky":
-        if not fits:
-            raise ValueError(
-                f"solver='newton-cholesky' cannot hold a Hessian of {problem.size} coefficients; use 'auto'."
-            )
-        return QuasiNewton(problem, exact=True) if smooth else explicit(), True
-    budget = -math.inf if method == "newton-cg" else _CG_PASSES[data.is_sparse]
-    has_blocks = smooth and data.n_outputs > 1
-    if _is_cheap(problem, False, budget / 4 if has_blocks or not smooth else budget):
-        return explicit(), True
-    rungs: list[tuple[Callable[[], Model], float]] = []
-    cheap_blocks = has_blocks and _is_cheap(problem, True, budget)
-    if not cheap_blocks:
-        rungs.append((implicit, 0.0))
-    if has_blocks and build_bytes(data, True) <= MAX_HESSIAN_BYTES:
-        rungs.append((partial(QuasiNewton, problem, blocks=True), build_work(data, True)))
-    if fits:
-        rungs.append((explicit, build_work(data, False)))
-    return _Ladder(problem, rungs), cheap_blocks
-
-
-def _first_point(problem: Problem, start: np.ndarray | None) -> Point:
-    """Evaluate `start`, or else the null model: a start far out in the tails has no curvature to follow."""
-    if start is not None:
-        point = problem.at(start)
-        guessing = problem.data.class_weights().sum() * math.log(problem.shape[1] + 1)
-        if point.value < 3 * guessing:
-            return point
-    null = problem.at(problem.null())
-    return point if start is not None and point.value < null.value else null
-
-
-def _newton(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
-    model, explicit = _choose(problem, settings.method)
-    point = None
-    if (start is None or not settings.near) and settings.method == "auto" and settings.is_free:
-        if problem.penalty.is_plain_ridge and (early := _shortcut(problem, explicit, settings)):
-            if early.stop == "converged":
-                return early
-            left = replace(settings, max_iter=settings.max_iter - early.n_iter)
-            rest = minimise(model, _first_point(problem, early.coef), left)
-            return rest._replace(n_iter=rest.n_iter + early.n_iter)
-        point = from_subsample(problem, settings, _newton) if explicit and start is None else None
-    return minimise(model, point or _first_point(problem, start), settings)
-
-
-def _shortcut(problem: Problem, explicit: bool, settings: Settings) -> Result | None:
-    if problem.data.n_features > 100 and (result := from_row_space(problem, settings, _newton)):
-        return result
-    return None if explicit else from_dual_epochs(problem, settings)
-
-
-def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
-    """Minimise the problem, from `start` if one is given."""
-    penalty, data = problem.penalty, problem.data
+def choose(
+    sizes: Sizes, penalty: Penalty, family: Family, settings: Settings, n_threads: int, has_start: bool
+) -> Strategy:
+    """Return how to minimise a problem. `has_start` says whether the caller has coefficients to start from."""
+    exact_work = costs.hessian_work(sizes, family.hessian_shape(), sizes.n_rows, n_threads)
     # Where more digits cost next to nothing, or are what an unpenalised fit is read for, take them.
-    exact_work = build_work(data, False, data.n_rows)
-    if penalty.is_smooth and not penalty.l2.any() and exact_work < 5e7 and settings.method != "newton-cg":
-        settings = replace(settings, gap=min(settings.gap, 1e-14), method="newton-cholesky")
-    elif exact_work < TINY_WORK:
-        settings = replace(settings, gap=settings.gap * 1e-3)
-    if start is None and not settings.max_iter:
-        start = np.zeros(problem.shape)
-    if start is not None:
-        start = penalty.admit(start)
-    if penalty.has_l1 and data.n_features > _SUBSET_FEATURES:
-        result = solve_on_subsets(problem, _first_point(problem, start), settings, _newton)
-    else:
-        result = _newton(problem, start, settings)
-    return result._replace(coef=penalty.balance(result.coef))
+    gap = settings.gap
+    is_tiny = exact_work < tuning.TINY_HESSIAN_WORK
+    takes_all_digits = penalty.is_absent and exact_work < tuning.FULL_PRECISION_WORK and settings.method != "newton-cg"
+    if takes_all_digits and settings.is_final:
+        gap = min(gap, _FULL_PRECISION_GAP)
+    elif is_tiny and settings.is_final:
+        gap *= tuning.TINY_GAP_FACTOR
+    uses_working_set = penalty.has_l1 and sizes.n_features > tuning.WORKING_SET_MIN_FEATURES
+
+    exact = Stage("newton-cholesky" if penalty.is_smooth else "proximal-newton", exact_work)
+    if settings.method == "newton-cholesky" or takes_all_digits or (is_tiny and settings.method == "auto"):
+        return Strategy(gap, uses_working_set, None, (exact,))
+    cg_passes = tuning.SPARSE_CG_PASSES if sizes.is_sparse else tuning.DENSE_CG_PASSES
+    cg_work = cg_passes * sizes.pass_work
+    fast = _fast_stages(sizes, penalty, family, n_threads, cg_work, settings.method == "newton-cg")
+    safe = [exact] if costs.hessian_bytes(sizes, 1) <= tuning.MAX_HESSIAN_BYTES else []
+    is_exact_dear = exact_work > tuning.SAFE_CG_FACTOR * cg_work + tuning.SAFE_FREE_WORK
+    if not safe or (costs.hessian_bytes(sizes, 1) > sizes.memory and exact_work > tuning.SAFE_FREE_WORK) or is_exact_dear:
+        safe.insert(0, Stage("safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg", cg_work))
+    start = None
+    if settings.method == "auto" and settings.max_iter >= tuning.SHORTCUT_MIN_ITER:
+        start = _start(sizes, penalty, family, fast[0], has_start, settings.start_is_near)
+    return Strategy(gap, uses_working_set, start, (*fast, *safe))
+
+
+def _fast_stages(
+    sizes: Sizes, penalty: Penalty, family: Family, n_threads: int, cg_work: float, starts_with_cg: bool
+) -> list[Stage]:
+    """Return the cheapest method whose Hessian costs less than conjugate gradients would, and any dearer ones."""
+    stages = [Stage("newton-cg" if penalty.is_smooth else "proximal-cg", cg_work)]
+    has_blocks = penalty.is_smooth and family.hessian_shape(coupled=False).n_blocks > 1
+    options = [("block-quasi-newton", False)] if has_blocks else []
+    options.append(("quasi-newton" if penalty.is_smooth else "sampled-proximal-newton", True))
+    for name, is_coupled in options:
+        shape = family.hessian_shape(is_coupled)
+        if costs.hessian_bytes(sizes, shape.n_blocks) > sizes.memory:
+            break
+        work = costs.hessian_work(sizes, shape, costs.hessian_sample_rows(sizes, shape), n_threads)
+        has_rival = is_coupled and (has_blocks or not penalty.is_smooth)
+        budget = cg_work * (tuning.FULL_HESSIAN_SHARE if has_rival else 1.0) + tuning.FREE_WORK
+        if work <= budget and not starts_with_cg:
+            stages.clear()
+        stages.append(Stage(name, work))
+    return stages
+
+
+def _start(
+    sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_start: bool, start_is_near: bool
+) -> str | None:
+    if has_start and start_is_near:
+        return None
+    is_hessian_free = first.name in ("newton-cg", "proximal-cg")
+    if penalty.is_plain_ridge and not sizes.fetch_work:
+        most_rows = min(tuning.ROW_SPACE_MAX_ROWS, tuning.ROW_SPACE_MAX_ROWS_PER_FEATURE * sizes.n_features)
+        is_wide = sizes.n_features > tuning.ROW_SPACE_MIN_FEATURES and sizes.n_rows <= most_rows
+        if is_wide and not sizes.is_sparse and tuning.ROW_SPACE_BYTES * sizes.n_rows**2 <= sizes.memory:
+            return "row-space"
+        if is_hessian_free and sizes.is_sparse and family.is_canonical:
+            return "dual-epochs"
+    is_tall = subsample_rows(sizes) <= tuning.SUBSAMPLE_MAX_SHARE * sizes.n_rows
+    if is_tall and not has_start and not is_hessian_free and sizes.pass_work >= tuning.SUBSAMPLE_MIN_PASS_WORK:
+        return "subsample"
+    return None
+
+
+def subsample_rows(sizes: Sizes) -> int:
+    fewest, most = (ratio * sizes.n_coefficients for ratio in tuning.SUBSAMPLE_ROWS_PER_COEFFICIENT)
+    return max(min(int(tuning.SUBSAMPLE_SHARE * sizes.n_rows), most), fewest, tuning.SUBSAMPLE_MIN_ROWS)

@@ -1,77 +1,89 @@
-"""L1 problems, solved on a growing subset of the features and checked on all of them."""
+"""L1 problems, solved on a growing subset of the features and checked on all of them.
+
+A feature may stay at zero while |gradient| <= l1. If that holds outside a subset, the subset's optimum is the whole
+problem's. So each round copies the features in use and the worst violators, and solves on those (as in skglm:
+Bertrand et al. 2022). The fit ends when the finish has accepted a subset's point, and no other feature violates.
+"""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from ..core import tuning
 from ..kernels import proximal
-from .newton import Result, Settings
-from .problem import Point, Problem
+from .newton import first_point
+from .problem import Problem
+from .starts import Solve
+from .steps import Result, Settings
 
-_FIRST_SIZE = 50
-_NEARLY = 0.8  # features pulled this hard, over their L1 strength, are likely to enter soon
 _MAX_ROUNDS = 100
-_MAX_SHARE = 0.6  # of X, that a subset may copy
+# While many violators are missing, the subset's own optimum is not worth reaching. With `share` the violators over
+# the features in use, a round's relative gap is _GAP_FACTOR * share^2.
+_GAP_FACTOR = 0.1
+_LOOSEST_GAP = 0.05
+_FEW_MISSING = 0.05  # with a smaller share the round is solved to the end
 
 
-def _choose(problem: Problem, wanted: np.ndarray, scores: np.ndarray, n_used: int) -> np.ndarray | None:
-    """Return the features in use and the most urgent others, or None if enough of them are too much to copy."""
-    data, ranked = problem.data, wanted[np.argsort(-scores)]
-    least = min(len(ranked), n_used + max(n_used // 2, _FIRST_SIZE))
-    if data.is_sparse:  # most of its columns are nearly free, so it takes all that fit
-        size = int(np.searchsorted(data.sketch.shares[ranked].cumsum(), _MAX_SHARE))
+def _choose(problem: Problem, ranked: np.ndarray, n_needed: int) -> np.ndarray | None:
+    """Return the `n_needed` first features and some that follow, or None if enough of them are too much to copy."""
+    sizes = problem.data.sizes
+    fewest = min(len(ranked), n_needed + max(n_needed // 2, tuning.WORKING_SET_FIRST_SIZE))
+    if sizes.is_sparse:  # most of its columns are nearly free, so it takes all that fit
+        presence = problem.data.stats.presence
+        count = int(np.searchsorted(presence[ranked].cumsum(), tuning.WORKING_SET_MAX_SHARE * presence.sum(), "right"))
     else:
-        size = min(n_used + max(n_used, _FIRST_SIZE, data.n_rows // 50), int(_MAX_SHARE * data.n_features))
-    if size < least:
+        growth = max(n_needed, tuning.WORKING_SET_FIRST_SIZE, sizes.n_rows // tuning.WORKING_SET_ROWS_PER_FEATURE)
+        count = min(n_needed + growth, int(tuning.WORKING_SET_MAX_SHARE * sizes.n_features))
+    if count < fewest:
         return None
-    return np.sort(ranked[:size]) if len(ranked) else np.zeros(1, np.intp)
+    return np.sort(ranked[:count]) if len(ranked) else np.zeros(1, np.intp)
 
 
-def solve_on_subsets(
-    problem: Problem,
-    point: Point,
-    settings: Settings,
-    solve: Callable[[Problem, np.ndarray, Settings], Result],
-) -> Result:
+def solve_on_working_sets(problem: Problem, start: np.ndarray | None, settings: Settings, solve: Solve) -> Result:
     """Alternate `solve` on the promising features with a check of every feature's optimality condition."""
-    penalty, n_features = problem.penalty, problem.data.n_features
-    urgency, n_iter = np.empty(n_features), 0.0
-    columns, part = np.empty(0, np.intp), None
-    result, gap = Result(point.coef, point.value, math.inf, 0, "max_iter"), math.inf
+    penalty = problem.penalty
+    n_features = problem.shape[0] - 1
+    point = first_point(problem, start)
+    result = Result(point.coef, point.value, math.inf, 0, "max_iter", ("working-set",))
+    urgency = np.empty(n_features)
+    columns = np.empty(0, np.intp)
+    subset: Problem | None = None
+    is_finished = False  # whether the finish has accepted the last subset's point
     for _ in range(_MAX_ROUNDS):
         if not math.isfinite(point.value + point.gradient.sum()):
             return result._replace(stop="overflow")
-        proximal.urgency(point.coef, point.gradient, penalty.l1, *penalty.limits(), urgency)
-        wanted = np.flatnonzero(urgency > _NEARLY)
-        scores = urgency[wanted]
-        n_used = int(np.count_nonzero(scores == np.inf))
-        urgency[columns] = 0.0
-        n_missing = int(np.count_nonzero(urgency[wanted] > 1))
-        if part is not None and not n_missing and gap <= settings.gap:
+        proximal.urgency(point.coef, point.gradient, penalty.l1, *penalty.limits, urgency)
+        is_missing = urgency > 1
+        is_missing[columns] = False
+        n_missing = int(np.count_nonzero(is_missing))
+        if is_finished and not n_missing:
             return result
-        if n_missing or part is None:
-            part = None  # free its columns before copying the next
-            chosen = _choose(problem, wanted, scores, n_used)
+        n_used = int(np.count_nonzero(urgency == np.inf))
+        left = replace(settings, max_iter=settings.max_iter - result.n_iter)
+        if n_missing or subset is None:
+            if is_finished:  # from here on the subset only grows, so that rounds cannot cycle
+                urgency[columns] = np.inf
+            subset = None  # free its columns before copying the next
+            wanted = np.flatnonzero(urgency > tuning.WORKING_SET_NEARLY_ACTIVE)
+            ranked = wanted[np.argsort(-urgency[wanted])]
+            chosen = _choose(problem, ranked, int(np.count_nonzero(urgency[wanted] == np.inf)))
             if chosen is None:
-                rest = solve(problem, point.coef, replace(settings, max_iter=settings.max_iter - n_iter))
-                return rest._replace(n_iter=rest.n_iter + n_iter)
+                return solve(problem, point.coef, left).after(result.n_iter, *result.route)
             columns = chosen
-            part = problem.restrict(columns)
-        # While many features are still missing, the subset's own optimum is not worth reaching.
+            subset = problem.restrict(columns)
         share = n_missing / max(n_used, 1)
-        gap = settings.gap if share < 0.05 else max(settings.gap, min(0.1 * share**2, 0.05))
+        rough_gap = min(_GAP_FACTOR * share**2, _LOOSEST_GAP)
+        # A round that has brought in no feature was too rough for this problem's signal.
+        is_finished = share < _FEW_MISSING or rough_gap <= settings.gap or (result.n_iter > 0 and not n_used)
         rows = np.append(columns, n_features)
-        left = replace(settings, gap=gap, max_iter=settings.max_iter - n_iter, final=gap == settings.gap)
-        inner = solve(part, point.coef[rows], left)
-        n_iter += min(inner.n_iter, 1) if inner.stop == "converged" else inner.n_iter
+        inner = solve(subset, point.coef[rows], left if is_finished else replace(left, gap=rough_gap, is_final=False))
         coef = np.zeros(problem.shape)
         coef[rows] = inner.coef
-        problem.data.passes += part.data.passes * part.data.pass_work / problem.data.pass_work
-        part.data.passes = 0.0
-        result = inner._replace(coef=coef, n_iter=n_iter)
-        if inner.stop != "converged":
+        # A round counts as one iteration, unless it failed.
+        n_iter = 1 if inner.stop == "converged" else inner.n_iter
+        result = inner._replace(coef=coef, n_iter=n_iter, diagonal=None).after(result.n_iter, *result.route)
+        if inner.stop != "converged" and (is_finished or inner.stop != "stalled"):
             return result
         point = problem.at(coef)
     return result._replace(stop="max_iter")

@@ -1,11 +1,11 @@
-"""Finding and selecting the columns of a sparse matrix."""
+"""Loops over the entries of a sparse matrix: checking, counting and selecting its columns, and its rows' norms."""
 
 import numpy as np
 
 from .jit import kernel
 from .layouts import Csr
 from .parts import share
-from .simd import item
+from .simd import item, lanes, load, splat, total
 
 
 @kernel
@@ -50,3 +50,14 @@ def keep_columns(
             out.data[head], out.indices[head] = item(X.data, at), j - 1
             head += np.uint64(j > 0)
         out.stops[i] = head
+
+
+@kernel
+def squared_norms(part: int, n_parts: int, bounds: np.ndarray, X: Csr, out: np.ndarray) -> None:
+    for i in range(bounds[part], bounds[part + 1]):
+        sums = splat(out, 0)
+        stop = X.stops[i]
+        for at in range(X.starts[i], stop, lanes(out)):
+            value = load(X.data, at, stop - at, out)
+            sums += value * value
+        out[i] = total(sums)

@@ -1,0 +1,141 @@
+"""Every cost and routing threshold, each with the benchmark that set it. None of them changes what a fit returns.
+
+Work is counted in units of a quarter of a nanosecond on one Zen 5 core. Names in brackets are problems of
+bench/suite/fit.py, workloads of docs/benchmarks.md, or tests of bench/test_kernels.py.
+"""
+
+# ---- The work of the kernels [bench/test_kernels.py]. core/costs.py has the formulas.
+
+DENSE_ENTRY_WORK = 0.8  # to read an entry in a pass
+DENSE_OUTPUT_WORK = 0.2  # to multiply it, for each output
+DENSE_ROW_WORK = 12.0  # for each row and output: the loss and its derivatives
+SPARSE_BINARY_ENTRY_WORK = 6.0
+SPARSE_ENTRY_WORK = 12.0  # with several outputs, plus 1 for each
+SPARSE_ROW_WORK = 20.0
+LINK_ROW_WORK = 20.0  # one compiled link on one score
+
+GRAM_COPY_WORK = 4.0  # to centre and scale one entry of a row
+GRAM_PRODUCT_WORK = 0.018  # for each entry of a row's outer product, in dense tiles
+GRAM_PADDING = 8  # columns' worth of fixed work in each row
+GRAM_SPARSE_PRODUCT_WORK = 3.0  # the same, entry by entry in a sparse row
+GRAM_DRAW_WORK = 5.0  # to weigh and draw one row
+GRAM_CALL_WORK = 500.0  # for each Gram matrix, however small
+FACTOR_ENTRY_WORK = 15.0  # to assemble and copy an entry of a Hessian
+FACTOR_CUBIC_WORK = 0.03  # times the order cubed: Cholesky
+
+READ_BYTE_WORK = 1.0  # blocks: 4 GB/s, which only the fastest readers beat [bench/large_data.py]
+READ_AHEAD_MIN_SHARE = 0.3  # of the arithmetic's time; reading ahead takes a thread from that [bench/large_data.py]
+DASK_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits [bench/large_data.py]
+STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
+
+# ---- Splitting work
+
+CALL_WORK = 8e8  # of one thread in one kernel call: a fifth of a second, so that Ctrl-C is heard
+BLOCK_BYTES = 32_768  # a block of rows is read twice, and should still be in the first-level cache [tall]
+SUMS_WORK_RATIO = 4  # a pass must cost this many times the clearing and adding of its parts' sums [tfidf-softmax]
+SUMS_BYTES_RATIO = 4  # past the first few parts, X must be this many times the size of their sums
+FREE_PARTS = 3
+
+# ---- Memory
+
+FREE_BYTES = 4 * 2**20  # any fit may take this much, however small X is
+WORKING_SHARE = 0.6  # of X's bytes: for a Hessian, or for copies of some columns together with their Hessian
+MAX_HESSIAN_BYTES = 2**31  # the safe method's limit
+PIECE_SHARE = 1 / 16  # of `working_memory`: for the sample of blocks, and for one piece of them
+BLOCKS_WORKING_SHARE = 1 / 4  # of `working_memory`: for a Hessian, and for the gathered columns of a working set
+DASK_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to give it a start
+
+# ---- Empty sparse columns are dropped, which copies X [hashed]
+
+EMPTY_MIN_FEATURES = 500
+EMPTY_COEFFICIENT_WEIGHT = 8  # ... if the coefficients, times this, outnumber the entries
+EMPTY_MAX_USED_SHARE = 0.7  # ... and at most this share of the columns is in use
+
+# ---- Choosing a method
+
+DENSE_CG_PASSES = 60  # what conjugate gradients may be expected to need on dense columns [embed-f32]
+SPARSE_CG_PASSES = 15  # sparse columns are closer to orthogonal [counts]
+FULL_HESSIAN_SHARE = 0.25  # of those passes, where diagonal blocks or a working set compete [many-classes]
+FREE_WORK = 2e6  # half a millisecond, which is never worth saving [tiny]
+TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
+FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
+TINY_GAP_FACTOR = 1e-3  # tiny fits go this much further than asked, for the cost of about one step
+WORKING_SET_MIN_FEATURES = 100  # with fewer, a working set saves nothing [l1-wide]
+SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton steps
+
+# A method hands over once it has used this many passes plus the work of this many steps of the next method.
+HANDOVER_PASSES = 40
+HANDOVER_STEPS = 6
+HANDOVER_FAILURES = 4  # a fast method hands over to a safe one after this many failed steps or finishes [credit-raw]
+SAFE_CG_FACTOR = 5  # conjugate gradients are the first safe method if an exact Hessian costs this many of their solves
+SAFE_FREE_WORK = 2e8  # ... and a twentieth of a second
+CONFIRMATION_SHARE = 0.25  # of the work so far: an exact Hessian this cheap confirms conjugate gradients' estimate
+MATRIX_METHODS = ("newton-cholesky", "proximal-newton")
+
+# ---- Sampled Hessians
+
+SAMPLE_ROWS_PER_COLUMN = 16  # a sample this size shrinks the gap about as many times per step [embed-f32]
+SAMPLE_ROWS_PER_SOFTMAX_COLUMN = 8  # [fashion]
+SAMPLE_PASS_SHARE = 1 / 3  # of a pass, plus the next number, is always worth spending on a larger sample [tall]
+SAMPLE_FREE_WORK = 5e5
+SAMPLE_MAX_SHARE = 0.6  # of the rows; a larger sample takes them all
+ROUGH_SAMPLE_SHARE = 0.4  # far from the optimum, a Hessian soon goes out of date, so fewer rows will do [fashion]
+ROUGH_MIN_COLUMNS = 100
+ROUGH_MIN_ROWS_PER_COLUMN = 3  # a rough sample with fewer is nearly singular
+CHUNK_MIN_DRAWS = 16  # from each piece of blocks
+CHUNK_MAX_DRAWS_PER_COLUMN = 1000  # from all pieces; more saves no pass [bench/large_data.py]
+
+# ---- Starts
+
+SUBSAMPLE_SHARE = 1 / 16  # of the rows [tall]
+SUBSAMPLE_ROWS_PER_COEFFICIENT = (8, 300)  # at least and at most
+SUBSAMPLE_MIN_ROWS = 2000
+SUBSAMPLE_MAX_SHARE = 0.2
+SUBSAMPLE_MIN_PASS_WORK = 1e6
+ROW_SPACE_MIN_FEATURES = 100  # [wide]
+ROW_SPACE_MAX_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
+ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5
+ROW_SPACE_BYTES = 32  # for each pair of rows
+
+# Dual epochs converge quickly while the rows' mean of weight * |x|^2 / alpha is small.
+DUAL_MAX_CONDITION = 10.0  # on word counts, conjugate gradients win from about here [counts]
+DUAL_MAX_EVEN_CONDITION = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal [tfidf]
+DUAL_MAX_EPOCHS = 150
+DUAL_MAX_PARTS = 4  # each thread's updates are damped by their number, so more add epochs as fast as they shorten them
+DUAL_PART_WORK_SHARE = 1 / 8  # an epoch gains less from a thread than a pass does
+DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
+DUAL_MERGES = 4
+DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
+DUAL_RUN_ROWS = (12_000, 32)  # rows are shuffled in runs, one longer for each 12,000 rows, and at most 32 [nsmc-chars]
+
+# ---- Conjugate gradients
+
+CG_DATA_SHARE = 0.1  # of the Hessian in the preconditioner; a fifth to a half fewer products than 1 [counts]
+CG_FLOAT32_MIN_WORK = 1e5  # of a pass; below it float32 products save nothing
+CG_THINNING_MIN_WORK = 1e6  # of a pass; above it sparse products skip flat rows [counts]
+CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
+CG_MIN_SKIPPED_SHARE = 0.1
+CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]
+CG_EXACT_WITHIN = 30  # times the target: after a step that gained less, products skip no rows [imdb-counts]
+CG_BLOCK_SHARE = 0.1  # of the Hessian in the preconditioner's block
+CG_BLOCK_ROWS_PER_COLUMN = 30
+CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the preconditioner [imdb-counts]
+
+# ---- Working sets
+
+WORKING_SET_FIRST_SIZE = 50  # [l1-wide]
+WORKING_SET_ROWS_PER_FEATURE = 50  # tall data may add a feature for each 50 rows at once
+WORKING_SET_NEARLY_ACTIVE = 0.8  # features whose gradient is this share of their L1 strength are included [l1-sparse]
+WORKING_SET_MAX_SHARE = 0.6  # of X, that a working set may copy
+
+# ---- Searches
+
+GUIDE_ROWS_PER_COEFFICIENT = 10  # with more, one fold's path predicts the next one's [bench/search.py]
+FOLD_MIN_PASS_WORK = 1e6  # wide sparse folds this costly run side by side
+FOLD_MAX_THREADS_EACH = 4  # ... unless that would leave more than this many threads to a fold idle
+
+# ---- The check for separation [bench/inference.py]
+
+SEPARATION_FREE_WORK = 4e8  # a tenth of a second
+SEPARATION_FREE_BYTES = 1e8
+SEPARATION_FIT_SHARE = 0.5  # of the fit's own work

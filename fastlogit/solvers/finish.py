@@ -1,0 +1,138 @@
+"""The one place that decides that a fit is done. Every route only brings it a point, and some evidence.
+
+It makes its own float64 pass over all the rows. A fit is done when its objective is within the tolerance of the
+optimum, and the rows' probabilities have settled. There are two kinds of evidence.
+
+**A dual point**, for an L2 penalty alpha. For any probabilities q_i whose slopes q_i - onehot(y_i) are balanced,
+
+    F(coef) - F(optimum) <= sum_i weight_i * KL(q_i, p_i) + |alpha * w + X' (weight * slopes)|^2 / (2 * alpha).
+
+This is Fenchel duality, and a true bound.
+
+**A Newton step** d. The pass multiplies it by the exact Hessian H, which gives the gradient after the step to first
+order, r = g + H d. The gap there is at most sum(r^2 / (2 * l2)) under an L2 penalty, and is otherwise estimated from
+the method's approximate Hessian. Either rests on the rows keeping their curvature. An outlier need not: it can supply
+nearly all of a column's curvature, and so make every step look tiny, while it loses that curvature as soon as it
+moves. So the pass also finds the rows that the step moves far, and those that have lost their curvature since the
+approximate Hessian was taken. If such rows carry a column, the step proves nothing.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..backends.base import DualQuestion, StepQuestion
+from .problem import Point, Problem, centre_gradient
+from .steps import Approximation, Step
+
+# The last step may change a probability by this much. It is taken, so a fraction of that remains.
+_SHIFT_LIMIT = 0.01
+_SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
+_CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
+
+# The error of the quadratic model, as a share of the step's decrease.
+_MODEL_ERROR = 0.25  # while no row loses half its curvature
+_FADING_MODEL_ERROR = 1.0  # a row in the loss's exponential tail leaves 2 / e of its decrease
+_FISHER_MODEL_ERROR = 3.0  # the expected curvature of a loss that is not convex is no Hessian
+
+# "far": the gap is too large. "shifting": probabilities still change. "stale": the approximate Hessian is out of date.
+# "fading": rows that carry a column lose their curvature in the step.
+Finding = Literal["done", "far", "shifting", "stale", "fading"]
+
+
+class Verdict(NamedTuple):
+    finding: Finding
+    coef: np.ndarray  # the point that was judged
+    value: float
+    gap: float  # absolute
+    is_bound: bool  # whether the gap is a bound, and not an estimate
+
+
+def _shift_limit(relative_gap: float) -> float:
+    return max(_SHIFT_LIMIT, _SHIFT_PER_ROOT_GAP * math.sqrt(relative_gap))
+
+
+def _model_error(problem: Problem, has_fading: bool = False) -> float:
+    if not problem.family.link.is_convex:
+        return _FISHER_MODEL_ERROR
+    return _FADING_MODEL_ERROR if has_fading else _MODEL_ERROR
+
+
+def is_promising(problem: Problem, step: Step, target: float) -> bool:
+    """Return whether a step is worth the pass that `examine_step` takes."""
+    return step.approximation is not None and _model_error(problem) * abs(step.decrease) + step.leftover <= target
+
+
+def ridge_bound(problem: Problem, slopes: np.ndarray, diagonal: np.ndarray) -> float:
+    """Return the most that the objective can fall from a point with these steepest slopes, given the L2 term alone.
+
+    The columns must be centred at their curvature-weighted means, which decouples the intercepts.
+    """
+    penalty = problem.penalty
+    if not penalty.convexity:
+        return math.inf
+    features = slopes[:-1]
+    intercepts = float(np.sum(slopes[-1] ** 2 / np.maximum(diagonal[-1], 1e-300), dtype=np.float64))
+    return 0.5 * float(np.vdot(features, features)) / penalty.convexity + intercepts
+
+
+def _is_carried(diagonal: np.ndarray | float, approximation: Approximation, problem: Problem) -> bool:
+    """Return whether rows with this diagonal of their own Hessian carry some free coefficient."""
+    if not np.ndim(diagonal):
+        return False
+    is_carried = ~(diagonal <= _CARRIED_SHARE * approximation.unshared)
+    return bool((is_carried if problem.free is None else is_carried & problem.free).any())
+
+
+def examine_step(problem: Problem, point: Point, step: Step, target: float) -> Verdict:
+    """Judge the point that `step` leads to. `target` is the absolute gap allowed."""
+    penalty = problem.penalty
+    approximation = step.approximation
+    assert approximation is not None
+    direction = step.direction
+    question = StepQuestion(direction, _shift_limit(target / point.value), approximation.centre, approximation.origin)
+    effect = point.curvature.effect_of(question)
+
+    coef = penalty.confine(point.coef + direction)
+    image = effect.product + penalty.l2 * direction
+    if problem.free is not None:
+        image *= problem.free
+    decrease = -float(np.vdot(direction, point.gradient + 0.5 * image)) - penalty.l1_change(point.coef, coef)
+    residual = centre_gradient(point.gradient + image, approximation.centre)
+    model_error = _model_error(problem, effect.n_fading > 0) * max(abs(decrease), abs(step.decrease))
+    bound = math.inf
+    if not approximation.is_matrix:
+        bound = ridge_bound(problem, penalty.steepest(coef, residual), approximation.diagonal)
+    is_bound = model_error + bound <= target
+    gap = model_error + (bound if is_bound else approximation.estimate_gap(coef, residual))
+
+    finding: Finding = "done"
+    if _is_carried(effect.faded_diagonal, approximation, problem):
+        finding = "stale"
+    elif _is_carried(effect.fading_diagonal, approximation, problem):
+        finding = "fading"
+    elif not gap <= target:
+        finding = "far"
+    elif effect.n_shifted:
+        finding = "shifting"
+    return Verdict(finding, coef, point.value - decrease, gap, is_bound)
+
+
+def examine_dual(problem: Problem, coef: np.ndarray, slopes: np.ndarray, relative_gap: float) -> Verdict:
+    """Judge `coef` against the dual point `slopes`, shaped (n_rows, n_outputs). The penalty is a plain ridge."""
+    penalty = problem.penalty
+    sums = problem.data.evaluate_dual(DualQuestion(coef, slopes, penalty.fit_intercept, _shift_limit(relative_gap)))
+    if sums is None:
+        return Verdict("far", coef, math.inf, math.inf, False)
+    alpha = penalty.convexity
+    features = coef[:-1]
+    value = sums.loss + 0.5 * alpha * float(np.vdot(features, features))
+    mismatch = sums.gradient[:-1]
+    mismatch += alpha * features
+    gap = sums.divergence + 0.5 * float(np.vdot(mismatch, mismatch)) / alpha
+    if penalty.fit_intercept:
+        # The slopes are balanced but for clipping. What is left costs itself times the intercept's error, under 1.
+        gap += float(np.abs(sums.gradient[-1]).sum())
+    finding: Finding = "far" if not gap <= relative_gap * value else "shifting" if sums.n_shifted else "done"
+    return Verdict(finding, coef, value, gap, True)

@@ -1,0 +1,201 @@
+"""The penalised Hessian known only through its products, and conjugate gradients on it.
+
+Columns are centred at their curvature-weighted means, which decouples the intercepts. The preconditioner is the
+Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The most common columns of sparse data,
+such as frequent words or a few numeric columns, are also the correlated ones, and get an exact block.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from ..backends.base import Curvature, GramRequest
+from ..core import tuning
+from . import hessian
+from .problem import Point, Problem, uncentre_step
+
+MAX_PRODUCTS = 250  # in one solve
+_FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
+_FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square, that float32 products resolve
+_FLOAT32_MEAN_LOSS = 1e-4  # confident rows cancel in softmax's products, so a smaller loss needs float64
+_LEAST_SPREAD = 1e-14  # rounding hides a smaller one
+_LEAST_CURVATURE = 1e-14  # along a search direction, in the preconditioner's metric
+_BLOCK_SHARE = 0.02  # of the rows must have a column, for it to join the block
+_MAX_COUPLED_BLOCK = 600  # coefficients; with more, each output has its own block
+_LEAST_COUPLED_COLUMNS = 16
+
+Precondition = Callable[[np.ndarray, np.ndarray], None]  # sets its second argument from the residual
+# Sees the decrease so far, the preconditioned residual's square and the residual. Returns whether to stop.
+StopRule = Callable[[float, float, np.ndarray], bool]
+
+
+class Preconditioner:
+    """The centres and the diagonal of the Hessian at one point, and on demand the block of its common columns."""
+
+    def __init__(self, problem: Problem, point: Point, is_exact: bool) -> None:
+        penalty = problem.penalty
+        self._problem = problem
+        self._is_exact = is_exact
+        self.origin = point.curvature
+        self.value = point.value
+        first, diagonal = point.curvature.moments()
+        self.centre = first[:-1] / max(first[-1], 1e-300) * penalty.has_free_intercept
+        squares = diagonal[:-1] @ np.ones(problem.shape[1])
+        if not math.isfinite(squares.sum()):
+            raise OverflowError
+        spread = 1 - self.centre * first[:-1] / np.maximum(squares, 1e-300)
+        # A clearly negative spread comes from repeated entries, whose squares are understated.
+        spread = np.where(spread < -1e-9, 1.0, np.maximum(spread, _LEAST_SPREAD))
+        diagonal[:-1] *= spread[:, None]
+        diagonal += penalty.l2
+        self.diagonal = diagonal
+        smallest = diagonal.min(where=diagonal > 0, initial=1)
+        self.suits_float32 = (
+            diagonal.max() < _FLOAT32_RANGE
+            and smallest > 1 / _FLOAT32_RANGE
+            and spread.min(initial=1) > _FLOAT32_SPREAD
+            and point.value > _FLOAT32_MEAN_LOSS * problem.data.sizes.n_rows
+        )
+
+    def inverse(self, dtype: type, damping: np.ndarray | None = None) -> np.ndarray:
+        """Return the inverse of the mixed diagonal, with zeros for the coefficients that cannot move."""
+        mixed = self.diagonal * tuning.CG_DATA_SHARE
+        mixed += (1 - tuning.CG_DATA_SHARE) * self._problem.penalty.l2
+        if damping is not None:
+            mixed += damping
+        inverse = np.divide(1, mixed, out=np.zeros(mixed.shape, dtype), where=mixed > 1e-300)
+        if self._problem.free is not None:
+            inverse *= self._problem.free
+        return inverse
+
+    @cached_property
+    def _block(self) -> tuple[np.ndarray, hessian.Hessian] | None:
+        """The rows of the coefficients that are in the block, and its mixed Hessian."""
+        problem = self._problem
+        data = problem.data
+        sizes = data.sizes
+        if not sizes.is_sparse:
+            return None
+        n_coupled = _MAX_COUPLED_BLOCK // sizes.n_outputs
+        is_coupled = n_coupled >= _LEAST_COUPLED_COLUMNS and (self._is_exact or not problem.penalty.is_smooth)
+        n_columns = min(tuning.CG_BLOCK_COLUMNS, n_coupled) if is_coupled else tuning.CG_BLOCK_COLUMNS
+        presence = data.stats.presence
+        common = np.flatnonzero(presence >= _BLOCK_SHARE)
+        if not len(common):
+            return None
+        columns = np.sort(common[np.argsort(-presence[common], kind="stable")[:n_columns]])
+        n_drawn = sizes.n_rows if self._is_exact else tuning.CG_BLOCK_ROWS_PER_COLUMN * (len(columns) + 1)
+        pairs = problem.family.hessian_shape(is_coupled).pairs
+        request = GramRequest(pairs, n_drawn, np.float64, data.stats.restrict(columns).frame, True, columns)
+        penalty = problem.penalty.restrict(columns).scaled(1 / tuning.CG_BLOCK_SHARE)
+        block = hessian.build(problem.family, penalty, self.origin, request, self.centre[columns])
+        for matrix in block.blocks:
+            matrix *= tuning.CG_BLOCK_SHARE
+        return np.append(columns, sizes.n_features), block
+
+    def block_solver(self, free: np.ndarray | None = None) -> tuple[np.ndarray, hessian.Factored] | None:
+        """Return the rows of the coefficients that are in the block, and the factor of its `free` ones."""
+        if self._block is None:
+            return None
+        rows, block = self._block
+        if free is not None:
+            block = block._replace(blocks=[matrix.copy() for matrix in block.blocks])
+            hessian.hold_fixed(block.blocks, free[rows])
+        return rows, hessian.Factored(block)
+
+    def function(self, inverse: np.ndarray, free: np.ndarray | None = None, uses_block: bool = True) -> Precondition:
+        """Return the preconditioner with this inverse diagonal, for the `free` coefficients or else for all."""
+        solver = self.block_solver(free) if uses_block else None
+        n_outputs = inverse.shape[1]
+        is_balanced = self._problem.is_symmetric and self._problem.penalty.is_smooth
+        subtract_outer = get_blas_funcs("ger", (inverse,))
+        ones = np.ones(n_outputs, inverse.dtype)
+        if free is not None:
+            inverse = inverse * free
+
+        def precondition(residual: np.ndarray, out: np.ndarray) -> None:
+            np.multiply(residual, inverse, out=out)
+            if solver:
+                rows, factored = solver
+                out[rows] = factored.solve(residual[rows] * (inverse[rows] > 0))
+            if is_balanced:
+                subtract_outer(-1.0 / n_outputs, ones, out @ ones, a=out.T, overwrite_a=1)
+
+        return precondition
+
+
+class Solution(NamedTuple):
+    step: np.ndarray
+    decrease: float
+    residual: np.ndarray  # minus the model's gradient after the step
+    is_finished: bool  # whether the stop rule was met
+
+
+class Operator:
+    """Products with the penalised Hessian of the centred columns, in one precision."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        curvature: Curvature,
+        centre: np.ndarray,
+        dtype: type,
+        negligible: float = 0.0,
+        damping: np.ndarray | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.n_products = 0
+        self._free = problem.free
+        self._product = curvature.product(dtype, negligible)
+        self._centre: np.ndarray = centre.astype(dtype)
+        self._ridge: np.ndarray = (problem.penalty.l2 if damping is None else problem.penalty.l2 + damping).astype(dtype)
+        self._spare: np.ndarray = np.empty(problem.shape, dtype)
+        self._axpy, self._ger = get_blas_funcs(("axpy", "ger"), (self._spare,))
+
+    def _add(self, factor: float, vector: np.ndarray, out: np.ndarray) -> None:
+        self._axpy(vector.ravel(), out.ravel(), a=factor)
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        """Return the product with a vector of this operator's dtype. The next pass may overwrite it."""
+        self.n_products += 1
+        intercept = vector[-1].copy()
+        out = self._product(uncentre_step(vector, self._centre))
+        vector[-1] = intercept
+        # This is centre_gradient, in place: with a million coefficients a copy costs a tenth of the pass.
+        if out.shape[1] == 1:
+            self._add(-out[-1, 0], self._centre, out[:-1])
+        elif len(out) > 1:
+            self._ger(-1.0, out[-1], self._centre, a=out[:-1].T, overwrite_a=1)
+        out += np.multiply(self._ridge, vector, out=self._spare)
+        if self._free is not None:
+            out *= self._free
+        return out
+
+    def solve(self, gradient: np.ndarray, precondition: Precondition, is_enough: StopRule) -> Solution:
+        """Minimise gradient' d + d' H d / 2 by preconditioned conjugate gradients (Hestenes and Stiefel 1952)."""
+        residual = np.negative(gradient, dtype=self.dtype)
+        step = np.zeros_like(residual)
+        direction = np.zeros_like(residual)
+        preconditioned = np.empty_like(residual)
+        decrease = 0.0
+        previous_size = math.inf
+        for _ in range(MAX_PRODUCTS):
+            precondition(residual, preconditioned)
+            size = float(np.vdot(residual, preconditioned))
+            if size <= 0 or is_enough(decrease, size, residual):
+                return Solution(step, decrease, residual, True)
+            self._add(size / previous_size, direction, preconditioned)
+            direction, preconditioned = preconditioned, direction
+            previous_size = size
+            image = self.times(direction)
+            curvature = float(np.vdot(direction, image))
+            if not curvature > _LEAST_CURVATURE * size:
+                return Solution(step, decrease, residual, False) if decrease else Solution(direction, size, residual, False)
+            self._add(size / curvature, direction, step)
+            self._add(-size / curvature, image, residual)
+            decrease += 0.5 * size * size / curvature
+        return Solution(step, decrease, residual, False)

@@ -1,0 +1,107 @@
+"""What passes between the Newton loop, the methods that give it steps, and the finish."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..backends.base import NOTHING, Curvature, Want
+from .problem import Point, Problem, centre_gradient
+
+# "vanished": with an unpenalised direction, the loss has all but reached zero.
+Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow"]
+CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
+
+_DAMPED_MOVE = 5.0  # in logits: about the most that one damped coefficient moves a typical row
+_SHORT_STEP = 0.05  # a step that the line search cuts to less than this turns damping on
+
+
+@dataclass(frozen=True)
+class Settings:
+    gap: float = 1e-6  # the promised relative distance to the optimum's value
+    max_iter: float = 100
+    method: str = "auto"  # or "newton-cg" or "newton-cholesky"
+    seed: int = 0
+    is_final: bool = True  # if not, the result is only a start for more work, and skips the finish
+    start_is_near: bool = True  # whether a given start may be near the optimum, or is only better than zero
+    stops_if_vanished: bool = True
+    report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
+
+
+class Result(NamedTuple):
+    coef: np.ndarray
+    value: float
+    gap: float  # estimated, relative
+    n_iter: float
+    stop: Stop
+    route: tuple[str, ...] = ()  # the starts and methods that ran, in order
+    diagonal: np.ndarray | None = None  # of the centred Hessian near `coef`, if it is known
+
+    def after(self, n_iter: float, *route: str) -> "Result":
+        """Return this result with earlier work counted in."""
+        return self._replace(n_iter=self.n_iter + n_iter, route=tuple(dict.fromkeys((*route, *self.route))))
+
+
+class Approximation(NamedTuple):
+    """What the finish must know of the approximate Hessian that chose a step."""
+
+    origin: Curvature  # where it was taken
+    centre: np.ndarray
+    diagonal: np.ndarray  # with the penalty; shaped like the coefficients
+    unshared: np.ndarray  # the part of the diagonal that other columns could not supply, as far as is known
+    # From coefficients and the smooth terms' centred gradient there, a cautious estimate of their gap.
+    estimate_gap: Callable[[np.ndarray, np.ndarray], float]
+    is_matrix: bool  # if not, `centre` is the curvature-weighted mean, and ill-conditioning can go unseen
+
+
+class Step(NamedTuple):
+    direction: np.ndarray
+    decrease: float  # that the method's quadratic model predicts
+    leftover: float  # the gap that the method expects to remain after the step
+    approximation: Approximation | None  # None if the step is damped or unfinished, and so no evidence of the gap
+    is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
+
+
+class Method(ABC):
+    """A source of Newton steps: it minimises a quadratic model of the loss, plus the penalty."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.work = 0.0  # spent on steps so far
+        self._is_damped = False
+
+    @property
+    def want(self) -> Want:
+        """What the next step will ask of its point."""
+        return NOTHING
+
+    @abstractmethod
+    def step(self, point: Point, target: float) -> Step:
+        """Return a descent step. `target` is the absolute gap at which the fit may end."""
+
+    def moved(self, old: Point, new: Point, length: float) -> None:
+        """Hear that `length` times the last step was taken."""
+        if length < _SHORT_STEP:
+            self._is_damped = True
+        elif length >= 1:
+            self._is_damped = False
+
+    def refresh(self) -> bool:
+        """Drop what was kept from earlier points, and any damping. Return whether the next step can differ."""
+        was_damped = self._is_damped
+        self._is_damped = False
+        return was_damped
+
+    def _damping(self, point: Point, centre: np.ndarray) -> np.ndarray | None:
+        """Return curvature to add to the Hessian's diagonal after a step has overshot, or None.
+
+        Where a column's rows are all saturated its curvature vanishes, and Newton's step has no limit. Curvature in
+        proportion to the gradient bounds the step, and fades at the optimum (Li, Fukushima, Qi and Yamashita 2004).
+        """
+        if not self._is_damped:
+            return None
+        slopes = self.problem.penalty.steepest(point.coef, centre_gradient(point.gradient, centre))
+        sizes = np.append(self.problem.data.stats.typical_size, 1.0)
+        return np.abs(slopes) * (sizes / _DAMPED_MOVE)[:, None]
