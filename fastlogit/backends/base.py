@@ -113,6 +113,10 @@ class Curvature(ABC):
     def effect_of(self, question: StepQuestion) -> StepEffect:
         """Make a float64 pass over all rows, and report what the step does to them."""
 
+    def observed(self) -> "Curvature":
+        """Return the loss's true second derivatives in place of Fisher's expected ones, where that is cheap."""
+        return self
+
     def blended(self, earlier: "Curvature") -> "Curvature":
         """Return this curvature mixed with some of an earlier one's, where that is cheap and saves products."""
         return self

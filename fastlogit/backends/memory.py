@@ -324,6 +324,9 @@ class RowCurvature(Curvature):
         plan = data.plan if dtype == np.float64 else PassPlan(data.matrix, data.family.n_outputs, dtype)
         return lambda direction: self._multiply(plan, direction, NO_VALUES)
 
+    def observed(self) -> Curvature:
+        return self if self._data.family.link.is_convex else self._data.information(self.coef, observed=True)
+
     def blended(self, earlier: Curvature) -> Curvature:
         # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
         if not (isinstance(earlier, RowCurvature) and self._is_worth_thinning()):

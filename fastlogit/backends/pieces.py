@@ -10,6 +10,7 @@ from scipy import sparse
 from ..core import threads
 from ..core.matrix import Dense, Matrix, Sparse
 
+ROW_BYTES = 32  # beside its entries: a row's label, weight, bounds and curvature
 _SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
 _RUN_BYTES = 2**15  # a checksum tells runs of this length apart, so it notices rows that have moved
 
@@ -32,7 +33,7 @@ class Piece(NamedTuple):
     @property
     def n_bytes(self) -> int:
         """Of X, with an allowance for what else a row needs."""
-        return self.matrix.n_bytes + 32 * self.n_rows
+        return self.matrix.n_bytes + ROW_BYTES * self.n_rows
 
     def take(self, rows: Any) -> "Piece":
         """Return some rows, which may share X's memory."""
@@ -48,7 +49,7 @@ class Piece(NamedTuple):
         if rows is None:
             return self._replace(matrix=_stack([self.matrix]))
         taken = self.take(rows)
-        return taken.copy() if isinstance(self.matrix, Sparse) else taken
+        return taken.copy() if self.matrix.is_sparse else taken
 
     def cut(self, limit: int) -> Iterator["Piece"]:
         """Yield the rows in pieces of about `limit` bytes at most."""
@@ -62,7 +63,7 @@ class Piece(NamedTuple):
     def checksum(self) -> int:
         """Return a digest of every value, at the speed of memory."""
         digest = zlib.crc32(repr((self.matrix.shape, self.classes.tolist())).encode())
-        for array in (*storage(self.matrix), self.codes, self.weight, self.offset):
+        for array in (*self.matrix.storage(), self.codes, self.weight, self.offset):
             if array is not None:
                 digest = _digest(array.ravel("K").view(np.uint8), digest)
         return digest
@@ -76,22 +77,10 @@ def _digest(octets: np.ndarray, digest: int) -> int:
     return zlib.crc32(octets[whole:].data, digest)
 
 
-def storage(matrix: Matrix) -> tuple[np.ndarray, ...]:
-    """Return the values, then any column indices and row lengths, with no gaps between rows."""
-    if not isinstance(matrix, Sparse):
-        return (matrix.to_array(),)
-    data, indices, starts, stops = matrix.layout
-    lengths = stops - starts
-    if np.array_equal(starts[1:], stops[:-1]) and len(starts):
-        return data[starts[0] : stops[-1]], indices[starts[0] : stops[-1]], lengths
-    at = np.arange(matrix.n_entries) + np.repeat(stops - lengths.cumsum(), lengths)
-    return data[at], indices[at], lengths
-
-
 def _stack(matrices: Sequence[Matrix]) -> Matrix:
-    if not any(isinstance(matrix, Sparse) for matrix in matrices):
+    if not any(matrix.is_sparse for matrix in matrices):
         return Dense(np.concatenate([matrix.to_array() for matrix in matrices]))
-    data, indices, lengths = zip(*(storage(_as_sparse(matrix)) for matrix in matrices), strict=True)
+    data, indices, lengths = zip(*(_as_sparse(matrix).storage() for matrix in matrices), strict=True)
     return Sparse.from_csr(
         np.concatenate(data),
         np.concatenate(indices, dtype=np.uint32, casting="unsafe"),
@@ -101,7 +90,7 @@ def _stack(matrices: Sequence[Matrix]) -> Matrix:
 
 
 def _as_sparse(matrix: Matrix) -> Matrix:
-    if isinstance(matrix, Sparse):
+    if matrix.is_sparse:
         return matrix
     rows = sparse.csr_array(matrix.to_array())
     return Sparse.from_csr(rows.data, rows.indices, rows.indptr, matrix.shape[1])
@@ -164,7 +153,9 @@ def batched(pieces: Iterable[Piece], limit: int) -> Iterator[Piece]:
             waiting.append(piece.copy())  # the reader may refill its buffer
             held += piece.n_bytes
         if waiting and (held >= 3 * small or not is_small):
-            batch, waiting, held = join(waiting), [], 0
+            batch = join(waiting)
+            waiting = []
+            held = 0
             yield batch
         if not is_small:
             yield piece

@@ -69,6 +69,10 @@ class Family(ABC):
     def class_scores(self, scores: np.ndarray) -> np.ndarray:
         """Return a score for each class, along the first axis. The differences are the margins."""
 
+    @abstractmethod
+    def output_scores(self, class_scores: np.ndarray) -> np.ndarray:
+        """Return scores with the same margins as a score for each class."""
+
     def row_terms(self, scores: np.ndarray, targets: Targets) -> RowTerms:
         """Return the loss and its derivatives at `scores`, which include any offset."""
         n_rows = scores.shape[1]
@@ -86,7 +90,7 @@ class Family(ABC):
         return hessian.reshape(self.n_outputs * size, -1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """Return each class's probability, shaped (n_classes, n_rows)."""
+        """Return each class's probability under the logit link, shaped (n_classes, n_rows)."""
         class_scores = self.class_scores(scores)
         powers = np.exp(class_scores - class_scores.max(axis=0))
         return powers / powers.sum(axis=0)
@@ -131,6 +135,9 @@ class Binary(Family):
 
     def class_scores(self, scores: np.ndarray) -> np.ndarray:
         return np.concatenate([np.zeros_like(scores), scores])
+
+    def output_scores(self, class_scores: np.ndarray) -> np.ndarray:
+        return class_scores[1:] - class_scores[:1]
 
     def row_terms(self, scores: np.ndarray, targets: Targets) -> RowTerms:
         if self.link.is_compiled:
@@ -187,6 +194,9 @@ class Multinomial(Family):
 
     def class_scores(self, scores: np.ndarray) -> np.ndarray:
         return scores
+
+    def output_scores(self, class_scores: np.ndarray) -> np.ndarray:
+        return class_scores
 
 
 def family_for(n_classes: int, link: Link = LOGIT) -> Family:

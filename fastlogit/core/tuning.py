@@ -137,5 +137,4 @@ FOLD_MAX_THREADS_EACH = 4  # ... unless that would leave more than this many thr
 # ---- The check for separation [bench/inference.py]
 
 SEPARATION_FREE_WORK = 4e8  # a tenth of a second
-SEPARATION_FREE_BYTES = 1e8
-SEPARATION_FIT_SHARE = 0.5  # of the fit's own work
+SEPARATION_PASSES = 5  # ... and about half of a fit's passes may go on a Hessian

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln, xlogy
 
+from ..core.families import family_for
 from ..core.matrix import Matrix
-from .dataset import Dataset, prepare
+from .dataset import Dataset, Preparation, as_piece, prepare
 from .validation import as_offset, as_weights, check_length, finite_floats, refuse_values
 
 
@@ -19,7 +20,8 @@ class Groups(NamedTuple):
 
         `weight` is that of the repeated rows. Probabilities have no orderings.
         """
-        counts, trials = self.counts[self.counts > 0], self.counts.sum(axis=1)[self.rows]
+        counts = self.counts[self.counts > 0]
+        trials = self.counts.sum(axis=1)[self.rows]
         saturated = float(xlogy(weight, counts / trials).sum())
         if (counts != np.rint(counts)).any():
             return 0.0, saturated
@@ -37,7 +39,8 @@ def _as_counts(successes: Any, trials: Any, n_rows: int) -> np.ndarray:
         if trials is not None:
             raise ValueError("With a column of successes for each class, the trials are their sum; omit trials.")
         return counts
-    counts, total = counts.ravel(), finite_floats(1.0 if trials is None else trials, "trials")
+    counts = counts.ravel()
+    total = finite_floats(1.0 if trials is None else trials, "trials")
     if total.shape not in ((), (n_rows,)):
         raise ValueError(f"trials must be a number or have shape ({n_rows},), got {total.shape}.")
     if (over := counts > total).any():
@@ -47,9 +50,9 @@ def _as_counts(successes: Any, trials: Any, n_rows: int) -> np.ndarray:
 
 
 def prepare_groups(
-    matrix: Matrix, dtype: Any, successes: Any, trials: Any, sample_weight: Any, offset: Any, **options: Any
+    matrix: Matrix, dtype: Any, successes: Any, trials: Any, sample_weight: Any, offset: Any, preparation: Preparation
 ) -> tuple[Dataset, Groups]:
-    """Check grouped targets and build their dataset. `options` are those of `prepare`."""
+    """Check grouped targets and build their dataset."""
     n_rows = matrix.shape[0]
     counts = _as_counts(successes, trials, n_rows)
     if not (seen := np.asarray(counts.any(axis=0))).all():
@@ -61,6 +64,6 @@ def prepare_groups(
     if (factors := as_weights(sample_weight, n_rows)) is not None:
         weight *= factors[rows]
     if offset is not None:
-        offset = as_offset(offset, n_rows, len(seen) if len(seen) > 2 else 1).T[rows]
+        offset = as_offset(offset, n_rows, family_for(len(seen)).n_outputs).T[rows]
     repeated = matrix if np.array_equal(rows, np.arange(n_rows)) else matrix.take_rows(rows)
-    return prepare(repeated, dtype, y, weight, offset, **options), Groups(counts, rows)
+    return prepare(as_piece(repeated, dtype, y, weight, offset), preparation), Groups(counts, rows)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ..core import threads
 from ..core.matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
-from ..kernels.sparse_columns import largest_index
+from ..kernels.sparse_entries import largest_index
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.

@@ -1,70 +1,51 @@
 """The free parameters of a model, and the information matrix on them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ..backends.memory import Memory
-from ..core.column_stats import Sketch
-from ..core.links import make_backend
-from ..core.matrix import Matrix
-from ..solvers.hessian import assemble, class_pairs
+from ..backends.base import Curvature, GramRequest
+from ..core.column_stats import ColumnStats, make_frame
+from ..core.families import Family
 from ..solvers.problem import centre_gradient
 
 # A column is dependent if the others leave under 1e-6 of its spread unexplained. The square of that is a
 # hundred times the rounding error of a Gram matrix.
 _LEAST_PIVOT = 1e-12
 _NEGLIGIBLE = 1e-7  # the share below which an entry of a null vector is rounding error
-
-
-class _Uncentred(Sketch):
-    """Without an intercept the columns cannot be shifted, and shifting back would turn zeros into noise."""
-
-    @cached_property
-    def centre(self) -> np.ndarray:
-        return np.zeros(self._matrix.shape[1])
+_ROUNDING = 1e-14  # of a column's values: one that varies by less is constant
 
 
 class Space:
-    """A flat vector: for each class but the reference, the centred columns and then any intercept.
+    """A flat vector of parameters: for each output but any reference class, the centred columns and any intercept."""
 
-    Back ends used with a space must have its `sketch`; see `adopt`.
-    """
-
-    def __init__(
-        self,
-        matrix: Matrix,
-        n_outputs: int,
-        intercept: bool,
-        reference: int = 0,
-        sketch: Sketch | None = None,
-    ) -> None:
-        self.sketch = (sketch or Sketch(matrix)) if intercept else _Uncentred(matrix)
-        self.centre, self.intercept, self.reference = self.sketch.centre, intercept, reference
-        self.shape, self.width = (matrix.shape[1] + 1, n_outputs), matrix.shape[1] + intercept
-        self.outputs = np.flatnonzero((np.arange(n_outputs) != reference) | (n_outputs == 1))
+    def __init__(self, stats: ColumnStats, family: Family, intercept: bool, reference: int = 0) -> None:
+        n_features = len(stats.centre)
+        self.stats = stats
+        self.family = family
+        self.intercept = intercept
+        # Without an intercept the columns cannot be shifted, and shifting back would turn zeros into noise.
+        self.centre = stats.centre * intercept
+        self.shape = (n_features + 1, family.n_outputs)
+        self.width = n_features + intercept
+        self.outputs = np.arange(family.n_outputs)
+        if family.is_shift_invariant:
+            self.outputs = np.delete(self.outputs, reference)
         self.size = self.width * len(self.outputs)
 
-    def adopt(self, data: Memory, link: Any) -> Memory:
-        """Return the same rows in a back end whose Gram matrices are about this space's centres."""
-        if data.sketch is self.sketch:
-            return data
-        return make_backend(link, data.matrix, data.targets, max(data.n_outputs, 2), self.sketch)
-
-    def hessian(self, data: Memory, coef: np.ndarray) -> np.ndarray:
-        """Return the Hessian of the loss, as the back end's link defines its curvature."""
-        size, n_outputs = self.shape
-        grams = data.grams(coef, class_pairs(n_outputs, False), data.n_rows, np.float64)
-        # A column that varies by less than the rounding of its values is constant, not informative.
-        squares = grams.diagonal(axis1=1, axis2=2)
-        pair, flat = np.nonzero(squares[:, :-1] < squares[:, -1:] * (1e-14 * self.centre) ** 2)
-        grams[pair, flat] = grams[pair, :, flat] = 0.0
-        full = assemble(grams, n_outputs)
+    def hessian(self, curvature: Curvature) -> np.ndarray:
+        """Return the Hessian of the loss, from all the rows."""
+        frame = make_frame(self.centre, self.stats.scale)
+        grams = curvature.grams(GramRequest(self.family.hessian_shape().pairs, np.inf, np.float64, frame))
+        squares = np.abs(grams.diagonal(axis1=1, axis2=2))
+        pair, constant = np.nonzero(squares[:, :-1] < squares[:, -1:] * (_ROUNDING * self.centre) ** 2)
+        grams[pair, constant] = 0.0
+        grams[pair, :, constant] = 0.0
+        full = self.family.assemble(grams)
         if self.size == len(full):
             return full
-        free = (size * self.outputs[:, None] + np.arange(self.width)).ravel()
+        free = (self.shape[0] * self.outputs[:, None] + np.arange(self.width)).ravel()
         return full[np.ix_(free, free)]
 
     def gradient(self, gradient: np.ndarray) -> np.ndarray:
@@ -77,8 +58,9 @@ class Space:
         coef = np.zeros(self.shape + rest)
         coef[: self.width, self.outputs] = vectors.reshape(len(self.outputs), self.width, *rest).swapaxes(0, 1)
         if self.intercept:
-            row, flat = np.append(-self.centre, 1.0), coef.reshape(len(coef), -1)
-            flat[-1] = combine(row, flat) if snap else row @ flat
+            uncentring = np.append(-self.centre, 1.0)
+            flat = coef.reshape(len(coef), -1)
+            flat[-1] = combine(uncentring, flat) if snap else uncentring @ flat
         return coef
 
 
@@ -100,7 +82,8 @@ class Factor:
         scaled = matrix / self.scale
         scaled /= self.scale[:, None]
         self._lower, order, self.rank, _ = lapack.dpstrf(scaled.T, tol=_LEAST_PIVOT, lower=1, overwrite_a=1)
-        self.kept, self.dropped = order[: self.rank] - 1, order[self.rank :] - 1
+        self.kept = order[: self.rank] - 1
+        self.dropped = order[self.rank :] - 1
         self._head = np.asfortranarray(self._lower[: self.rank, : self.rank])
 
     @property

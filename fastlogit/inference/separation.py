@@ -1,125 +1,189 @@
-"""Whether an unpenalised fit has a finite and unique optimum, and which columns are to blame if not."""
+"""Whether a fit's optimum exists and is unique, and which columns are to blame if not.
 
-from collections.abc import Callable, Sequence
+No optimum exists if some unpenalised direction lowers no margin and raises some (Albert and Anderson 1984). Three
+checks look for one, cheapest first.
+
+1. A short Newton step on a sample of the rows proves that there is none; see overlap_proof.py. That settles most data.
+2. Where a Hessian is affordable, the directions that a sample leaves loose are examined on all the rows.
+3. Otherwise, or under one-sided bounds, the model is fitted with two tiny ridge penalties. Separated margins grow
+   with the logarithm of 1 / penalty, and the others stay where they are.
+"""
+
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from ..backends.base import Backend
-from ..backends.memory import Memory
-from ..core import links
-from ..solvers.hessian import build_bytes, build_work
-from ..solvers.problem import Point
+from ..backends.base import Backend, Rows, Sums
+from ..core import costs, tuning
+from ..core.families import row_weights
+from ..solvers.penalty import elastic_net
+from ..solvers.problem import Point, Problem
+from ..solvers.solve import solve
+from ..solvers.steps import Settings
 from .information import Factor, Space, combine
 from .overlap_proof import ROUGH, SHORT, THOROUGH, Directions, loose_directions, moved_margins, rivals, separating_span
 
 _NONE = np.empty(0, np.intp)
-_FREE_WORK, _FREE_BYTES = 4e8, 1e8  # a tenth of a second, and what any machine can spare
 _SAFE_PIVOT = 1e-9  # below this, a separating direction could hide in the rounding of a Newton step
-_SAMPLE_SHARE = 48  # a sample this many times smaller can still absorb the gradient of a converged fit
+_SAMPLE_SHARE = 1 / 48  # a sample this small can still absorb the gradient of a converged fit
+_PROOF_SAMPLE = (4, 1000)  # rows for each coefficient, and in all, at least
+_SEARCH_SAMPLE = (10, 2000)  # the same, for loose directions. Few rows often separate by chance.
+_SAMPLE_GROWTH = 4
 _MAX_DIRECTIONS = 512  # examined over all rows when they are too many to hold
+_LEAST_MARGIN = 1e-6  # that counts as positive
+
+_RIDGES = (1e-5, 1e-8)  # for a column whose usual entries have size 1
+_RIDGE_SETTINGS = Settings(gap=1e-13, max_iter=200, stops_if_vanished=False)
+_UNMOVED = 0.02  # a margin that changes less between the two ridges has stayed
+_RUNAWAY = 1.0  # one that grows more is separated; the expected growth is log(1000), about 7
 
 
 class Diagnosis(NamedTuple):
     separation: str = ""  # "complete" or "quasi-complete"
     separating: np.ndarray = _NONE  # column numbers
     collinear: np.ndarray = _NONE
+    is_partial: bool = False  # whether separation was neither found nor ruled out
 
 
-def diagnose(data: Backend, link: Any, point: Point, intercept: bool, thorough: bool = False) -> Diagnosis:
-    """Examine the data near its best `point`. Unless `thorough`, skip what would cost as much as the fit."""
-    size = (data.n_features + 1) * data.n_outputs
-    n_rows = max(4 * size, data.n_rows // _SAMPLE_SHARE, 1000)
-    affordable = thorough or (
-        build_bytes(data, False) <= max(0.5 * data.n_bytes, _FREE_BYTES)
-        and build_work(data, False, n_rows) <= 0.5 * data.passes * data.pass_work + _FREE_WORK
-    )
-    sample = _sample(data, n_rows) if affordable else None
-    if sample is not None:
-        space = Space(sample.matrix, data.n_outputs, intercept, sketch=sample.sketch)
-        if step_is_short(sample, data.n_rows, link, space, point):
-            return Diagnosis()
-    if _separates_all(data, point.coef):
-        return Diagnosis("complete", _leading_columns(data, point.coef))
-    if sample is None:
-        return _one_sided_columns(data) if isinstance(data, Memory) else Diagnosis()
-    if 2 * sample.n_rows < data.n_rows:
-        sample = _sample(data, n_rows := max(10 * size, 2000)) or sample
-    while True:
-        whole, (y, weight, _) = sample is data, sample.targets
-        live = rivals(y, weight, data.n_outputs)
-        loose = loose_directions(sample.matrix, y, live, space, THOROUGH if whole else ROUGH)
-        if whole and loose is None:
-            return Diagnosis("complete", _leading_columns(data, point.coef))
-        if loose is not None and (whole or 2 * len(loose.noise) <= space.size):
-            return _examine(data, loose)
-        # Few rows often separate by chance.
-        larger = _sample(data, n_rows := 4 * n_rows)
-        if larger is None or (larger is not data and larger.n_rows <= sample.n_rows):
-            return Diagnosis() if loose is None else _examine(data, loose)
-        sample = larger
+def diagnose(problem: Problem, coef: np.ndarray, thorough: bool = False) -> Diagnosis:
+    """Examine a problem near its fit `coef`. Unless `thorough`, avoid a Hessian that would cost more than the fit."""
+    penalty = problem.penalty
+    if penalty.is_absent:
+        return _diagnose_likelihood(problem, coef, thorough)
+    columns = penalty.unpenalised_features
+    if penalty.bounds is not None:
+        columns = columns[np.isinf(penalty.bounds[1][columns] - penalty.bounds[0][columns]).any(axis=1)]
+    if not len(columns):
+        return Diagnosis()
+    # Penalised coefficients stay finite, so they have no say.
+    own = problem if len(columns) == problem.shape[0] - 1 else problem.restrict(columns)
+    plain = Problem(own.data, elastic_net(len(columns), 0.0, fit_intercept=penalty.has_free_intercept))
+    found = _diagnose_likelihood(plain, solve(plain, None, Settings()).coef, thorough)
+    if (found.separation or found.is_partial) and own.penalty.bounds is not None:
+        bounded = replace(plain.penalty, bounds=own.penalty.bounds, pinned=penalty.pinned)
+        found = _follow_ridges(Problem(own.data, bounded))
+    return found._replace(separating=columns[found.separating], collinear=_NONE)
 
 
-def _sample(data: Backend, n_rows: int) -> Memory | None:
-    if isinstance(data, Memory) and 2 * n_rows > data.n_rows:
-        return data
-    sample = data.subsample(min(n_rows, data.n_rows))
-    return sample if isinstance(sample, Memory) else None
+def _sample_size(data: Backend, rule: tuple[int, int]) -> int:
+    return max(rule[0] * data.sizes.n_coefficients, rule[1])
 
 
-def step_is_short(sample: Memory, n_rows: int, link: Any, space: Space, point: Point) -> bool:
-    """Return whether a sample from `n_rows` rows proves all is well, by absorbing the whole gradient."""
-    factor = Factor(space.hessian(space.adopt(sample, link), point.coef))
+def _sample(data: Backend, n_rows: int) -> Backend | None:
+    return data if data.local and 2 * n_rows > data.sizes.n_rows else data.sample(min(n_rows, data.sizes.n_rows))
+
+
+def _rows(local: Backend) -> Rows:
+    assert local.local is not None
+    return local.local
+
+
+def _is_affordable(data: Backend, n_rows: int) -> bool:
+    sizes = data.sizes
+    budget = tuning.SEPARATION_PASSES * sizes.pass_work + tuning.SEPARATION_FREE_WORK
+    fits = costs.hessian_bytes(sizes, 1) <= sizes.memory
+    return fits and costs.hessian_work(sizes, data.family.hessian_shape(), n_rows) <= budget
+
+
+def _diagnose_likelihood(problem: Problem, coef: np.ndarray, thorough: bool) -> Diagnosis:
+    data = problem.data
+    n_rows = max(_sample_size(data, _PROOF_SAMPLE), int(_SAMPLE_SHARE * data.sizes.n_rows))
+    sample = _sample(data, n_rows) if thorough or _is_affordable(data, n_rows) else None
+    space = Space(data.stats, data.family, problem.penalty.fit_intercept)
+    if sample is not None and _step_is_short(sample, data.sizes.n_rows, space, problem.at(coef)):
+        return Diagnosis()
+    if _separates_all(data, coef):
+        return Diagnosis("complete", _leading_columns(data, coef))
+    found = Diagnosis(is_partial=True) if sample is None else _search(data, sample, space, coef)
+    if found.separation or not found.is_partial:
+        return found
+    if len(columns := _one_sided_columns(data)):
+        return Diagnosis("quasi-complete", columns, found.collinear)
+    return _follow_ridges(problem)._replace(collinear=found.collinear)
+
+
+def _step_is_short(sample: Backend, n_rows: int, space: Space, point: Point) -> bool:
+    """Return whether the sample's rows alone can cancel the gradient of all `n_rows`, by a short Newton step."""
+    factor = Factor(space.hessian(sample.evaluate(point.coef).curvature))
     if not factor.least_pivot > _SAFE_PIVOT:
         return False
     # The sample's weights stand for all rows, but only its own rows can take up the step.
-    step = space.expand(factor.solve(space.gradient(point.gradient))) * (n_rows / sample.n_rows)
-    change, (y, weight, offset) = sample.matrix.scores(step), sample.targets
-    if sample.n_outputs > 1:
-        long = np.ptp(change, axis=0) > SHORT
+    step = space.expand(factor.solve(space.gradient(point.gradient))) * (n_rows / sample.sizes.n_rows)
+    matrix, targets = _rows(sample)
+    changes = matrix.scores(step)
+    if sample.family.is_canonical:
+        is_long = np.ptp(sample.family.class_scores(changes), axis=0) > SHORT
     else:
-        _, slope, bend = links.curve(link).terms(sample.matrix.scores(point.coef, offset)[0], y)
-        long = bend * np.abs(change[0]) > SHORT * np.abs(slope)
-    return not (long & (weight > 0) if len(weight) else long).any()
+        terms = sample.family.link.terms(matrix.scores(point.coef, targets.offset)[0], targets.y)
+        is_long = terms.curvature * np.abs(changes[0]) > SHORT * np.abs(terms.slope)
+    return not (is_long & (row_weights(targets) > 0)).any()
 
 
-def _add_up(data: Any, job: Callable[[Memory], Sequence[Any]]) -> Sequence[Any]:
-    return job(data) if isinstance(data, Memory) else data.total(job)
+def _search(data: Backend, sample: Backend, space: Space, coef: np.ndarray) -> Diagnosis:
+    """Find the directions that ever larger samples leave loose, until they are few enough to examine."""
+    n_rows = sample.sizes.n_rows
+    if 2 * n_rows < data.sizes.n_rows:
+        n_rows = _sample_size(data, _SEARCH_SAMPLE)
+        sample = _sample(data, n_rows) or sample
+    while True:
+        is_whole = sample is data
+        matrix, targets = _rows(sample)
+        live = rivals(targets.y, targets.weight, data.family.n_classes)
+        loose = loose_directions(matrix, targets.y, live, space, THOROUGH if is_whole else ROUGH)
+        if is_whole and loose is None:
+            return Diagnosis("complete", _leading_columns(data, coef))
+        if loose is not None and (is_whole or 2 * len(loose.noise) <= space.size):
+            return _examine(data, loose)
+        n_rows *= _SAMPLE_GROWTH
+        larger = _sample(data, n_rows)
+        if larger is None or (larger is not data and larger.sizes.n_rows <= sample.sizes.n_rows):
+            return Diagnosis(is_partial=True) if loose is None else _examine(data, loose)
+        sample = larger
 
 
-def _tally(directions: Directions, data: Memory) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Return the margins that each direction raises and lowers, their Gram matrix, and the total."""
-    size, weight = len(directions.noise), data.targets.weight
-    raised, lowered, gram = np.zeros(size), np.zeros(size), np.zeros((size, size))
-    for margins in moved_margins(data, directions):
-        raised += (margins > 0).sum(axis=0)
-        lowered += (margins < 0).sum(axis=0)
+class _Tally(NamedTuple):
+    n_raised: np.ndarray  # margins, for each direction
+    n_lowered: np.ndarray
+    gram: np.ndarray  # of the margins' changes
+    n_margins: int
+
+
+def _tally_piece(directions: Directions, piece: Backend) -> Sums:
+    size = len(directions.noise)
+    n_raised, n_lowered = np.zeros((2, size))
+    gram = np.zeros((size, size))
+    for margins in moved_margins(_rows(piece), piece.family, directions):
+        n_raised += (margins > 0).sum(axis=0)
+        n_lowered += (margins < 0).sum(axis=0)
         gram += margins.T @ margins
-    n_rows = np.count_nonzero(weight) if len(weight) else data.n_rows
-    return raised, lowered, gram, int(n_rows) * max(data.n_outputs - 1, 1)
+    n_rows = np.count_nonzero(row_weights(_rows(piece).targets))
+    return n_raised, n_lowered, gram, n_rows * (piece.family.n_classes - 1)
+
+
+def _tally(data: Backend, directions: Directions) -> _Tally:
+    return _Tally(*data.map_sum(partial(_tally_piece, directions)))
 
 
 def _separates_all(data: Backend, coef: np.ndarray) -> bool:
-    job = partial(_tally, Directions(coef[..., None], np.full(1, 1e-6)))
-    few = _sample(data, 1000)
-    for rows in [data] if few is None or few is data else [few, data]:
-        raised, _, _, n_margins = _add_up(rows, job)
-        if raised[0] < n_margins:
-            return False
-    return True
+    directions = Directions(coef[..., None], np.full(1, _LEAST_MARGIN))
+    few = _sample(data, _PROOF_SAMPLE[1])
+    tallies = (_tally(rows, directions) for rows in ([data] if few is None or few is data else [few, data]))
+    return all(tally.n_raised[0] >= tally.n_margins for tally in tallies)
 
 
 def _leading_columns(data: Backend, coef: np.ndarray) -> np.ndarray:
     """Return a separating fit's columns by their share of its scores; only the first if it is enough."""
-    shares = np.abs(coef[:-1]).sum(axis=1) * np.nan_to_num(data.sketch.typical[0], nan=1.0)
+    shares = np.abs(coef[:-1]).sum(axis=1) * data.stats.typical_size
     order = np.argsort(-shares, kind="stable")[: max(np.count_nonzero(shares), 1)]
-    if isinstance(data, Memory) and data.n_outputs == 1:
+    if data.local and data.family.n_classes == 2:
+        matrix, targets = data.local
         alone = np.zeros_like(coef)
         alone[order[0]] = coef[order[0]]
-        scores, (ones, zeros) = data.matrix.scores(alone)[0], rivals(*data.targets[:2], 1)
-        if scores[ones].min() > scores[zeros].max():
+        scores = matrix.scores(alone)[0]
+        is_positive, is_negative = rivals(targets.y, targets.weight, 2)
+        if scores[is_positive].min(initial=np.inf) > scores[is_negative].max(initial=-np.inf):
             return order[:1]
     return order
 
@@ -132,11 +196,15 @@ def _examine(data: Backend, loose: Directions) -> Diagnosis:
     """Sort the directions that some rows leave loose into redundant, separating and harmless ones."""
     if not len(loose.noise):
         return Diagnosis()
-    margins = _collect(data, loose) if isinstance(data, Memory) else None
-    if margins is None:  # too many to hold: try each direction alone
+    margins = _collect(data, loose)
+    is_partial = False
+    if margins is None:  # too many to hold: try each direction alone, which can miss their mixtures
+        is_partial = len(loose.noise) > _MAX_DIRECTIONS
         loose = Directions(loose.coef[..., :_MAX_DIRECTIONS], loose.noise[:_MAX_DIRECTIONS])
-        raised, lowered, gram, _ = _add_up(data, partial(_tally, loose))
-        factor, separating = Factor(gram), loose.coef[..., (raised > 0) != (lowered > 0)]
+        tally = _tally(data, loose)
+        factor = Factor(tally.gram)
+        separating = loose.coef[..., (tally.n_raised > 0) != (tally.n_lowered > 0)]
+        is_partial |= factor.rank > 1
     else:
         scaled = margins / (np.abs(margins).max(axis=0, initial=0) + 1e-300)
         scaled = margins / np.abs(scaled).max(axis=1, keepdims=True)
@@ -144,30 +212,66 @@ def _examine(data: Backend, loose: Directions) -> Diagnosis:
         factor = Factor(scaled.T @ scaled, 1 / np.count_nonzero(loose.coef, axis=(0, 1)))
         separating = combine(loose.coef[..., factor.kept], separating_span(margins[:, factor.kept]))
     collinear = _columns(combine(loose.coef, factor.null_space()))
-    return Diagnosis("quasi-complete" if separating.size else "", _columns(separating), collinear)
+    if separating.size:
+        return Diagnosis("quasi-complete", _columns(separating), collinear)
+    return Diagnosis(collinear=collinear, is_partial=is_partial)
 
 
-def _collect(data: Memory, loose: Directions) -> np.ndarray | None:
-    chunks, room = [np.empty((0, len(loose.noise)))], max(data.n_bytes / 8, _FREE_BYTES / 2)
-    for chunk in moved_margins(data, loose):
+def _collect(data: Backend, loose: Directions) -> np.ndarray | None:
+    """Return the changes of the margins that the directions move, or None if they cannot be held."""
+    if data.local is None:
+        return None
+    chunks = [np.empty((0, len(loose.noise)))]
+    room = data.sizes.memory
+    for chunk in moved_margins(data.local, data.family, loose):
         chunks.append(chunk)
         if (room := room - chunk.nbytes) < 0:
             return None
     return np.concatenate(chunks)
 
 
-def _one_sided_columns(data: Memory) -> Diagnosis:
-    """Find the columns of one sign that some class never has: the usual separation in wide, sparse data."""
-    y, weight, _ = data.targets
-    live = weight > 0 if len(weight) else True
-    present = [
-        data.matrix.weighted_sums(((y == k) & live)[None].astype(np.float64), squared=True)[:-1, 0] > 0
-        for k in range(max(data.n_outputs, 2))
-    ]
-    suspects = np.flatnonzero(np.any(present, axis=0) & ~np.all(present, axis=0))
-    if not len(suspects):
+def _signs_by_class(piece: Backend) -> Sums:
+    """Return how many positive entries each column has in each class, and how many negative ones."""
+    matrix, targets = _rows(piece)
+    n_classes = piece.family.n_classes
+    n_features = matrix.shape[1]
+    counts = np.zeros((2, n_features * n_classes))
+    height = max(int(piece.sizes.memory) // 64 * matrix.shape[0] // (matrix.n_entries + 1), 1)
+    live = np.flatnonzero(row_weights(targets))
+    for start in range(0, len(live), height):
+        rows = live[start : start + height]
+        values: Any = matrix.take_rows(rows).to_array()
+        for side, is_on_side in enumerate((values > 0, values < 0)):
+            at, columns = is_on_side.nonzero()
+            counts[side] += np.bincount(columns * n_classes + targets.y[rows[at]], minlength=counts.shape[1])
+    return tuple(counts.reshape(2, n_features, n_classes))
+
+
+def _one_sided_columns(data: Backend) -> np.ndarray:
+    """Return the columns of one sign that some class never has: the usual separation in wide, sparse data."""
+    if not data.sizes.is_sparse:
+        return _NONE
+    positive, negative = data.map_sum(_signs_by_class)
+    has_one_sign = positive.any(axis=1) != negative.any(axis=1)
+    return np.flatnonzero(has_one_sign & ~(positive + negative)[:, data.class_weights > 0].all(axis=1))
+
+
+def _follow_ridges(problem: Problem) -> Diagnosis:
+    """Compare the fits of an unpenalised problem under two tiny ridge penalties."""
+    sizes = problem.data.stats.typical_size
+    coefs: list[np.ndarray] = []
+    for ridge in _RIDGES:
+        penalty = replace(problem.penalty, l2=np.append(ridge * sizes**2, 0.0)[:, None])
+        result = solve(Problem(problem.data, penalty), coefs[-1] if coefs else None, _RIDGE_SETTINGS)
+        if not result.gap <= Settings.gap:
+            return Diagnosis(is_partial=True)
+        coefs.append(result.coef)
+    direction = coefs[1] - coefs[0]
+    tally = _tally(problem.data, Directions(np.stack([direction] * 2, axis=-1), np.array([_UNMOVED, _RUNAWAY])))
+    if not tally.n_raised[1]:
         return Diagnosis()
-    columns = sparse.csr_array(data.matrix.take_columns(suspects).to_array())
-    signs = [np.bincount(columns.indices, side, len(suspects)) > 0 for side in (columns.data > 0, columns.data < 0)]
-    culprits = suspects[signs[0] != signs[1]]
-    return Diagnosis("quasi-complete" if len(culprits) else "", culprits)
+    if tally.n_lowered[0]:
+        return Diagnosis(is_partial=True)
+    moves = np.abs(direction[:-1]).max(axis=1) * sizes
+    columns = np.argsort(-moves, kind="stable")[: max(np.count_nonzero(moves > _UNMOVED), 1)]
+    return Diagnosis("complete" if tally.n_raised[0] >= tally.n_margins else "quasi-complete", columns)

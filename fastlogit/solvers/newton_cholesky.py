@@ -1,11 +1,14 @@
 """Newton's method with the exact Hessian, in float64: the safe method for a smooth penalty.
 
-Each step solves H d = -g by Cholesky (Nocedal and Wright, Numerical Optimization, chapter 3).
+Each step solves H d = -g by Cholesky (Nocedal and Wright, Numerical Optimization, chapter 3). A loss that is not
+convex takes Fisher's expected Hessian, which converges only linearly, until the true one is positive definite.
 """
+
+import math
 
 import numpy as np
 
-from ..backends.base import Want
+from ..backends.base import Curvature, Want
 from . import hessian
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
@@ -13,29 +16,40 @@ from .steps import Approximation, Method, Step
 # How many times the gap may exceed r' H^-1 r / 2, for a residual gradient r.
 MARGIN = 2.0
 UNRESOLVED_MARGIN = 1e3  # where columns are collinear down to the factor's jitter
+_NEAR = 1e-3  # a relative decrease below which the true Hessian is tried
 
 
 class NewtonCholesky(Method):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._sampler = hessian.Sampler(problem, problem.family.hessian_shape(), is_exact=True)
+        self._last_decrease = math.inf
 
     @property
     def want(self) -> Want:
         return Want(self._sampler.request())
 
+    def _factor(self, curvature: Curvature, damping: np.ndarray | None) -> hessian.Factored:
+        problem = self.problem
+        sampler = self._sampler
+        self.work += sampler.work
+        return hessian.Factored(
+            hessian.build(problem.family, problem.penalty, curvature, sampler.request(), sampler.centre, damping)
+        )
+
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         centre = self._sampler.centre
         damping = self._damping(point, centre)
-        request = self._sampler.request()
-        factored = hessian.Factored(
-            hessian.build(problem.family, problem.penalty, point.curvature, request, centre, damping)
-        )
-        self.work += self._sampler.work
+        factored = None
+        if not problem.family.link.is_convex and self._last_decrease < _NEAR * point.value:
+            factored = self._factor(point.curvature.observed(), damping)
+        if factored is None or not factored.is_resolved or factored.diagonal.min() < 0:
+            factored = self._factor(point.curvature, damping)
         gradient = centre_gradient(point.gradient, centre)
         step = -factored.solve(gradient)
         decrease = -0.5 * float(np.vdot(step, gradient))
+        self._last_decrease = decrease
         direction = uncentre_step(problem.balance(step), centre)
         if damping is not None:
             return Step(direction, decrease, 0.0, None)

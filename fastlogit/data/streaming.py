@@ -1,0 +1,140 @@
+"""Datasets whose rows come in blocks, or lie on a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..backends.base import Backend
+from ..backends.blocks import Blocks, Stream
+from ..backends.pieces import Piece
+from ..backends.recipe import Recipe
+from ..backends.survey import Survey
+from ..core import tuning
+from ..core.matrix import Matrix
+from .dataset import Dataset, Overview, Preparation, as_piece, make_dataset, prepare
+from .validation import refuse_values
+
+_SHAPES = "(X, y), (X, y, sample_weight) or (X, y, sample_weight, offset)"
+
+
+class Reader(NamedTuple):
+    """How an estimator reads a block. It travels to Dask's workers."""
+
+    matrix: Callable[[Any, bool], tuple[Matrix, Any]]  # from X, and whether it is the first, to a matrix and a dtype
+    labels: Callable[[Any], np.ndarray]
+    working_memory: int  # in bytes
+
+    @property
+    def piece_bytes(self) -> int:
+        return max(int(tuning.PIECE_SHARE * self.working_memory), 1)
+
+
+def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piece | None:
+    """Return a block's checked rows, or None if it has none."""
+    X, y, weight, offset = (*block, None, None)[:4]
+    y = reader.labels(y)
+    if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
+        return None
+    return as_piece(*reader.matrix(X, is_first), y, weight, offset, number)
+
+
+def _is_finite(piece: Piece) -> bool:
+    values = piece.matrix.storage()[0].ravel("K")
+    return values.dtype.kind != "f" or bool(np.isfinite(values @ values) or np.isfinite(values).all())
+
+
+def _read_blocks(
+    reader: Reader, numbered: Iterable[tuple[int, Any]], *, checks_values: bool, sets_features: bool
+) -> Iterator[Piece]:
+    """Yield the blocks as pieces. Only the first pass checks X's values; later ones rest on checksums."""
+    for number, block in numbered:
+        if not (isinstance(block, tuple | list) and 2 <= len(block) <= 4):
+            got = f"{len(block)} items" if isinstance(block, tuple | list) else type(block).__name__
+            raise TypeError(f"Each block must be a tuple {_SHAPES}; block {number} is {got}.")
+        try:
+            if (whole := _read_block(reader, number, block, sets_features)) is None:
+                continue
+            sets_features = False
+            for piece in whole.cut(reader.piece_bytes):
+                if checks_values and not _is_finite(piece):
+                    refuse_values(whole.matrix)
+                yield piece
+        except ValueError as error:
+            raise ValueError(f"Block {number}: {error}") from None
+
+
+def _surveyed_dataset(
+    survey: Survey, reader: Reader, preparation: Preparation, backend: Callable[[Survey, Recipe, float], Backend]
+) -> Dataset:
+    has_weights = survey.is_weighted or preparation.class_weight is not None
+    overview = Overview(
+        survey.classes,
+        survey.weights if has_weights else None,
+        survey.n_rows,
+        survey.sample.matrix.shape[1],
+        survey.n_pieces,
+        survey.n_entries,
+        None if survey.used is None else partial(np.flatnonzero, survey.used),
+    )
+
+    def make_backend(recipe: Recipe) -> Backend:
+        n_outputs = recipe.family.n_outputs
+        if wrong := survey.offset_widths - {n_outputs}:
+            raise ValueError(
+                f"With {len(survey.classes)} classes, offsets must have {n_outputs} columns, got {min(wrong)}."
+            )
+        return backend(survey, recipe, tuning.BLOCKS_WORKING_SHARE * reader.working_memory)
+
+    return make_dataset(overview, preparation, survey.dtype, make_backend)
+
+
+def _require_rows(survey: Survey) -> Survey:
+    if not survey.n_rows:
+        raise ValueError("Fitting needs at least one row, but the blocks hold none.")
+    return survey
+
+
+def blocks_dataset(blocks: Any, reader: Reader, preparation: Preparation) -> Dataset:
+    """Make the first pass over `blocks`, and return their dataset."""
+    if isinstance(blocks, Iterator):
+        raise ValueError(
+            "blocks is a one-shot iterator or generator, but an exact fit reads the data several times. "
+            "Pass a list, or an object whose __iter__ starts again from the first block."
+        )
+    is_iterable = isinstance(blocks, Iterable) or hasattr(blocks, "__getitem__")
+    if isinstance(blocks, str | bytes | np.ndarray) or sparse.issparse(blocks) or not is_iterable:
+        raise TypeError(f"blocks must be an iterable of {_SHAPES}, got {type(blocks).__name__}.")
+
+    def read(is_first_pass: bool) -> Iterator[Piece]:
+        return _read_blocks(reader, enumerate(blocks), checks_values=is_first_pass, sets_features=is_first_pass)
+
+    stream = Stream(read, reader.piece_bytes)
+    survey = _require_rows(stream.survey(Survey(reader.piece_bytes)))
+    if survey.sample.n_rows < survey.n_rows:
+        return _surveyed_dataset(survey, reader, preparation, partial(Blocks, stream))
+    # The sample holds it all. Blocks that change must still fail now, not once the data has grown.
+    stream.visit(lambda piece: None)
+    return replace(prepare(survey.sample, preparation), n_reads=stream.n_passes)
+
+
+def dask_dataset(
+    X: Any, companions: dict[str, Any], reader: Reader, preparation: Preparation, n_jobs: int | None
+) -> Dataset:
+    """Return the dataset of a Dask X. `companions` are its y, sample_weight and offset."""
+    from . import dask_chunks
+
+    if (client := dask_chunks.current_client()) is None:
+        budget = int(tuning.BLOCKS_WORKING_SHARE * reader.working_memory)
+        return blocks_dataset(dask_chunks.LocalBlocks(X, companions, budget), reader, preparation)
+    from ..backends.dask import Cluster, Workers
+
+    X = dask_chunks.by_rows(X)
+    reader.matrix(dask_chunks.example(X), True)
+    read = partial(_read_blocks, reader, checks_values=True, sets_features=False)
+    cluster = Cluster(client, dask_chunks.persisted(client, X, companions), read, reader.piece_bytes, n_jobs)
+    survey = _require_rows(cluster.survey(reader.piece_bytes))
+    return _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))

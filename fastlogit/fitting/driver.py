@@ -1,0 +1,154 @@
+"""The one driver: start, solve, diagnose and unpack. `fit`, blocks, Dask, grouped data, paths and searches all use it."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.base import Backend
+from ..data.dataset import Dataset
+from ..inference import firth
+from ..inference.separation import Diagnosis, diagnose
+from ..solvers.linesearch import ROUNDING
+from ..solvers.penalty import Penalty, elastic_net
+from ..solvers.problem import Problem
+from ..solvers.solve import solve
+from ..solvers.steps import Result, Settings, Stop
+from .rounding import choose_precision, clip_to_bounds
+from .spec import FitSpec, Strength
+
+
+class Fit(NamedTuple):
+    coef: np.ndarray  # as `coef_`
+    intercept: np.ndarray
+    result: Result  # the solver's, on the back end's columns and weights
+    diagnosis: Diagnosis  # with the user's column numbers
+    n_iter: int
+    is_unpenalised: bool
+
+    @property
+    def converged(self) -> bool:
+        return self.result.stop == "converged" and not self.diagnosis.separation
+
+    @property
+    def strategy(self) -> str:
+        return " > ".join(self.result.route)
+
+
+class Fitter:
+    """Fits one specification to one dataset, at any strength of the penalty."""
+
+    def __init__(self, spec: FitSpec, dataset: Dataset) -> None:
+        self.spec = spec
+        self.dataset = dataset
+        if spec.intercept_scaling is not None and len(dataset.classes) > 2:
+            raise ValueError(
+                "The 'liblinear' solver does not support multiclass classification (n_classes >= 3). "
+                "Use solver='auto', or wrap the estimator in a OneVsRestClassifier."
+            )
+        self._bounds = spec.checked_bounds(dataset.coef_shape)
+        self._reference = spec.checked_reference(dataset)
+        self._factor = spec.checked_factor(dataset.n_features)
+        # Whether an optimum exists depends only on which directions are unpenalised: all, or those with a zero factor.
+        self._diagnoses: dict[bool, Diagnosis] = {}
+
+    def on(self, backend: Backend) -> "Fitter":
+        """Return the fitter of other rows with the same columns, such as a fold."""
+        return Fitter(self.spec, replace(self.dataset, backend=backend))
+
+    def penalty(self, strength: Strength) -> Penalty:
+        """Return the penalty on the back end's columns, in the units of its weights."""
+        spec = self.spec
+        dataset = self.dataset
+        # With no penalty and no bounds, the symmetric model is the same one, and is better conditioned.
+        pinned = self._reference if strength.alpha or self._bounds else None
+        bounds = None
+        if self._bounds is not None:
+            intercepts = np.full(len(self._bounds[0]), np.inf)
+            lower = np.vstack([dataset.keep(self._bounds[0].T), -intercepts]).copy(order="C")
+            upper = np.vstack([dataset.keep(self._bounds[1].T), intercepts]).copy(order="C")
+            if pinned is not None:
+                lower[:, pinned] = upper[:, pinned] = 0.0
+            bounds = (lower, upper)
+        return elastic_net(
+            dataset.backend.sizes.n_features,
+            strength.alpha / dataset.weight_scale,
+            strength.l1_ratio,
+            1.0 if self._factor is None else dataset.keep(self._factor),
+            spec.intercept_scaling if spec.fit_intercept else None,
+            fit_intercept=spec.fit_intercept,
+            bounds=bounds,
+            pinned=pinned,
+        )
+
+    def problem(self, strength: Strength) -> Problem:
+        return Problem(self.dataset.backend, self.penalty(strength))
+
+    def minimise(self, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
+        """Solve, or raise an error that names why the objective is not finite."""
+        result = solve(problem, start, settings)
+        if result.stop == "overflow":
+            if result.value == math.inf and not problem.family.link.is_compiled:
+                raise ValueError(
+                    "Some rows start with probability zero under this link; check its support and the offset."
+                )
+            self.dataset.refuse_values()
+        return result
+
+    def fit(self, strength: Strength, start: np.ndarray | None = None, **changes: Any) -> Fit:
+        """Fit from the solvers' coefficients `start`, if given. `changes` replace some of the settings."""
+        settings = replace(self.spec.settings, **changes) if changes else self.spec.settings
+        problem = self.problem(strength)
+        if self.spec.firth:
+            return self.unpack(problem, *self._fit_firth(problem, start, settings))
+        result = self.minimise(problem, start, settings)
+        diagnosis = self._diagnose(problem, result, is_penalised=strength.alpha > 0)
+        if result.stop == "vanished" and not diagnosis.separation:  # offsets or uneven weights made the loss small
+            left = replace(settings, max_iter=settings.max_iter - result.n_iter, stops_if_vanished=False)
+            result = self.minimise(problem, result.coef, left).after(result.n_iter, *result.route)
+        return self.unpack(problem, result, diagnosis)
+
+    def _diagnose(self, problem: Problem, result: Result, is_penalised: bool) -> Diagnosis:
+        if is_penalised not in self._diagnoses:
+            self._diagnoses[is_penalised] = diagnose(problem, result.coef)
+        return self._diagnoses[is_penalised]
+
+    def _fit_firth(self, problem: Problem, start: np.ndarray | None, settings: Settings) -> tuple[Result, Diagnosis]:
+        data = problem.data
+        weight_scale = self.dataset.weight_scale
+        has_intercept = self.spec.fit_intercept
+        if not data.family.is_canonical or data.family.n_classes > 2:
+            raise ValueError("Only binary classification is supported with firth=True, and only link='logit'.")
+        if (rows := data.local) is None:
+            raise ValueError("firth=True needs the data in memory; it does not work on blocks or Dask collections.")
+        if start is None and firth.wants_start(rows.matrix, has_intercept):
+            start = solve(self.problem(Strength(1.0, 0.0)), None, Settings()).coef
+        found = firth.fit(*rows, weight_scale, has_intercept, start, int(settings.max_iter))
+        if found.in_doubt:
+            firth.warn_of_doubt(firth.DOUBT)
+        data.count_passes(2 * found.n_evaluations)  # one for the information, and one for the leverages
+        loss = data.evaluate(found.coef).loss
+        gap = found.decrement / (2 * loss * weight_scale)
+        stop: Stop = "converged"
+        if gap > max(settings.gap, ROUNDING):
+            stop = "max_iter" if found.n_steps >= settings.max_iter else "stalled"
+        return Result(found.coef, loss, gap, found.n_steps, stop, ("firth",)), Diagnosis(collinear=found.collinear)
+
+    def unpack(self, problem: Problem, result: Result, diagnosis: Diagnosis) -> Fit:
+        """Turn a solver's result into the user's terms."""
+        dataset = self.dataset
+        packed = result.coef
+        if self._reference is not None:
+            packed = packed - packed[:, [self._reference]]
+        packed, dtype = choose_precision(problem, result._replace(coef=packed), dataset.dtype)
+        coef, intercept = dataset.unpack(packed, dtype)
+        if self._bounds is not None:
+            clip_to_bounds(coef, *self._bounds)  # for the dropped columns, and for rounding
+            if self._reference is not None:
+                coef[self._reference] = 0.0
+        diagnosis = diagnosis._replace(
+            separating=dataset.original(diagnosis.separating), collinear=dataset.original(diagnosis.collinear)
+        )
+        n_iter = min(max(math.ceil(result.n_iter), 1), int(self.spec.settings.max_iter))
+        return Fit(coef, intercept, result, diagnosis, n_iter, problem.penalty.is_absent)
