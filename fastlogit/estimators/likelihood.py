@@ -15,13 +15,13 @@ from ..core import links
 from ..data.dataset import Dataset, prepare
 from ..data.grouped import prepare_groups
 from ..data.validation import check_length, encode_labels, is_dask, refuse_values
+from ..inference import firth
 from ..inference.analysis import MAX_PARAMETERS, Analysis
-from ..inference.firth import Firth
-from ..inference.information import Space
 from ..inference.likelihood import Likelihood, Watched, null_start
 from ..inference.separation import Diagnosis, diagnose
 from ..inference.summary import Summary
 from ..inference.tables import printable
+from ..solvers.linesearch import ROUNDING
 from ..solvers.newton import Result, Settings
 from ..solvers.penalty import elastic_net
 from ..solvers.problem import Point, Problem
@@ -33,7 +33,6 @@ _NAMED_COLUMNS = 12  # in a message
 # Fisher scoring converges linearly, and slowly on few rows. Past this many steps, within this relative gap
 # and up to this many coefficients, the observed information takes over.
 _FISHER_STEPS, _CLOSE, _NEWTON_SIZE = 20, 1e-3, 1000
-_FIRTH_COLD_WORK = 1e7  # rows times columns squared; past this a ridge fit is a cheaper start
 
 
 def reference_index(label: Any, classes: np.ndarray) -> int | None:
@@ -82,21 +81,19 @@ def fit_firth(
         raise ValueError("Only binary classification is supported with firth=True, and only link='logit'.")
     if not isinstance(data, Memory):
         raise ValueError("firth=True needs the data in memory; it does not work on blocks or Dask collections.")
-    space = Space(data.matrix, 1, intercept, sketch=data.sketch)
-    firth = Firth(data, space, dataset.weight_scale)
-    if start is None and data.n_rows * space.size**2 > _FIRTH_COLD_WORK:
+    if start is None and firth.wants_start(data.matrix, intercept):
         ridge = elastic_net(data.n_features, 1 / dataset.weight_scale, fit_intercept=intercept)
         start = solve(Problem(data, ridge), None, Settings()).coef
-    state, n_steps, decrement = firth.minimise(firth.start(start), max_steps=int(settings.max_iter))
-    data.passes += 2 * firth.n_evaluations
-    coef = space.expand(firth.basis @ state.theta)
-    loss = data.evaluate(coef)[0]
-    gap = decrement / (2 * loss * dataset.weight_scale)
-    stop: Any = (
-        "converged" if gap <= max(settings.gap, 1e-14) else "max_iter" if n_steps >= settings.max_iter else "stalled"
-    )
-    redundant = space.expand(firth.factor.null_space())[:-1].any(axis=(1, 2))
-    return Result(coef, loss, gap, n_steps, stop), Diagnosis(collinear=np.flatnonzero(redundant))
+    fit = firth.fit(data.matrix, data.targets, dataset.weight_scale, intercept, start, int(settings.max_iter))
+    if fit.in_doubt:
+        firth.warn_of_doubt(firth.DOUBT)
+    data.passes += 2 * fit.n_evaluations  # one for the information, and one for the leverages
+    loss = data.evaluate(fit.coef)[0]
+    gap = fit.decrement / (2 * loss * dataset.weight_scale)
+    stop: Any = "converged"
+    if gap > max(settings.gap, ROUNDING):
+        stop = "max_iter" if fit.n_steps >= settings.max_iter else "stalled"
+    return Result(fit.coef, loss, gap, fit.n_steps, stop), Diagnosis(collinear=fit.collinear)
 
 
 def record(model: Any, result: Result, dataset: Dataset) -> dict[str, Any]:

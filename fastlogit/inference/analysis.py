@@ -13,7 +13,8 @@ from ..solvers.newton import Settings
 from ..solvers.problem import Point
 from ..solvers.strategy import solve
 from .effects import binary_effects, softmax_effects
-from .firth import Firth, Profiles
+from .firth import OrthonormalModel, warn_of_doubt
+from .firth_profiles import Profiles
 from .information import Factor, Space
 from .likelihood import Likelihood, null_start
 from .overlap_proof import softmax
@@ -139,17 +140,30 @@ class Analysis(Likelihood):
 
     def firth_summary(self, point: Point, kind: str) -> FirthSummary:
         """Polish Firth's estimate and summarise it."""
-        firth = Firth(self.data, self.space, self.dataset.weight_scale)
-        best = firth.minimise(firth.start(point.coef))[0]
-        point = self.problem.at(self.space.expand(firth.basis @ best.theta))
+        weight_scale = self.dataset.weight_scale
+        model = OrthonormalModel(self.matrix, self.data.targets, weight_scale, self.intercept)
+        likelihood = model.likelihood
+        estimate = model.polish(model.start(point.coef)).points.take(0)
+        point = self.problem.at(model.coef(estimate.theta))
         fields = self._fields(point, self.information(point.coef, observed=True), kind, None)
-        terms = self._terms(self.space.expand(firth.basis))
-        profiles = Profiles(firth, best, terms, np.isfinite(fields["std_err"]))
-        # The null model leaves free only the direction of constant scores, if there is one.
-        constant = firth.weight @ firth.Z
-        slopes = np.linalg.svd(constant[None])[2][fields["rank"] - fields["lr_df"] :]
-        fields["lr_statistic"] = firth.ratio(best, slopes) if len(slopes) else 0.0
-        penalized = fields["log_likelihood"] + self.dataset.weight_scale * point.value - best.value
-        return FirthSummary(
-            **fields, penalized_log_likelihood=penalized, _ratios=profiles.ratios, _bounds=profiles.bounds
-        )
+        arrays = {
+            "Z": likelihood.Z,
+            "y": likelihood.y.copy(),
+            "weight": likelihood.weight,
+            "offset": likelihood.offset.copy(),
+            "theta": estimate.theta,
+            "terms": self._terms(model.coef(np.eye(len(estimate.theta)))),
+            "defined": np.isfinite(fields["std_err"]),
+        }
+        fields["lr_statistic"] = 0.0
+        if fields["lr_df"]:
+            # The null model leaves free only the direction of constant scores, if there is one.
+            constant = likelihood.weight @ likelihood.Z
+            directions = np.linalg.svd(constant[None])[2]  # that one comes first
+            ratio, doubt = Profiles(arrays).joint_ratio(directions[-fields["lr_df"] :])
+            fields["lr_statistic"] = float(ratio)
+            if doubt:
+                warn_of_doubt(doubt)
+        half_log_det = weight_scale * point.value - (estimate.value + model.constant)
+        penalized = float(fields["log_likelihood"] + half_log_det)
+        return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays)

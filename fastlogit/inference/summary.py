@@ -1,7 +1,6 @@
 """What `LogisticRegression.summary` returns."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -9,6 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
+from ..core import threads
+from .firth import warn_of_doubt
+from .firth_pickles import migrate
+from .firth_profiles import Profiles
 from .tables import Table, number, probability
 
 _COVARIANCES = {
@@ -184,7 +187,8 @@ class Summary(_Estimates):
 class FirthSummary(Summary):
     """A summary whose p-values, intervals and test come from the profile of the penalised likelihood.
 
-    They take fits of their own, so they are computed on first use.
+    They take fits of their own, so they are computed on first use. A ConvergenceWarning then names any that are
+    in doubt.
 
     Attributes
     ----------
@@ -193,21 +197,32 @@ class FirthSummary(Summary):
     """
 
     penalized_log_likelihood: float
-    _ratios: Callable[[], np.ndarray]
-    _bounds: Callable[[float], np.ndarray]
-    _known: dict[float | None, np.ndarray] = field(default_factory=dict)
+    # Both hold only arrays and built-in types, so that a pickle names no private class.
+    _arrays: dict[str, np.ndarray]  # see Profiles
+    _known: dict[float | None, tuple[np.ndarray, str]] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrate(state))
+
+    def _profiled(self, z: float | None) -> np.ndarray:
+        """Return the intervals at `z`, or for None the likelihood ratios. Warn each time if they are in doubt."""
+        if z not in self._known:
+            with threads.team(), np.errstate(all="ignore"):
+                profiles = Profiles(self._arrays)
+                answer = profiles.ratios(self.names) if z is None else profiles.intervals(z, self.names)
+            self._known[z] = (answer.values, answer.doubt)
+        values, doubt = self._known[z]
+        if doubt:
+            warn_of_doubt(doubt)
+        return values.copy()
 
     @property
     def p_value(self) -> np.ndarray:
-        """P-values of the penalised likelihood-ratio tests, which agree with the intervals."""
-        if None not in self._known:
-            self._known[None] = self._ratios()
-        return chdtrc(1, self._known[None])
+        """P-values of the penalised likelihood-ratio tests."""
+        return chdtrc(1, self._profiled(None))
 
     def _interval(self, z: float) -> np.ndarray:
-        if z not in self._known:
-            self._known[z] = self._bounds(z)
-        return self._known[z].copy()
+        return self._profiled(z)
 
     def _table(self) -> Table:
         table = super()._table()

@@ -1,0 +1,195 @@
+"""The search for the highest maximum of Firth's penalised likelihood, freely or under a linear constraint.
+
+By the Cauchy-Binet formula, det(I) is a sum over the sets S of as many rows as there are parameters:
+
+    det(I) = sum_S det(Z_S)^2 prod_{i in S} w_i p_i (1 - p_i).
+
+Each term times the squared likelihood is log-concave, so the square of the penalised likelihood (Firth 1993) is a
+mixture of functions with one maximum each. Where many sets share the sum they blend into one maximum. Where a few rows
+carry the information, as near separation or with outliers, each set that can lie near the boundary may have its own.
+
+So the search is a best-first walk over maxima. From each it climbs from starts that change which rows carry the
+information, and it ends when every maximum near the highest has been tried. It proves nothing; it is `in_doubt` if
+its budget runs out first.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.special import expit
+
+from .firth_likelihood import PenalisedLikelihood, Point, climb, solve
+
+SAME_HEIGHT = 1e-6  # of two values of the penalised log-likelihood
+_REACH = 3.0  # standard errors that a row's score may move on the way to another maximum
+_SAFE_CURVATURE_SHARE = 1.0  # see `may_have_rivals`
+_MARGIN = 2.0  # the walk goes on from maxima this close to the highest, in log-likelihood
+_SAME_PLACE = 1e-2  # squared standard errors between the ends of two climbs to one maximum
+_PRECISION = 1e-7  # Newton decrement that tells maxima apart
+_ROUGH_PRECISION = 1e-2  # Newton decrement of a fit that is only a start
+_ROUGH_STEPS = 15
+_CLIMB_STEPS = 100
+
+_RAYS = (2.0, 0.5, 4.0, 8.0, 0.1)  # multiples of a maximum, the most useful first
+_HIGH_LEVERAGE = 0.1
+_TWIN_CORRELATION = 0.95  # of two rows' fitted scores; one such row would stand in for the other
+_N_RANDOM = 16
+_RANDOM_SPREAD = 2.0  # standard errors
+_RANDOM_RAYS = (0.5, 4.0)  # the range of the multiples that random starts surround
+
+# The budget. A climb's work is counted as n_rows * n_parameters^2.
+_ROUND_WORK = 2e7  # of the starts around one maximum
+_SEARCH_WORK = 4e7
+_LEAST_STARTS = 6
+_LEAST_ROUNDS = 2
+_MOST_ROUNDS = 24
+
+
+class Constraint(NamedTuple):
+    """The equations rows @ theta == values, and an orthonormal basis of the directions that they leave free."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    free: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, values: np.ndarray) -> "Constraint":
+        return cls(rows, values, null_space(rows / np.linalg.norm(rows, axis=1, keepdims=True)))
+
+    @classmethod
+    def none(cls, size: int) -> "Constraint":
+        return cls(np.empty((0, size)), np.empty(0), np.eye(size))
+
+    def project(self, thetas: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+        """Return the nearest points that meet the equations, in the metric of `hessian`."""
+        directions = solve(hessian, self.rows.T)
+        shortfall = self.values - thetas @ self.rows.T
+        return thetas + (directions @ np.linalg.solve(self.rows @ directions, shortfall.T)).T
+
+
+class Maxima(NamedTuple):
+    points: list[Point]  # the highest first
+    in_doubt: bool  # whether the budget ran out while new maxima were still turning up
+
+
+def _leverage(likelihood: PenalisedLikelihood, point: Point, reach: float = 0.0) -> np.ndarray:
+    """Return the leverage that each row would have if its score came `reach` standard errors nearer to zero."""
+    distance = np.abs(likelihood.scores(point.theta)) - reach * np.sqrt(point.score_variance)
+    miss = expit(-np.maximum(distance, 0.0))
+    return np.minimum(likelihood.weight * miss * (1 - miss) * point.score_variance, 1.0)
+
+
+def may_have_rivals(likelihood: PenalisedLikelihood, point: Point) -> bool:
+    """Return whether the penalty could undo the likelihood's concavity within reach of `point`.
+
+    The Hessian of f is at least I - Z' diag(h) Z / 2. So compare Z' diag(h) Z with I, giving each row the largest
+    leverage h that it can reach. Their ratio shrinks like parameters over rows, unless some rows stand out.
+    """
+    leverage = _leverage(likelihood, point, _REACH)
+    if leverage @ point.score_variance < _SAFE_CURVATURE_SHARE:  # the ratio's trace bounds its eigenvalues
+        return False
+    spare = _SAFE_CURVATURE_SHARE * point.hessian - likelihood.grams(leverage[None])[0]
+    return bool(np.linalg.eigvalsh(spare)[0] < 0)
+
+
+def _rays(point: Point, constraint: Constraint) -> np.ndarray:
+    """Return steeper and flatter fits with about the same boundary."""
+    return constraint.project(np.outer(_RAYS, point.theta), point.hessian)
+
+
+def _without_leading_rows(
+    likelihood: PenalisedLikelihood, point: Point, constraint: Constraint, count: int
+) -> np.ndarray:
+    """Return rough fits that leave out one row of high leverage with its twins, or the first few such rows."""
+    leverage = _leverage(likelihood, point)
+    leading = np.argsort(-leverage)[: min(count, 2 * len(point.theta))]
+    leading = leading[: max(np.count_nonzero(leverage > _HIGH_LEVERAGE), 1)]
+    Z = likelihood.Z
+    covariance = (Z @ solve(point.hessian, Z[leading].T)).T
+    variance = np.einsum("ij,ji->i", Z, solve(point.hessian, Z.T))
+    singly = covariance**2 > _TWIN_CORRELATION**2 * np.outer(variance[leading], variance)
+    together = np.logical_or.accumulate(singly)[1:]
+    weights = np.where(np.vstack([singly, together])[:count], 0.0, likelihood.weight)
+    starts = likelihood.at_each(np.tile(point.theta, (len(weights), 1)), weights)
+    return climb(likelihood, starts, constraint.free, _ROUGH_PRECISION, _ROUGH_STEPS, weights).points.theta
+
+
+def _through_distant_rows(
+    likelihood: PenalisedLikelihood, point: Point, constraint: Constraint, count: int
+) -> np.ndarray:
+    """Return the nearest fits whose boundary passes through a row that would gain much leverage there."""
+    gain = _leverage(likelihood, point, _REACH) - _leverage(likelihood, point)
+    scores = likelihood.scores(point.theta)
+    distant = np.argsort(-gain)[: min(count, 2 * len(point.theta))]
+    distant = distant[gain[distant] > _HIGH_LEVERAGE]
+    free = constraint.free
+    rows = likelihood.Z[distant] @ free
+    directions = solve(free.T @ point.hessian @ free, rows.T).T
+    lengths = -scores[distant] / (rows * directions).sum(axis=1)
+    return point.theta + (lengths[:, None] * directions) @ free.T
+
+
+def _scattered(point: Point, constraint: Constraint, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return random fits around the ray through `point`."""
+    multiples = np.geomspace(*_RANDOM_RAYS, count)[:, None]
+    precisions, axes = np.linalg.eigh(point.hessian)
+    noise = (rng.standard_normal((count, len(axes))) / np.sqrt(np.abs(precisions))) @ axes.T
+    return constraint.project(multiples * point.theta + _RANDOM_SPREAD * np.sqrt(multiples) * noise, point.hessian)
+
+
+def _starts_around(
+    likelihood: PenalisedLikelihood, point: Point, constraint: Constraint, limit: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return at most `limit` starts. The three kinds that follow the data come first, in equal shares."""
+    share = limit // 3
+    starts = [
+        _rays(point, constraint)[:share],
+        _without_leading_rows(likelihood, point, constraint, share),
+        _through_distant_rows(likelihood, point, constraint, share),
+        _scattered(point, constraint, _N_RANDOM, rng),
+    ]
+    return np.vstack(starts)[:limit]
+
+
+def _is_among(point: Point, others: list[Point]) -> bool:
+    moves = np.array([other.theta for other in others]) - point.theta
+    return bool(((moves @ point.hessian) * moves).sum(axis=1).min() < _SAME_PLACE)
+
+
+def search(
+    likelihood: PenalisedLikelihood, first: Point, constraint: Constraint, hints: Sequence[Point] = ()
+) -> Maxima:
+    """Return the maxima that can be found from `first`, which is one, and from `hints`, which may be anywhere.
+
+    `first` stays in front unless another is higher. The others are only as precise as it takes to rank them.
+    """
+    n_rows, size = likelihood.Z.shape
+    climb_work = n_rows * size**2
+    n_starts = max(int(_ROUND_WORK / climb_work), _LEAST_STARTS)
+    if not constraint.free.size:
+        return Maxima([first], False)
+    rng = np.random.default_rng(0)
+    found = [first]
+    waiting = [first]
+    hinted = [constraint.project(hint.theta[None], hint.hessian) for hint in hints[:n_starts]]
+    work = 0
+    for n_rounds in range(_MOST_ROUNDS):
+        if not waiting or (n_rounds >= _LEAST_ROUNDS and work > _SEARCH_WORK):
+            break
+        starts = np.vstack([_starts_around(likelihood, waiting.pop(0), constraint, n_starts, rng), *hinted])
+        hinted = []
+        work += len(starts) * climb_work
+        ends = climb(likelihood, likelihood.at_each(starts), constraint.free, _PRECISION, _CLIMB_STEPS)
+        for index in np.argsort(ends.points.value):
+            end = ends.points.take(index)
+            is_highest = end.value < min(point.value for point in found) - SAME_HEIGHT
+            if is_highest or (ends.decrement[index] <= _PRECISION and not _is_among(end, found)):
+                found.append(end)
+                waiting.append(end)
+        least = min(point.value for point in found)
+        waiting = [point for point in waiting if point.value < least + _MARGIN]
+        waiting.sort(key=lambda point: point.value)
+    found.sort(key=lambda point: point.value - SAME_HEIGHT * (point is first))
+    return Maxima(found, bool(waiting))
