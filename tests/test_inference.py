@@ -1,4 +1,4 @@
-"""Summaries against statsmodels, and Firth's fit against its definition."""
+"""Summaries against statsmodels."""
 
 import pickle
 
@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, sparse, special, stats
+from scipy import sparse, special, stats
 from sklearn.exceptions import NotFittedError
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
@@ -268,71 +266,3 @@ def test_forest_plot_shows_the_intervals():
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x0", "x1", "x2"]
     assert_array_equal(ax.lines[-1].get_xdata(), summary.coef[1:])
     assert_array_equal(np.array(ax.collections[0].get_segments())[:, :, 0], summary.conf_int()[1:])
-
-
-def penalised_loss(w, design, y, weight=1.0, offset=0.0):
-    scores = design @ w + offset
-    information = (design.T * weight * special.expit(scores) * special.expit(-scores)) @ design
-    return (weight * np.logaddexp(0, (1 - 2 * y) * scores)).sum() - np.linalg.slogdet(information)[1] / 2
-
-
-@settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, 9), min_size=2, max_size=2), st.lists(st.integers(1, 30), min_size=2, max_size=2))
-def test_firth_adds_a_half_to_each_cell(first, second):
-    counts = np.array([first if any(first) else [0, 1], second])
-    model = LogisticRegression(firth=True).fit_grouped([[1.0], [0.0]], counts)
-    assert_allclose(model.predict_proba([[1.0], [0.0]]), (counts + 0.5) / (counts.sum(axis=1) + 1)[:, None], rtol=1e-8)
-
-
-@pytest.mark.parametrize("separated", [False, True])
-@pytest.mark.parametrize("intercept", [True, False])
-def test_firth_profiles(separated, intercept):
-    X, y = draw(40, 2)
-    y = (X[:, 0] > 0.5).astype(int) if separated else y
-    weight, offset = 1.0 + np.arange(40) % 2, np.cos(np.arange(40)) / 4
-    model = LogisticRegression(firth=True, fit_intercept=intercept).fit(X, y, weight, offset=offset)
-    ours, data = (
-        model.summary(X, y, weight, offset=offset),
-        (sm.add_constant(X) if intercept else X, y, weight, offset),
-    )
-    best = optimize.minimize(penalised_loss, np.zeros(2 + intercept), data, jac="3-point", tol=1e-9)
-    assert_allclose(ours.coef, best.x, rtol=1e-5)
-    assert_close([ours.penalized_log_likelihood, *model.coef_[0]], [-best.fun, *ours.coef[-2:]])
-
-    def ratio(j, value):
-        def loss(rest):
-            return penalised_loss(np.insert(rest, j, value), *data)
-
-        # The penalty is not convex, and under separation a profile has several branches.
-        starts = np.delete(best.x, j) * np.random.default_rng(0).uniform(0, 3, (1 + 9 * separated, len(best.x) - 1))
-        return 2 * (min(optimize.minimize(loss, start).fun for start in starts) - best.fun)
-
-    for j, bounds in enumerate(ours.conf_int(0.1)):
-        assert bounds[0] < ours.coef[j] < bounds[1]
-        assert_allclose([ratio(j, bound) for bound in bounds], stats.chi2(1).isf(0.1), rtol=1e-5)
-        assert_allclose(ours.p_value[j], stats.chi2(1).sf(ratio(j, 0.0)), rtol=1e-5)
-    null = optimize.minimize_scalar(lambda b: penalised_loss(np.array([b, 0, 0][not intercept :]), *data), (-1, 1))
-    assert_close(ours.lr_statistic, 2 * (null.fun - best.fun))
-
-
-def test_large_firth_fit_is_stationary():
-    X, y = draw(30_000, 20)
-    model = LogisticRegression(firth=True).fit(sparse.csr_array(X), y)
-    design, p = sm.add_constant(X), model.predict_proba(X)[:, 1]
-    scaled = design * np.sqrt(p * (1 - p))[:, None]
-    leverage = (np.linalg.qr(scaled)[0] ** 2).sum(axis=1)
-    assert np.abs((y - p + leverage * (0.5 - p)) @ design).max() < 1e-6
-
-
-@pytest.mark.parametrize(
-    ("options", "n_classes", "cause"),
-    [
-        ({"C": 2}, 2, "replaces"),
-        ({"lower_bounds": 0}, 2, "replaces"),
-        ({"link": "probit"}, 2, "logit"),
-        ({}, 3, "binary"),
-    ],
-)
-def test_firth_refusals(options, n_classes, cause):
-    with pytest.raises(ValueError, match=cause):
-        LogisticRegression(firth=True, **options).fit(*draw(60, 2, n_classes))

@@ -24,9 +24,9 @@ MAX_ENTRIES = 2**28  # of the dense float64 copy of X: 2 GiB
 _COLD_WORK = 1e7  # rows times columns squared; past this a ridge fit is a cheaper start than zero
 _NEAR_MAXIMUM = 1e-2  # Newton decrement from which a climb that met its step limit might pass for converged
 DOUBT = (
-    "Firth's penalised likelihood has too many maxima to search in full, because few rows carry the information on "
-    "these coefficients. The fit is the highest maximum found, and a higher one may exist. A finite C in place of "
-    "firth=True has only one."
+    "Firth's penalised likelihood could not be searched in full: few rows carry the information on these "
+    "coefficients, so it may have many maxima. The fit is the highest one found, and a higher one may exist. "
+    "A finite C in place of firth=True gives a single optimum."
 )
 
 

@@ -26,12 +26,13 @@ MAX_STEPS = 500
 _LONGEST_STEP = 5.0  # root mean square change of the scores; beyond it the curvature says little
 _NEGLIGIBLE_AUGMENTATION = 0.01  # parameters per unit of sum(w p (1 - p)); below it I serves as the Hessian
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
-_SHORTEST_LENGTH = 2.0**-40  # share of a Newton step at which backtracking gives up
+_MAX_HALVINGS = 40
 _ROUNDING = 1e-14  # the relative noise of a sum over the rows
 _DAMPING = 1e-13  # share of its diagonal that keeps a Hessian invertible in spite of rounding
 _SECANT_PAIRS = 5
 _SECANT_DECREMENT = 1.0  # a step longer than a standard error says little about the curvature at its end
-_STALLED_SLOPE = 0.9  # the share of the slope left after a step that rounding error has made useless
+_CLOSE_DECREMENT = 1e-9  # below it rounding can hide the gain in f, so steps are judged by the slope
+_MAX_IDLE_TRIALS = 8  # that close and fail to halve the decrement, which is then rounding error
 
 
 class Point(NamedTuple):
@@ -167,7 +168,10 @@ def climb(
     n_points = len(points.value)
     n_steps = np.zeros(n_points, int)
     decrement = np.full(n_points, np.inf)
-    length = np.ones(n_points)
+    length = np.ones(n_points)  # of the next trial, as a share of the Newton step
+    n_halvings = np.zeros(n_points, int)
+    least_decrement = decrement.copy()
+    n_idle = np.zeros(n_points, int)
     pairs: deque[np.ndarray] = deque(maxlen=_SECANT_PAIRS)  # each holds the moves, then the changes of gradient
     active = np.flatnonzero(np.isfinite(points.value))
     while len(active):
@@ -183,19 +187,22 @@ def climb(
             break
 
         theta = points.theta[active]
-        safe_share = np.minimum(1.0, longest_step(theta) / np.linalg.norm(step, axis=1))
-        step *= (length[active] * safe_share)[:, None]
+        length[active] = np.minimum(length[active], longest_step(theta) / np.linalg.norm(step, axis=1))
+        step *= length[active, None]
         trial = likelihood.at_each(theta + step @ free.T, None if weights is None else weights[active])
+        new_gradient = trial.gradient @ free
         slope = (step * gradient).sum(axis=1)
+        new_slope = (step * new_gradient).sum(axis=1)
         noise = _ROUNDING * (np.abs(points.value[active]) + len(free))
         accepted = trial.value <= points.value[active] + _SUFFICIENT_DECREASE * slope + noise
+        is_close = decrement[active] < _CLOSE_DECREMENT
+        accepted |= is_close & np.isfinite(trial.value) & (np.abs(new_slope) < -slope)
         for field, new in zip(points, trial, strict=True):
             field[active[accepted]] = new[accepted]
         n_steps[active] += accepted
+        n_halvings[active] = np.where(accepted, 0, n_halvings[active] + 1)
         length[active] = np.where(accepted, 1.0, length[active] / 2)
 
-        new_gradient = trial.gradient @ free
-        new_slope = (step * new_gradient).sum(axis=1)
         is_secant = accepted & (decrement[active] < _SECANT_DECREMENT) & (new_slope > slope)
         pairs.append(np.zeros((2, n_points, free.shape[1])))
         pairs[-1][0, active[is_secant]] = step[is_secant]
@@ -203,6 +210,8 @@ def climb(
         if not accepted.all():
             for pair in pairs:
                 pair[:, active[~accepted]] = 0.0
-        stalled = accepted & (decrement[active] < noise) & (np.abs(new_slope) > _STALLED_SLOPE * decrement[active])
-        active = active[~stalled & (length[active] > _SHORTEST_LENGTH)]
+
+        n_idle[active] += is_close & (decrement[active] > least_decrement[active] / 2)
+        least_decrement = np.minimum(least_decrement, decrement)
+        active = active[(n_idle[active] < _MAX_IDLE_TRIALS) & (n_halvings[active] < _MAX_HALVINGS)]
     return Climb(points, n_steps, decrement)

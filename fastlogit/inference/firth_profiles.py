@@ -65,7 +65,8 @@ class Profiles:
     def joint_ratio(self, rows: np.ndarray) -> Answer:
         """Return the likelihood ratio of rows @ theta == 0."""
         ratio, in_doubt = self._ratio(rows)
-        return Answer(np.array(ratio), self._doubt("likelihood-ratio test", ["the model"] * in_doubt, "too strong"))
+        doubted = ["the model"] if in_doubt else []
+        return Answer(np.array(ratio), self._doubt("likelihood-ratio statistic", doubted, "too large"))
 
     def intervals(self, z: float, names: list[str]) -> Answer:
         """Return each term's lower and upper end, where the ratio is z^2."""
@@ -80,15 +81,16 @@ class Profiles:
         return Answer(intervals, self._doubt("intervals", doubted, "too short"))
 
     def _doubt(self, subject: str, names: list[str], fault: str) -> str:
+        """Return the gravest doubt about `subject`. `names` are the terms whose own search was not complete."""
         excess = self._estimate.value - self._least_value
         if excess > _VISIBLY_HIGHER:
             return (
-                f"Firth's estimate is not the highest maximum: another point's penalised log-likelihood is "
+                "Firth's estimate is not the highest maximum: another point's penalised log-likelihood is "
                 f"{excess:.2g} higher. The estimate and its {subject} are in doubt."
             )
         if self._estimate_in_doubt:
             return (
-                "Firth's penalised likelihood has too many maxima to search in full, and a higher one may exist. "
+                "Firth's penalised likelihood could not be searched in full, and a higher maximum may exist. "
                 f"The estimate and its {subject} are in doubt."
             )
         if names:
@@ -140,9 +142,10 @@ class Profiles:
         # The points within the ratio may form islands. Each island holds a maximum, so start from the outermost.
         inside = [point for point in self._maxima if self._ratio_at(point) < z**2]
         point = max(inside, key=lambda point: term @ point.theta, default=self._estimate)
+        in_doubt = False
         for _ in range(_MAX_BRANCHES):
             end, last = self._end_of_branch(point, term, z)
-            if last is None:
+            if last is None or in_doubt:
                 break
             point, in_doubt = self._highest_branch(last, Constraint.of(term[None], term[None] @ last.theta))
             if point.value > last.value - SAME_HEIGHT or self._ratio_at(point) >= z**2:
@@ -156,7 +159,7 @@ class Profiles:
         standard_error = math.sqrt(term @ solve(start.hessian, term))
         distance = (z - math.sqrt(self._ratio_at(start))) * standard_error
         low, high = 0.0, math.inf  # distances on either side of the end
-        near = start  # the last point inside, since a step beyond the end may land on a lower branch
+        near = start
         for _ in range(_MAX_TRIALS):
             point = self._follow(near, constraint._replace(values=np.array([origin + distance])))
             root = math.inf
@@ -167,9 +170,9 @@ class Profiles:
                 slope = (direction @ point.gradient) / (direction @ term)  # the constraint's Lagrange multiplier
                 if slope > 0 and root > 0:
                     guess = distance + (z - root) * root / slope
-                if abs(guess - distance) < _END_TOLERANCE * min(distance + standard_error, z * standard_error):
+                if abs(guess - distance) < _END_TOLERANCE * max(distance, z * standard_error):
                     return origin + guess, point
-                if root < z:
+                if root < z or not self._has_rivals:  # a step beyond the end may have landed on a lower branch
                     near = point
             if root < z:
                 low = distance

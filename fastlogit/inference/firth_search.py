@@ -9,8 +9,8 @@ mixture of functions with one maximum each. Where many sets share the sum they b
 carry the information, as near separation or with outliers, each set that can lie near the boundary may have its own.
 
 So the search is a best-first walk over maxima. From each it climbs from starts that change which rows carry the
-information, and it ends when every maximum near the highest has been tried. It proves nothing; it is `in_doubt` if
-its budget runs out first.
+information, and it ends when every maximum near the highest has been tried. It proves nothing. It is `in_doubt` if
+its budget runs out first, or allows too few starts for data that are near separation.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from .firth_likelihood import PenalisedLikelihood, Point, climb, solve
 
 SAME_HEIGHT = 1e-6  # of two values of the penalised log-likelihood
 _REACH = 3.0  # standard errors that a row's score may move on the way to another maximum
-_SAFE_CURVATURE_SHARE = 1.0  # see `may_have_rivals`
+_CONVEX_RATIO = 2.0  # see `may_have_rivals`; on random problems, second maxima appeared from 2.3
 _MARGIN = 2.0  # the walk goes on from maxima this close to the highest, in log-likelihood
 _SAME_PLACE = 1e-2  # squared standard errors between the ends of two climbs to one maximum
 _PRECISION = 1e-7  # Newton decrement that tells maxima apart
@@ -35,16 +35,17 @@ _CLIMB_STEPS = 100
 _RAYS = (2.0, 0.5, 4.0, 8.0, 0.1)  # multiples of a maximum, the most useful first
 _HIGH_LEVERAGE = 0.1
 _TWIN_CORRELATION = 0.95  # of two rows' fitted scores; one such row would stand in for the other
-_N_RANDOM = 16
-_RANDOM_SPREAD = 2.0  # standard errors
+_RANDOM_PER_DIRECTION = 5  # starts
+_RANDOM_SPREAD = 4.0  # standard errors
 _RANDOM_RAYS = (0.5, 4.0)  # the range of the multiples that random starts surround
 
 # The budget. A climb's work is counted as n_rows * n_parameters^2.
 _ROUND_WORK = 2e7  # of the starts around one maximum
-_SEARCH_WORK = 4e7
-_LEAST_STARTS = 6
+_SEARCH_WORK = 4e7  # of the search for the estimate; the terms share as much for each end and test
+_LEAST_STARTS = 9
+_FULL_STARTS_PER_DIRECTION = 6  # with fewer, a round leaves out some of the rows that carry the information
 _LEAST_ROUNDS = 2
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 48
 
 
 class Constraint(NamedTuple):
@@ -71,27 +72,43 @@ class Constraint(NamedTuple):
 
 class Maxima(NamedTuple):
     points: list[Point]  # the highest first
-    in_doubt: bool  # whether the budget ran out while new maxima were still turning up
+    in_doubt: bool
 
 
-def _leverage(likelihood: PenalisedLikelihood, point: Point, reach: float = 0.0) -> np.ndarray:
-    """Return the leverage that each row would have if its score came `reach` standard errors nearer to zero."""
-    distance = np.abs(likelihood.scores(point.theta)) - reach * np.sqrt(point.score_variance)
-    miss = expit(-np.maximum(distance, 0.0))
+def _leverage(likelihood: PenalisedLikelihood, point: Point, scores: np.ndarray) -> np.ndarray:
+    """Return the leverage that each row would have at its entry of `scores`, were the others to stay at `point`."""
+    miss = expit(-np.abs(scores))
     return np.minimum(likelihood.weight * miss * (1 - miss) * point.score_variance, 1.0)
+
+
+def _reachable_leverage(likelihood: PenalisedLikelihood, point: Point) -> np.ndarray:
+    """Return the largest leverage that each row can have at a point of about the same height.
+
+    Moving a score of variance q by r standard errors costs r^2 / 2 in log-likelihood. At the boundary its row pays
+    back up to log(1 + w q / 4) / 2 through the penalty, which lets an outlier come from far away.
+    """
+    squared_reach = _REACH**2 + np.log1p(likelihood.weight * point.score_variance / 4)
+    distance = np.abs(likelihood.scores(point.theta)) - np.sqrt(squared_reach * point.score_variance)
+    return _leverage(likelihood, point, np.maximum(distance, 0.0))
 
 
 def may_have_rivals(likelihood: PenalisedLikelihood, point: Point) -> bool:
     """Return whether the penalty could undo the likelihood's concavity within reach of `point`.
 
-    The Hessian of f is at least I - Z' diag(h) Z / 2. So compare Z' diag(h) Z with I, giving each row the largest
-    leverage h that it can reach. Their ratio shrinks like parameters over rows, unless some rows stand out.
+    The Hessian of f is at least H - Z' diag(h) Z / 2, where H is that of the augmented data. So f is convex while
+    Z' diag(h) Z < 2 H. The ratio of the two shrinks like parameters over rows, unless some rows stand out.
     """
-    leverage = _leverage(likelihood, point, _REACH)
-    if leverage @ point.score_variance < _SAFE_CURVATURE_SHARE:  # the ratio's trace bounds its eigenvalues
+    leverage = _reachable_leverage(likelihood, point)
+    if leverage @ point.score_variance < _CONVEX_RATIO:  # this bounds the ratio's trace, and needs no Gram matrix
         return False
-    spare = _SAFE_CURVATURE_SHARE * point.hessian - likelihood.grams(leverage[None])[0]
+    spare = _CONVEX_RATIO * point.hessian - likelihood.grams(leverage[None])[0]
     return bool(np.linalg.eigvalsh(spare)[0] < 0)
+
+
+def _is_near_separation(likelihood: PenalisedLikelihood, point: Point) -> bool:
+    """Return whether information is scarce in every direction: sum(w p (1 - p)) is under one for each parameter."""
+    p = expit(likelihood.scores(point.theta))
+    return bool(likelihood.weight @ (p * (1 - p)) < len(point.theta))
 
 
 def _rays(point: Point, constraint: Constraint) -> np.ndarray:
@@ -103,7 +120,7 @@ def _without_leading_rows(
     likelihood: PenalisedLikelihood, point: Point, constraint: Constraint, count: int
 ) -> np.ndarray:
     """Return rough fits that leave out one row of high leverage with its twins, or the first few such rows."""
-    leverage = _leverage(likelihood, point)
+    leverage = _leverage(likelihood, point, likelihood.scores(point.theta))
     leading = np.argsort(-leverage)[: min(count, 2 * len(point.theta))]
     leading = leading[: max(np.count_nonzero(leverage > _HIGH_LEVERAGE), 1)]
     Z = likelihood.Z
@@ -120,8 +137,8 @@ def _through_distant_rows(
     likelihood: PenalisedLikelihood, point: Point, constraint: Constraint, count: int
 ) -> np.ndarray:
     """Return the nearest fits whose boundary passes through a row that would gain much leverage there."""
-    gain = _leverage(likelihood, point, _REACH) - _leverage(likelihood, point)
     scores = likelihood.scores(point.theta)
+    gain = _reachable_leverage(likelihood, point) - _leverage(likelihood, point, scores)
     distant = np.argsort(-gain)[: min(count, 2 * len(point.theta))]
     distant = distant[gain[distant] > _HIGH_LEVERAGE]
     free = constraint.free
@@ -148,7 +165,7 @@ def _starts_around(
         _rays(point, constraint)[:share],
         _without_leading_rows(likelihood, point, constraint, share),
         _through_distant_rows(likelihood, point, constraint, share),
-        _scattered(point, constraint, _N_RANDOM, rng),
+        _scattered(point, constraint, _RANDOM_PER_DIRECTION * constraint.free.shape[1], rng),
     ]
     return np.vstack(starts)[:limit]
 
@@ -165,18 +182,19 @@ def search(
 
     `first` stays in front unless another is higher. The others are only as precise as it takes to rank them.
     """
+    if not constraint.free.size:
+        return Maxima([first], False)
     n_rows, size = likelihood.Z.shape
     climb_work = n_rows * size**2
     n_starts = max(int(_ROUND_WORK / climb_work), _LEAST_STARTS)
-    if not constraint.free.size:
-        return Maxima([first], False)
     rng = np.random.default_rng(0)
     found = [first]
     waiting = [first]
     hinted = [constraint.project(hint.theta[None], hint.hessian) for hint in hints[:n_starts]]
+    budget = _SEARCH_WORK / size if len(constraint.rows) else _SEARCH_WORK
     work = 0
     for n_rounds in range(_MOST_ROUNDS):
-        if not waiting or (n_rounds >= _LEAST_ROUNDS and work > _SEARCH_WORK):
+        if not waiting or (n_rounds >= _LEAST_ROUNDS and work > budget):
             break
         starts = np.vstack([_starts_around(likelihood, waiting.pop(0), constraint, n_starts, rng), *hinted])
         hinted = []
@@ -192,4 +210,5 @@ def search(
         waiting = [point for point in waiting if point.value < least + _MARGIN]
         waiting.sort(key=lambda point: point.value)
     found.sort(key=lambda point: point.value - SAME_HEIGHT * (point is first))
-    return Maxima(found, bool(waiting))
+    is_partial = n_starts < _FULL_STARTS_PER_DIRECTION * constraint.free.shape[1]
+    return Maxima(found, bool(waiting) or (is_partial and _is_near_separation(likelihood, found[0])))
