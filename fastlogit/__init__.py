@@ -1,11 +1,38 @@
 """Fast logistic regression that is right at its default settings."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+__all__ = [
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Objective",
+    "SGDLogisticRegression",
+    "load",
+    "logistic_path",
+    "logit",
+    "save",
+    "sigmoid",
+    "softmax",
+    "warmup",
+]
 
-# Names load on first use, so that the kernels and Objective do not import scikit-learn.
+# Editors and type checkers read these imports. At run time each name loads on first use, so that the command line
+# starts at once, and `Objective` does not import scikit-learn.
+if TYPE_CHECKING:
+    from . import inference as inference
+    from . import io as io
+    from . import plot as plot
+    from . import text as text
+    from .estimators.cv import LogisticRegressionCV
+    from .estimators.logistic import LogisticRegression
+    from .estimators.path import logistic_path
+    from .estimators.sgd import SGDLogisticRegression
+    from .io.models import load, save
+    from .tools.objective import Objective, logit, sigmoid, softmax
+    from .tools.precompile import warmup
+
 _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cv",
@@ -19,8 +46,7 @@ _HOMES = {
     "save": "io.models",
     "warmup": "tools.precompile",
 }
-_SUBMODULES = ("io", "plot", "text")
-__all__ = list(_HOMES)
+_SUBMODULES = ("inference", "io", "plot", "text")
 
 
 def __getattr__(name: str) -> Any:

@@ -117,6 +117,10 @@ class Curvature(ABC):
         """Return the loss's true second derivatives in place of Fisher's expected ones, where that is cheap."""
         return self
 
+    def expected(self) -> "Curvature":
+        """Return Fisher's expected second derivatives in place of the true ones, where that is cheap."""
+        return self
+
     def blended(self, earlier: "Curvature") -> "Curvature":
         """Return this curvature mixed with some of an earlier one's, where that is cheap and saves products."""
         return self
@@ -208,6 +212,10 @@ class Backend(ABC):
     @abstractmethod
     def map_sum(self, job: Callable[[Any], Sums]) -> Sums:
         """Make one pass. Return the total of `job` over local back ends that together hold all the rows."""
+
+    def fold(self, rows: np.ndarray) -> "Backend":
+        """Return the back end of some `local` rows, which may repeat, without copying X."""
+        raise NotImplementedError("Only rows in memory can be divided into folds.")
 
     def evaluate_dual(self, question: DualQuestion) -> DualEvaluation | None:
         """Compare the coefficients with a feasible dual point near the one given, if this back end can."""

@@ -142,16 +142,6 @@ class Memory(Backend):
             self._keep_leverage(frame, norms)
         return Evaluation(float(scalars[0]), gradient.copy(), RowCurvature(self, coef, curvature))
 
-    def information(self, coef: np.ndarray, observed: bool) -> Curvature:
-        """Return the loss's true second derivatives, which may be negative, or their expectation."""
-        link = self.family.link
-        if self.family.is_canonical or observed == link.is_convex:  # the kernels store just that
-            return self.evaluate(coef).curvature
-        scores = self.matrix.scores(coef, self.targets.offset)[0]
-        weight = row_weights(self.targets)
-        values = np.where(weight > 0, weight * link.information(scores, self.targets.y, observed), 0.0)
-        return SignedCurvature(self, coef, values[None])
-
     def _lacks_leverage(self, request: GramRequest) -> bool:
         is_needed = request.by_leverage and request.n_drawn < self.matrix.shape[0]
         return is_needed and (self._leverage is None or self._leverage[0] is not request.frame)
@@ -210,7 +200,6 @@ class Memory(Backend):
         return self._derived(self.matrix, targets, self.stats)
 
     def fold(self, rows: np.ndarray) -> "Memory":
-        """Return the back end of some rows, which may repeat, without copying X."""
         if self.matrix.is_sparse:
             return self.take_rows(rows)
         repeats = np.bincount(rows, minlength=self.matrix.shape[0])
@@ -325,7 +314,18 @@ class RowCurvature(Curvature):
         return lambda direction: self._multiply(plan, direction, NO_VALUES)
 
     def observed(self) -> Curvature:
-        return self if self._data.family.link.is_convex else self._data.information(self.coef, observed=True)
+        return self if self._data.family.link.is_convex else self._information(observed=True)
+
+    def expected(self) -> Curvature:
+        family = self._data.family
+        return self if family.is_canonical or not family.link.is_convex else self._information(observed=False)
+
+    def _information(self, observed: bool) -> Curvature:
+        data = self._data
+        scores = data.matrix.scores(self.coef, data.targets.offset)[0]
+        weight = row_weights(data.targets)
+        values = np.where(weight > 0, weight * data.family.link.information(scores, data.targets.y, observed), 0.0)
+        return SignedCurvature(data, self.coef, values[None])
 
     def blended(self, earlier: Curvature) -> Curvature:
         # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.

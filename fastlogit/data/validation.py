@@ -1,7 +1,7 @@
 """Checks on users' data, and its conversion to what the kernels read. Input is never written to."""
 
 import sys
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -22,14 +22,28 @@ def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__")
 
 
+def computed_together(*arguments: Any) -> tuple[Any, ...]:
+    """Bring any Dask collections among `arguments` into memory in one graph, which keeps their rows paired."""
+    if not any(map(is_dask, arguments)):
+        return arguments
+    from . import dask_chunks
+
+    return dask_chunks.in_memory(*arguments)
+
+
 def is_plain(X: Any) -> bool:
     """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
     known = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
     return (known or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
 
 
-def numeric_frame(X: Any) -> tuple[np.ndarray, list[str]] | None:
-    """Return the values and column names of a pandas or Polars frame of plain numbers with distinct text names."""
+class NumericFrame(NamedTuple):
+    values: np.ndarray
+    names: list[str]
+
+
+def numeric_frame(X: Any) -> NumericFrame | None:
+    """Return the contents of a non-empty pandas or Polars frame of plain numbers with distinct text names."""
     home = type(X).__module__.partition(".")[0]
     if home not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
         return None
@@ -37,11 +51,15 @@ def numeric_frame(X: Any) -> tuple[np.ndarray, list[str]] | None:
     if set(map(type, names)) != {str} or len(set(names)) < len(names):
         return None
     if home == "polars":
-        return (X.to_numpy(), names) if all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)) else None
-    kinds = set(X.dtypes.tolist())
-    if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
-        return X.to_numpy(np.result_type(*kinds)), names
-    return None
+        if not all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)):
+            return None
+        values = X.to_numpy()
+    else:
+        kinds = set(X.dtypes.tolist())
+        if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+            return None
+        values = X.to_numpy(np.result_type(*kinds))
+    return NumericFrame(values, names) if is_plain(values) else None
 
 
 def result_dtype(X: Any) -> type:
@@ -207,6 +225,14 @@ def as_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if weight.min(initial=0) < 0:
         raise ValueError("Negative values in data passed to `sample_weight`: weights cannot be negative.")
     return weight
+
+
+def as_start(values: Any, name: str, shapes: tuple[tuple[int, ...], ...]) -> np.ndarray:
+    """Return checked starting coefficients, which may have any of `shapes`. One row may be given flat."""
+    start = np.atleast_2d(finite_floats(values, name))
+    if start.shape not in shapes:
+        raise ValueError(f"{name} must have shape {' or '.join(map(str, shapes))}, got {start.shape}.")
+    return start
 
 
 def as_offset(offset: Any, n_rows: int, n_outputs: int) -> np.ndarray:

@@ -1,29 +1,38 @@
 """What all our classifiers share: reading X, predicting, and leaving for scikit-learn."""
 
 import contextlib
+import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..core import links, threads
 from ..core.matrix import Matrix
-from ..data import validation
-from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, predict
-from .parameters import thread_count
+from ..data import streaming, validation
+from ..data.dataset import Dataset, Preparation, as_piece, prepare
+from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict
+from ..fitting.spec import FitSpec
+from .parameters import SPECIFIED, is_unset, specification, thread_count
 
 
-def as_labels(model: Any, y: Any) -> Any:
-    """Return y as one dimension, with scikit-learn's complaints about None and columns."""
+def as_labels(owner: str, y: Any) -> np.ndarray:
+    """Return y as one dimension, with scikit-learn's complaints about None and columns. `owner` is a class's name."""
     if y is None:
-        raise ValueError(f"This {type(model).__name__} estimator requires y to be passed, but the target y is None.")
+        raise ValueError(f"This {owner} estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y must be a dense 1d array of labels, got a sparse matrix.")
     y = np.asarray(y)
     return y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+
+def _predict_chunk(model: "LinearClassifier", mode: int, X: Any, offset: Any = None) -> np.ndarray:
+    return model._predict(X, offset, mode)
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -62,36 +71,67 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
         """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
-        frame = None if (is_plain := validation.is_plain(X)) else validation.numeric_frame(X)
         # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
-        if (
-            frame
-            and validation.is_plain(frame[0])
-            and (reset or frame[1] == list(getattr(self, "feature_names_in_", ())))
-        ):
-            X = frame[0]
+        if validation.is_plain(X):
             if reset:
-                self.n_features_in_, self.feature_names_in_ = X.shape[1], np.array(frame[1], object)
-        elif not is_plain:
+                self.n_features_in_ = X.shape[1]
+                self.__dict__.pop("feature_names_in_", None)
+            elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
+                validate_data(self, X, reset=False, skip_check_array=True)
+        elif (frame := validation.numeric_frame(X)) and (reset or frame.names == self._listed_names()):
+            X = frame.values
+            if reset:
+                self.n_features_in_ = X.shape[1]
+                self.feature_names_in_ = np.array(frame.names, object)
+        else:
             if sparse.issparse(X):
                 validation.check_structure(X)
             options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
             X = validate_data(self, X, reset=reset, **options)
-        elif reset:
-            self.n_features_in_ = X.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
-        elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        is_liblinear = getattr(self, "solver", None) == "liblinear"  # its models are always float64
-        return validation.as_matrix(X), np.float64 if is_liblinear else validation.result_dtype(X)
+        return validation.as_matrix(X), self._result_dtype(X)
+
+    def _listed_names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", ()))
+
+    def _result_dtype(self, X: Any) -> Any:
+        return validation.result_dtype(X)
+
+    @property
+    def _feature_names(self) -> np.ndarray | None:
+        return vars(self).get("feature_names_in_")
+
+    def _labels(self, y: Any) -> np.ndarray:
+        return as_labels(type(self).__name__, y)
+
+    def _reader(self) -> streaming.Reader:
+        """Return the reader of blocks, which records the first one's features on this estimator."""
+        working_memory = int(get_config()["working_memory"] * 2**20)
+        return streaming.Reader(self._read, partial(as_labels, type(self).__name__), working_memory)
+
+    def _dataset(self, preparation: Preparation, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
+        """Prepare the arguments of `fit`, and record X's features."""
+        if not validation.is_dask(X):
+            y = self._labels(y)
+            return prepare(as_piece(*self._read(X, reset=True), y, sample_weight, offset), preparation)
+        if y is None or sparse.issparse(y):
+            self._labels(y)  # raises
+        # The reader travels to the workers with its estimator, so that must not hold an earlier fit.
+        unfitted = copy.copy(self)
+        unfitted.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        companions = {"y": y, "sample_weight": sample_weight, "offset": offset}
+        dataset = streaming.dask_dataset(X, companions, unfitted._reader(), preparation, self.n_jobs)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({name: value for name, value in vars(unfitted).items() if name.endswith("_in_")})
+        return dataset
 
     def _predict(self, X: Any, offset: Any, mode: int) -> Any:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         if validation.is_dask(X):
-            from .streaming import predict_dask
+            from ..data import dask_chunks
 
-            return predict_dask(self, X, offset, mode)
+            # The lazy result holds a copy, which a later fit does not change.
+            return dask_chunks.map_rows(partial(_predict_chunk, copy.deepcopy(self), mode), X, {"offset": offset})
         with contextlib.nullcontext() if self.n_jobs is None else threads.team(thread_count(self.n_jobs)):
             matrix, dtype = self._read(X, reset=False)
             coef = self.coef_
@@ -99,14 +139,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 coef = np.atleast_2d(np.asarray(coef))
             if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
                 raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
-            bias = np.empty(coef.shape[0])
-            bias[:] = self.intercept_
-            dtype = dtype if coef.dtype == np.float32 else np.float64
-            offset = validation.as_offset(offset, matrix.shape[0], len(bias))
-            if links.is_logit(self.link) or mode == SCORES:
-                out = predict(matrix, coef, bias, offset, mode, dtype)
-            else:
-                out = links.respond(self.link, predict(matrix, coef, bias, offset, SCORES, dtype), mode)
+            return self._apply(coef, matrix, dtype, offset, mode)
+
+    def _apply(self, coef: Any, matrix: Matrix, dtype: Any, offset: Any, mode: int) -> np.ndarray:
+        """Return what a predict method does, from coefficients for the columns of `matrix`."""
+        intercept = np.empty(coef.shape[0])
+        intercept[:] = self.intercept_
+        model = LinearModel(coef, intercept, links.as_link(self.link))
+        offset = validation.as_offset(offset, matrix.shape[0], len(intercept))
+        out = predict(model, matrix, mode, dtype if coef.dtype == np.float32 else np.float64, offset)
         if mode == LABELS:
             return np.asarray(self.classes_).take(out[:, 0].astype(np.intp))
         return out[:, 0] if out.shape[1] == 1 else out
@@ -156,16 +197,52 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if not links.is_logit(self.link):
             raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
-        model, parameters = LogisticRegression(), self._sklearn_parameters()
+        model = LogisticRegression()
+        parameters = self._sklearn_parameters()
         if "alpha" in parameters and "alpha" not in model.get_params():
             alpha = parameters.pop("alpha")
             parameters["C"] = 1 / alpha if alpha else np.inf
         if parameters.get("l1_ratio") and parameters.get("solver") != "liblinear":
             parameters["solver"] = "saga"
         model.set_params(**parameters)
-        model.coef_, model.intercept_ = np.array(self._dense_coef(), order="C"), np.array(self.intercept_)
-        model.classes_, model.n_features_in_ = np.array(self.classes_), model.coef_.shape[1]
+        model.coef_ = np.array(self._dense_coef(), order="C")
+        model.intercept_ = np.array(self.intercept_)
+        model.classes_ = np.array(self.classes_)
+        model.n_features_in_ = model.coef_.shape[1]
         model.n_iter_ = np.array([np.max(getattr(self, "n_iter_", 0))], np.int32)
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_.copy()
         return model
+
+
+class ExactClassifier(LinearClassifier):
+    """The estimators that go through the fit driver, and share `LogisticRegression`'s parameters."""
+
+    solver: str
+    fit_intercept: bool
+    class_weight: Any
+    intercept_scaling: Any
+    verbose: int
+    # A model that was pickled before its class had these parameters gets their defaults.
+    penalty_factor: Any = None
+    lower_bounds: Any = None
+    upper_bounds: Any = None
+    reference_class: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        is_binary = self.solver == "liblinear" or not links.is_logit(self.link) or getattr(self, "firth", False)
+        tags.classifier_tags.multi_class = not is_binary
+        return tags
+
+    def _specification(self) -> FitSpec:
+        return specification({name: getattr(self, name, False) for name in SPECIFIED})
+
+    def _result_dtype(self, X: Any) -> Any:
+        return np.float64 if self.solver == "liblinear" else super()._result_dtype(X)  # as in scikit-learn
+
+    def _shared_with_sklearn(self) -> dict[str, Any]:
+        names = ["fit_intercept", "class_weight", "tol", "max_iter", "random_state"]
+        if self.solver == "liblinear":
+            names += ["solver", "intercept_scaling"]
+        return {name: getattr(self, name) for name in names if not is_unset(getattr(self, name))}

@@ -1,9 +1,7 @@
 """The LogisticRegressionCV estimator."""
 
-from dataclasses import replace
-from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import __version__ as sklearn_version
@@ -11,23 +9,29 @@ from sklearn import config_context, get_config
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from ..backends.memory import Memory
+from ..core.families import take_targets
 from ..core.matrix import Matrix
-from ..data.dataset import Dataset, prepare
-from ..solvers.newton import Settings
-from ..solvers.penalty import Penalty
-from ..solvers.problem import Problem
-from ..solvers.strategy import solve
-from . import parameters
-from .base import LinearClassifier, as_labels
-from .folds import FoldPaths
-from .reporting import refuse_overflow, warn_unless_converged
-from .scoring import fold_scorer
+from ..data.dataset import as_piece, prepare
+from ..data.validation import computed_together
+from ..fitting.driver import Fitter
+from ..fitting.folds import fit_folds
+from ..fitting.spec import Strength
+from ..kernels.families import Targets
+from . import parameters, reporting
+from .base import ExactClassifier
+from .scoring import HeldOut, fold_scorer, knowing_classes
+
+_DEFAULT_COUNT = 10
 
 
-class LogisticRegressionCV(LinearClassifier):
+def _is_default_grid(grid: Any) -> bool:
+    return grid is None or parameters.is_unset(grid) or (isinstance(grid, Integral) and grid == _DEFAULT_COUNT)
+
+
+class LogisticRegressionCV(ExactClassifier):
     """Logistic regression with the penalty chosen by cross-validation.
 
     Parameters
@@ -46,6 +50,8 @@ class LogisticRegressionCV(LinearClassifier):
         Lay the attributes out as scikit-learn 1.9 does.
     penalty, fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, verbose, intercept_scaling, random_state
         As in `LogisticRegression`.
+    penalty_factor, lower_bounds, upper_bounds, link, reference_class
+        As in `LogisticRegression`.
 
     Attributes
     ----------
@@ -57,6 +63,8 @@ class LogisticRegressionCV(LinearClassifier):
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, 1 or n_classes, n_features + fit_intercept)
     classes_, coef_, intercept_, converged_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
+    strategy_ : str
+        That of the refit, if there was one.
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # the scorer asks for them, or does not
@@ -84,6 +92,11 @@ class LogisticRegressionCV(LinearClassifier):
         intercept_scaling: float = 1.0,
         random_state: Any = None,
         use_legacy_attributes: bool = False,
+        penalty_factor: Any = None,
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
+        link: Any = "logit",
+        reference_class: Any = None,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -103,11 +116,11 @@ class LogisticRegressionCV(LinearClassifier):
         self.intercept_scaling = intercept_scaling
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.solver != "liblinear"
-        return tags
+        self.penalty_factor = penalty_factor
+        self.lower_bounds = lower_bounds
+        self.upper_bounds = upper_bounds
+        self.link = link
+        self.reference_class = reference_class
 
     def _scoring(self) -> Any:
         return "neg_log_loss" if parameters.is_unset(self.scoring) else self.scoring or "accuracy"
@@ -143,108 +156,124 @@ class LogisticRegressionCV(LinearClassifier):
             )
         return {}, weights
 
-    def _grids(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the alphas and the L1 shares."""
-        default = parameters.is_unset(self.Cs) or (isinstance(self.Cs, Integral) and self.Cs == 10)
-        if self.alphas is not None and not default:
-            raise ValueError("You must set either 'alphas' or 'Cs', but not both.")
-        name, grid = ("alphas", self.alphas) if self.alphas is not None else ("Cs", 10 if default else self.Cs)
-        if isinstance(grid, Integral):
-            alphas = np.logspace(4, -4, parameters.number(name, grid, 1))
-        else:
-            alphas = parameters.strength_grid(name, grid)
+    def _given_in_alphas(self) -> bool:
+        """Return whether the grid is `alphas`. scikit-learn 1.10's parameters hold both, with one at its default."""
+        return self.alphas is not None and (_is_default_grid(self.Cs) or not _is_default_grid(self.alphas))
+
+    def _alphas(self) -> np.ndarray:
+        Cs = None if _is_default_grid(self.Cs) else self.Cs
+        grid = parameters.strength_grid(Cs, self.alphas if self._given_in_alphas() else None, _DEFAULT_COUNT)
+        return np.logspace(4, -4, grid) if isinstance(grid, int) else grid
+
+    def _l1_ratios(self) -> np.ndarray:
         penalty = parameters.choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet"))
         ratios: Any = [None] if self.l1_ratios is None or parameters.is_unset(self.l1_ratios) else self.l1_ratios
         if np.ndim(ratios) != 1 or not len(ratios) or not all(r is None or 0 <= r <= 1 for r in ratios):
             raise ValueError(f"l1_ratios must be an array-like of numbers between 0 and 1; got {self.l1_ratios!r}.")
-        return alphas, np.array([parameters.mixing(penalty, ratio) for ratio in ratios])
+        shares = [parameters.l1_share(penalty, ratio) for ratio in ratios]
+        return np.array(shares[:1] if penalty in ("l1", "l2") else shares)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Choose the penalty and fit the model. `params`, such as `groups`, need metadata routing."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> Self:
+        """Choose the penalty and fit the model.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `LogisticRegression.fit`. Dask collections are brought into memory.
+        **params
+            For the splitter and the scorer, such as `groups`. They need metadata routing.
+        """
         with self._fitting():
-            settings, (alphas, ratios) = parameters.settings(self), self._grids()
-            y = as_labels(self, y)
+            spec = self._specification()
+            alphas = self._alphas()
+            l1_ratios = self._l1_ratios()
+            X, y, sample_weight, offset, *others = computed_together(X, y, sample_weight, offset, *params.values())
+            y = self._labels(y)
             matrix, dtype = self._read(X, reset=True)
-            dataset = prepare(matrix, dtype, y, sample_weight, class_weight=self.class_weight)
-            data = cast(Memory, dataset.backend)
-            weight = data.targets.weight * dataset.weight_scale if len(data.targets.weight) else None
-            split_params, score_params = self._route("fit", weight, params)
-            codes = data.targets.y
-            folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **split_params))
+            dataset = prepare(as_piece(matrix, dtype, y, sample_weight, offset), spec.preparation)
+            fitter = Fitter(spec, dataset)
+            assert dataset.backend.local is not None
+            targets = dataset.backend.local.targets
+            weight = targets.weight * dataset.weight_scale if len(targets.weight) else None
+            split_params, score_params = self._route("fit", weight, dict(zip(params, others, strict=True)))
+            folds = list(check_cv(self.cv, targets.y, classifier=True).split(X, targets.y, **split_params))
             if not folds:
                 raise ValueError("cv gave no folds.")
+            all_rows = np.arange(len(targets.y))
+            trains = [all_rows[train] for train, _ in folds]
+            tests = [all_rows[test] for _, test in folds]
+
+            n_fits = len(folds) * len(l1_ratios) * len(alphas)
+            with tqdm(desc="fastlogit", total=n_fits, unit=" fits", disable=not self.verbose) as bar:
+                paths = fit_folds(fitter, trains, l1_ratios, alphas, bar.update)
+            if paths.flawed is not None:
+                reporting.warn_of(paths.flawed, fitter, self._feature_names, "A fit of the search")
             self.classes_ = dataset.classes
-            everyone = np.arange(data.n_rows)
-            trains, tests = ([everyone[fold[side]] for fold in folds] for side in (0, 1))
-            search = FoldPaths(dataset, trains, ratios, alphas, partial(self._penalty, dataset), settings)
-            with tqdm(desc="fastlogit", total=search.n_iter.size, unit=" fits", disable=not self.verbose) as bar:
-                search.run(bar.update)
-            self.converged_ = search.failure is None
-            if search.failure is not None:
-                warn_unless_converged(search.failure, settings, "A fit of the search")
-            scores, paths = self._score_paths(dataset, matrix, tests, search, score_params), search.coefs
-            self._choose(dataset, scores, paths, alphas, ratios, settings)
-            self.alphas_, self.Cs_, self.l1_ratios_ = alphas, 1 / alphas, ratios
-            if self.alphas is None and np.ndim(self.Cs):
-                self.Cs_ = np.array(self.Cs, np.float64)  # as given, with no rounding from two divisions
-            if self.refit:
-                self.C_ = float(self.Cs_[alphas == self.alpha_][0])
-            self.scores_, self.coefs_paths_, self.n_iter_ = scores, paths, search.n_iter
+            self.converged_ = paths.flawed is None or paths.flawed.converged
+            self.coefs_paths_ = paths.coefs
+            self.n_iter_ = paths.n_iter
+            self.l1_ratios_ = l1_ratios
+            self.alphas_ = alphas
+            is_listed = not self._given_in_alphas() and np.ndim(self.Cs)
+            self.Cs_ = np.array(self.Cs, np.float64) if is_listed else 1 / alphas  # with no rounding from two divisions
+            self.scores_ = self._score_paths(matrix, targets, tests, score_params)
+            self._choose(fitter)
             if not parameters.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
                 self._lay_out_legacy()
         return self
 
-    def _penalty(self, dataset: Dataset, ratio: float, alpha: float) -> Penalty:
-        scaling = parameters.liblinear_scaling(self, len(dataset.classes))
-        fit_intercept = parameters.flag("fit_intercept", self.fit_intercept)
-        return parameters.make_penalty(dataset, alpha, ratio, fit_intercept, intercept_scaling=scaling)
+    def _split(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return an entry of `coefs_paths_` as coefficients and intercepts."""
+        return fitted[:, : self.n_features_in_], fitted[:, self.n_features_in_ :].sum(axis=1)
 
     def _score_paths(
-        self, dataset: Dataset, matrix: Matrix, tests: list[np.ndarray], search: FoldPaths, params: dict[str, Any]
+        self, matrix: Matrix, targets: Targets, tests: list[np.ndarray], params: dict[str, Any]
     ) -> np.ndarray:
         """Return the held-out score of every fit."""
-        codes, width = cast(Memory, dataset.backend).targets.y, dataset.n_features
-        scores, scorer = np.empty(search.n_iter.shape), self._scorer()
+        scores = np.empty(self.n_iter_.shape)
+        scorer = self._scorer()
         for fold, test in enumerate(tests):
-            own = {k: np.asarray(v)[test] if np.shape(v)[:1] == codes.shape else v for k, v in params.items()}
-            score = fold_scorer(self._scoring(), scorer, matrix.take_rows(test), codes[test], dataset.classes, own)
+            own = {k: np.asarray(v)[test] if np.shape(v)[:1] == targets.y.shape else v for k, v in params.items()}
+            codes, _, offset = take_targets(targets, test)
+            rows = HeldOut(matrix.take_rows(test), codes, offset, own)
+            score = fold_scorer(self._scoring(), scorer, rows, self.classes_, self.link)
             for r, a in np.ndindex(scores.shape[1:]):
-                fitted = search.coefs[fold, r, a]
-                scores[fold, r, a] = score(fitted[:, :width], fitted[:, width:].sum(axis=1), search.alphas[a])
+                scores[fold, r, a] = score(*self._split(self.coefs_paths_[fold, r, a]), self.alphas_[a])
         return scores
 
-    def _choose(
-        self,
-        dataset: Dataset,
-        scores: np.ndarray,
-        paths: np.ndarray,
-        alphas: np.ndarray,
-        ratios: np.ndarray,
-        settings: Settings,
-    ) -> None:
+    def _choose(self, fitter: Fitter) -> None:
         """Set the chosen penalty and the final coefficients."""
-        table = scores.swapaxes(1, 2).reshape(len(scores), -1)  # ties go to the earlier alpha, as in scikit-learn
-        if np.isnan(table).all():
+        n_folds = len(self.scores_)
+        table = self.scores_.swapaxes(1, 2).reshape(n_folds, -1)  # ties go to the earlier alpha, as in scikit-learn
+        is_scored = ~np.isnan(table).all(axis=1)
+        if not is_scored.any():
             raise ValueError("The scorer returned NaN on every fold.")
         table = np.nan_to_num(table, nan=-np.inf, neginf=-np.inf)
-        scored = ~np.isnan(scores).all(axis=(1, 2))
-        refit = parameters.flag("refit", self.refit)
-        best = np.full(len(table), table[scored].sum(axis=0).argmax()) if refit else table.argmax(axis=1)
-        a, r = np.divmod(best, len(ratios))
-        mean, width = paths[np.arange(len(paths)), r, a].mean(axis=0), dataset.n_features
-        self.coef_, self.intercept_ = mean[:, :width].copy(), mean[:, width:].sum(axis=1)
-        if refit:
-            self.alpha_, self.l1_ratio_ = float(alphas[a[0]]), float(ratios[r[0]])
-            problem = Problem(dataset.backend, self._penalty(dataset, self.l1_ratio_, self.alpha_))
-            result = solve(problem, dataset.pack(self.coef_, self.intercept_), replace(settings, near=False))
-            refuse_overflow(result, dataset)
-            warn_unless_converged(result, settings)
-            self.converged_ &= result.stop == "converged"
-            self.coef_, self.intercept_ = dataset.unpack(result.coef, self.fit_intercept)
-        else:
+        refits = parameters.flag("refit", self.refit)
+        best = np.full(n_folds, table[is_scored].sum(axis=0).argmax()) if refits else table.argmax(axis=1)
+        a, r = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
+        coef, intercept = self._split(self.coefs_paths_[np.arange(n_folds), r, a].mean(axis=0))
+        if not refits:
             # The folds' choices are averaged in the unit that the grid was given in.
-            self.alpha_ = float(alphas[a].mean() if self.alphas is not None else 1 / (1 / alphas[a]).mean())
-            self.C_, self.l1_ratio_ = float(1 / np.float64(self.alpha_)), float(ratios[r].mean())
+            self.alpha_ = float(self.alphas_[a].mean() if self._given_in_alphas() else 1 / self.Cs_[a].mean())
+            self.C_ = float(1 / np.float64(self.alpha_))
+            self.l1_ratio_ = float(self.l1_ratios_[r].mean())
+            self.coef_ = coef.copy()
+            self.intercept_ = intercept
+            self.__dict__.pop("strategy_", None)
+            return
+        self.alpha_ = float(self.alphas_[a[0]])
+        self.C_ = float(self.Cs_[a[0]])
+        self.l1_ratio_ = float(self.l1_ratios_[r[0]])
+        strength = Strength(self.alpha_, self.l1_ratio_)
+        fit = fitter.fit(strength, fitter.dataset.pack(coef, intercept), start_is_near=False)
+        if self.verbose:
+            reporting.show_strategy(fit)
+        reporting.warn_of(fit, fitter, self._feature_names)
+        self.coef_ = fit.coef
+        self.intercept_ = fit.intercept
+        self.strategy_ = fit.strategy
+        self.converged_ &= fit.converged
 
     def _lay_out_legacy(self) -> None:
         labels = self.classes_[-len(self.coef_) :].tolist()
@@ -263,8 +292,11 @@ class LogisticRegressionCV(LinearClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Return the `scoring` of the model on X and y."""
-        return self._scorer()(self, X, y, **self._route("score", sample_weight, params)[1])
+        X, y, sample_weight = computed_together(X, y, sample_weight)
+        check_is_fitted(self)
+        scorer = knowing_classes(self._scorer(), self.classes_, always_lists=False)
+        return scorer(self, X, y, **self._route("score", sample_weight, params)[1])
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         chosen = {"alpha": float(np.ravel(self.alpha_)[0]), "l1_ratio": float(np.ravel(self.l1_ratio_)[0])}
-        return chosen | {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
+        return self._shared_with_sklearn() | chosen

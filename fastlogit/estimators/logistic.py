@@ -1,26 +1,24 @@
 """The LogisticRegression estimator."""
 
-import math
+import contextlib
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..core import links, threads
-from ..data.dataset import Dataset, prepare
+from ..core import threads
+from ..data.dataset import Dataset, as_piece, prepare
 from ..data.grouped import prepare_groups
-from ..data.validation import finite_floats, is_dask
-from ..inference.likelihood import Watched
-from ..inference.separation import Diagnosis
+from ..data.streaming import blocks_dataset
+from ..data.validation import as_start, is_dask
+from ..fitting.driver import Fitter
+from ..fitting.spec import FitSpec, Strength
 from ..inference.summary import Summary
-from ..solvers.problem import Problem
-from ..solvers.strategy import solve
-from . import likelihood, parameters
-from .base import LinearClassifier, as_labels
-from .reporting import progress, refuse_overflow, warn_unless_converged
+from . import parameters, reporting, summaries
+from .base import ExactClassifier
 
 
-class LogisticRegression(LinearClassifier):
+class LogisticRegression(ExactClassifier):
     """Logistic regression that reaches the optimum at its default settings.
 
     Minimises ``C * sum(s_i * logloss_i) + l1_ratio * |W|_1 + (1 - l1_ratio) * |W|^2 / 2`` with an unpenalised
@@ -50,13 +48,15 @@ class LogisticRegression(LinearClassifier):
         "newton-cg" and "newton-cholesky" force those methods. scikit-learn's other names give that solver's
         model by the fastest route.
     max_iter : int, default=100
-        The most Newton iterations. An epoch, or a step that reuses a Hessian, counts a quarter.
+        The most Newton iterations. An epoch, or a step that reuses a Hessian, counts a quarter. With an L1 penalty
+        on over 100 features, each round of the working set counts as one, and may itself take this many.
     verbose : int, default=0
-        If positive, show the objective and the estimated gap.
+        If positive, show the objective and the estimated gap, and then the strategy.
     warm_start : bool, default=False
         Start from the previous fit's coefficients.
     n_jobs : int, optional
-        Threads. None uses all that outer limits allow.
+        Threads. None uses all that outer limits allow. A positive number fixes the split of the work, and so the
+        result, on any machine.
     penalty_factor : array of shape (n_features,), optional
         Multiplies each feature's penalty; 0 leaves it unpenalised.
     lower_bounds, upper_bounds : float or array of shape (n_features,) or that of `coef_`, optional
@@ -75,6 +75,8 @@ class LogisticRegression(LinearClassifier):
     n_iter_ : ndarray of shape (1,)
     n_passes_ : float
         Passes over the data; one over part of it counts as that part.
+    strategy_ : str
+        The starts and methods that ran, in order, such as "subsample > quasi-newton".
     converged_ : bool
         Whether the fit reached its tolerance. False if separated classes leave it no optimum.
     n_features_in_, feature_names_in_
@@ -130,11 +132,6 @@ class LogisticRegression(LinearClassifier):
         self.reference_class = reference_class
         self.firth = firth
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self.solver != "liblinear" and links.is_logit(self.link) and not self.firth
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, coef_init: Any = None) -> Self:
         """Fit the model.
 
@@ -149,16 +146,9 @@ class LogisticRegression(LinearClassifier):
             Where to start. One more column gives the intercepts.
         """
         with self._fitting():
-            if is_dask(X):
-                from .streaming import dask_dataset
-
-                with dask_dataset(self, X, y, sample_weight, offset) as dataset:
-                    return self._fit_dataset(dataset, coef_init)
-            y = as_labels(self, y)
-            matrix, dtype = self._read(X, reset=True)
-            return self._fit_dataset(
-                prepare(matrix, dtype, y, sample_weight, offset, self.class_weight, self.link), coef_init
-            )
+            spec = self._specification()
+            strength = self._strength()
+            return self._fit(spec, strength, self._dataset(spec.preparation, X, y, sample_weight, offset), coef_init)
 
     def fit_blocks(self, blocks: Any, *, coef_init: Any = None) -> Self:
         """Fit the same model as `fit` to data that arrives in blocks.
@@ -170,10 +160,10 @@ class LogisticRegression(LinearClassifier):
         coef_init : array-like, optional
             As in `fit`.
         """
-        from .streaming import blocks_dataset
-
-        with self._fitting(), blocks_dataset(self, blocks) as dataset:
-            return self._fit_dataset(dataset, coef_init)
+        with self._fitting():
+            spec = self._specification()
+            strength = self._strength()
+            return self._fit(spec, strength, blocks_dataset(blocks, self._reader(), spec.preparation), coef_init)
 
     def fit_grouped(
         self,
@@ -198,12 +188,13 @@ class LogisticRegression(LinearClassifier):
             As in `fit`.
         """
         if is_dask(X):
-            raise ValueError("fit_grouped needs the data in memory; pass X.compute().")
+            raise ValueError("fit_grouped needs the data in memory; pass the results of dask.compute(X, successes).")
         with self._fitting():
+            spec = self._specification()
+            strength = self._strength()
             matrix, dtype = self._read(X, reset=True)
-            options = {"class_weight": self.class_weight, "link": self.link}
-            dataset, _ = prepare_groups(matrix, dtype, successes, trials, sample_weight, offset, **options)
-            self._fit_dataset(dataset, coef_init)
+            dataset, _ = prepare_groups(matrix, dtype, successes, trials, sample_weight, offset, spec.preparation)
+            self._fit(spec, strength, dataset, coef_init)
             if self._likelihood:
                 self._likelihood["grouped"] = True
             return self
@@ -243,79 +234,64 @@ class LogisticRegression(LinearClassifier):
             separated, or there are more than 8,000 coefficients.
         """
         check_is_fitted(self)
+        spec = self._specification()
+        summaries.require_likelihood(spec, self._strength(warns=False).alpha, self._likelihood, self.coef_.shape)
+        assert self._likelihood is not None
+        kind = summaries.covariance_type(spec, covariance, clusters)
+        if is_dask(X):
+            raise ValueError("summary needs the data in memory; pass the results of dask.compute(X, y).")
         with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
-            return likelihood.summarise(self, X, y, sample_weight, offset, trials, covariance, clusters)
+            matrix, dtype = self._read(X, reset=False)
+            numbers = summaries.cluster_numbers(clusters, matrix.shape[0])
+            preparation = spec.preparation._replace(drops_empty_columns=False)
+            if trials is not None or self._likelihood.get("grouped"):
+                dataset, groups = prepare_groups(matrix, dtype, y, trials, sample_weight, offset, preparation)
+            else:
+                dataset = prepare(as_piece(matrix, dtype, self._labels(y), sample_weight, offset), preparation)
+                groups = None
+            model = summaries.FittedModel(
+                self._dense_coef(), self.intercept_, np.asarray(self.classes_), self._feature_names, self._likelihood
+            )
+            return summaries.summarise(spec, model, dataset, groups, kind, numbers)
 
-    def _strength(self) -> tuple[float, float]:
-        """Return alpha and the L1 share."""
-        l1_ratio = parameters.mixing(self.penalty, self.l1_ratio)
-        alpha = parameters.strength(self.C, self.alpha, self.penalty)
-        if not parameters.flag("firth", self.firth):
-            return alpha, l1_ratio
+    def _strength(self, warns: bool = True) -> Strength:
+        l1_ratio = parameters.l1_share(self.penalty, self.l1_ratio, warns)
+        alpha = parameters.alpha(self.C, self.alpha, self.penalty, warns)
+        if not self.firth:
+            return Strength(alpha, l1_ratio)
         extras = (self.penalty_factor, self.lower_bounds, self.upper_bounds)
         if alpha not in (0.0, 1.0) or (alpha and l1_ratio) or any(extra is not None for extra in extras):
             raise ValueError("firth=True replaces the penalty; leave C, l1_ratio, penalty_factor and bounds unset.")
-        return 0.0, 0.0
-
-    def _fit_dataset(self, dataset: Dataset, coef_init: Any) -> Self:
-        settings, (alpha, l1_ratio) = parameters.settings(self), self._strength()
-        bounds = parameters.feature_bounds(self.lower_bounds, self.upper_bounds, dataset)
-        reference = likelihood.reference_index(self.reference_class, dataset.classes)
-        penalty = parameters.make_penalty(
-            dataset,
-            alpha,
-            l1_ratio,
-            parameters.flag("fit_intercept", self.fit_intercept),
-            self.penalty_factor,
-            bounds,
-            # With no penalty the symmetric model is the same one, and is better conditioned.
-            pinned=reference if alpha or bounds else None,
-            intercept_scaling=parameters.liblinear_scaling(self, len(dataset.classes)),
-        )
-        is_plain = penalty.is_smooth and not penalty.l2.any()
-        problem = (Watched if is_plain else Problem)(dataset.backend, penalty)
-        start, found = self._start(dataset, coef_init), Diagnosis()
-        if self.firth:
-            result, found = likelihood.fit_firth(problem, dataset, self.link, start, settings)
-        else:
-            with progress(settings, self.verbose, dataset.weight_scale / (alpha or 1.0)) as watched:
-                result = solve(problem, start, watched)
-            refuse_overflow(result, dataset)
-            if isinstance(problem, Watched):
-                result, found = likelihood.conclude(problem, self.link, result, settings)
-        coef = result.coef if reference is None else result.coef - result.coef[:, [reference]]
-        self.classes_ = dataset.classes
-        self.coef_, self.intercept_ = dataset.unpack(coef, penalty.fit_intercept, bounds)
-        if reference is not None:
-            self.coef_[reference] = 0.0  # whatever the bounds
-        self.n_iter_ = np.array([min(max(math.ceil(result.n_iter), 1), self.max_iter)], np.int32)
-        self.n_passes_ = float(dataset.backend.passes)
-        self.converged_ = result.stop == "converged" and not found.separation
-        self._likelihood = likelihood.record(self, result, dataset) if is_plain else None
-        likelihood.warn_of(self, found, dataset)
-        if not found.separation:
-            warn_unless_converged(result, settings)
-        return self
+        return Strength(0.0, 0.0)
 
     def _start(self, dataset: Dataset, coef_init: Any) -> np.ndarray | None:
-        shape = (dataset.backend.n_outputs, dataset.n_features)
-        warm = parameters.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
+        n_outputs, n_features = shape = dataset.coef_shape
+        is_warm = parameters.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
         if coef_init is not None:
-            given = np.atleast_2d(finite_floats(coef_init, "coef_init"))
-            if given.shape not in (shape, (shape[0], shape[1] + 1)):
-                raise ValueError(
-                    f"coef_init must have shape {shape}, or one more column for the intercept; got {given.shape}."
-                )
-            return dataset.pack(given[:, : shape[1]], given[:, -1] * (given.shape != shape))
-        if warm and self.coef_.shape == shape:
-            return dataset.pack(self._dense_coef(), np.broadcast_to(self.intercept_, shape[:1]))
-        return likelihood.link_start(dataset, self.link, self.fit_intercept)
+            given = as_start(coef_init, "coef_init", (shape, (n_outputs, n_features + 1)))
+            return dataset.pack(given[:, :n_features], given[:, n_features:].sum(axis=1))
+        if is_warm and self.coef_.shape == shape:
+            return dataset.pack(self._dense_coef(), np.broadcast_to(self.intercept_, n_outputs))
+        return None
+
+    def _fit(self, spec: FitSpec, strength: Strength, dataset: Dataset, coef_init: Any) -> Self:
+        fitter = Fitter(spec, dataset)
+        start = self._start(dataset, coef_init)
+        units = dataset.weight_scale / (strength.alpha or 1.0)
+        with reporting.progress(units) if self.verbose else contextlib.nullcontext() as report:
+            fit = fitter.fit(strength, start, report=report)
+        if self.verbose:
+            reporting.show_strategy(fit)
+        self.classes_ = dataset.classes
+        self.coef_ = fit.coef
+        self.intercept_ = fit.intercept
+        self.n_iter_ = np.array([fit.n_iter], np.int32)
+        self.n_passes_ = dataset.n_passes
+        self.strategy_ = fit.strategy
+        self.converged_ = fit.converged
+        self._likelihood = summaries.record(spec, fit, dataset) if fit.is_unpenalised else None
+        reporting.warn_of(fit, fitter, self._feature_names)
+        return self
 
     def _sklearn_parameters(self) -> dict[str, Any]:
-        alpha, l1_ratio = self._strength()
-        shared = {
-            name: getattr(self, name) for name in ("fit_intercept", "class_weight", "tol", "max_iter", "random_state")
-        }
-        if self.solver == "liblinear":
-            shared |= {"solver": "liblinear", "intercept_scaling": self.intercept_scaling}
-        return shared | {"alpha": alpha, "l1_ratio": l1_ratio}
+        return self._shared_with_sklearn() | self._strength(warns=False)._asdict()

@@ -1,19 +1,17 @@
 """The regularisation path."""
 
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..data.dataset import prepare
-from ..solvers.path import entry_strength, follow
-from ..solvers.penalty import Penalty
-from . import parameters
-from .base import as_labels
+from ..data.dataset import require_memory
+from ..fitting.driver import Fitter
+from ..fitting.path import entry_strength, follow_path
+from . import parameters, reporting
 from .logistic import LogisticRegression
-from .reporting import refuse_overflow, warn_unless_converged
 
+_DEFAULT_COUNT = 50
 _RIDGE_AS_L1 = 1e-3  # an L2 path has no first coefficient, so it starts where this L1 share would
 
 
@@ -61,40 +59,34 @@ def logistic_path(
     Path
         `alphas` (decreasing), `Cs`, `coefs`, `intercepts`, `converged`, `classes` and `feature_names`.
     """
-    if misplaced := sorted({"C", "alpha", "penalty", "firth", "reference_class", "warm_start"} & options.keys()):
+    if misplaced := sorted({"C", "alpha", "penalty", "firth", "warm_start"} & options.keys()):
         raise ValueError(f"logistic_path does not take {misplaced[0]!r}.")
-    model = LogisticRegression(l1_ratio=l1_ratio, **options)
+    model = LogisticRegression(**options)  # it holds the options' defaults, and reads X as scikit-learn would
     with model._fitting():
-        settings, ratio = parameters.settings(model), parameters.mixing("elasticnet", l1_ratio)
-        y = as_labels(model, y)
-        dataset = prepare(*model._read(X, reset=True), y, sample_weight, offset, model.class_weight, model.link)
-        bounds = parameters.feature_bounds(model.lower_bounds, model.upper_bounds, dataset)
-        fit_intercept = parameters.flag("fit_intercept", model.fit_intercept)
-        scaling = parameters.liblinear_scaling(model, len(dataset.classes))
-
-        def penalty(alpha: float, share: float = ratio) -> Penalty:
-            return parameters.make_penalty(
-                dataset, alpha, share, fit_intercept, model.penalty_factor, bounds, None, scaling
-            )
-
-        if Cs is not None and alphas is not None:
-            raise ValueError("You must set either 'alphas' or 'Cs', but not both.")
-        name, grid = ("Cs", Cs) if Cs is not None else ("alphas", 50 if alphas is None else alphas)
-        if isinstance(grid, Integral):
-            top, empty = entry_strength(dataset.backend, penalty(1.0, 1.0), settings)
-            refuse_overflow(empty, dataset)
-            steps = np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), parameters.number(name, grid, 1))
-            strengths = (top or 1.0) / (ratio or _RIDGE_AS_L1) * steps
-        else:
-            strengths = -np.sort(-parameters.strength_grid(name, grid))
-        shape = (len(strengths), dataset.backend.n_outputs)
-        coefs = np.zeros((shape[0], dataset.n_features, shape[1]), dataset.dtype).swapaxes(1, 2)
-        intercepts, converged = np.zeros(shape, dataset.dtype), np.zeros(shape[0], np.bool_)
-        results = follow(dataset.backend, penalty, strengths.tolist(), settings)
-        for at, result in enumerate(tqdm(results, "fastlogit", shape[0]) if model.verbose else results):
-            refuse_overflow(result, dataset)
-            warn_unless_converged(result, settings, f"The fit at alpha={strengths[at]:.3g}")
-            coefs[at], intercepts[at] = dataset.unpack(result.coef, fit_intercept, bounds)
-            converged[at] = result.stop == "converged"
-        names = getattr(model, "feature_names_in_", None)
-        return Path(strengths, 1 / strengths, coefs, intercepts, converged, dataset.classes, names)
+        spec = model._specification()
+        l1_ratio = parameters.l1_share("elasticnet", l1_ratio)
+        grid = parameters.strength_grid(Cs, alphas, _DEFAULT_COUNT)
+        dataset = model._dataset(spec.preparation, X, y, sample_weight, offset)
+        fitter = Fitter(spec, dataset)
+        if isinstance(grid, int):
+            strongest = (entry_strength(fitter) or 1.0) / (l1_ratio or _RIDGE_AS_L1)
+            grid = strongest * np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), grid)
+        strengths = -np.sort(-grid)
+        n_outputs, n_features = dataset.coef_shape
+        require_memory(
+            np.dtype(dataset.dtype).itemsize * len(strengths) * n_outputs * n_features,
+            f"the path holds {len(strengths):,} fits of {n_outputs * n_features:,} coefficients. Use fewer strengths.",
+        )
+        coefs = np.zeros((len(strengths), n_features, n_outputs), dataset.dtype).swapaxes(1, 2)
+        intercepts = np.zeros((len(strengths), n_outputs), dataset.dtype)
+        converged = np.zeros(len(strengths), np.bool_)
+        fits = follow_path(fitter, strengths.tolist(), l1_ratio)
+        for at, fit in enumerate(tqdm(fits, "fastlogit", len(strengths)) if model.verbose else fits):
+            reporting.warn_of(fit, fitter, model._feature_names, f"The fit at alpha={strengths[at]:.3g}")
+            if fit.coef.itemsize > coefs.itemsize:  # float32 cannot hold this fit
+                coefs = coefs.astype(fit.coef.dtype)
+                intercepts = intercepts.astype(fit.coef.dtype)
+            coefs[at] = fit.coef
+            intercepts[at] = fit.intercept
+            converged[at] = fit.converged
+        return Path(strengths, 1 / strengths, coefs, intercepts, converged, dataset.classes, model._feature_names)

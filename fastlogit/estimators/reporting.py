@@ -1,23 +1,25 @@
 """Telling the user how a fit is going, and how it ended."""
 
 import contextlib
-import warnings
-from collections.abc import Iterator
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Iterator
 
+import numpy as np
+from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
-from ..data.dataset import Dataset
-from ..data.validation import refuse_values
-from ..solvers.newton import Result, Settings
+from ..core.alerts import warn
+from ..core.families import Family
+from ..fitting.driver import Fit, Fitter
+from ..inference.separation import Diagnosis
+from ..inference.tables import printable
+
+_NAMED_COLUMNS = 12  # in a message
 
 
 @contextlib.contextmanager
-def progress(settings: Settings, verbose: int, units: float) -> Iterator[Settings]:
-    """Yield settings that show a progress line if `verbose`. `units` converts the solver's value to the user's."""
-    if not verbose:
-        yield settings
-        return
+def progress(units: float) -> Iterator[Callable[[float, float], None]]:
+    """Yield a function that shows a solver's value and gap. `units` converts the value to the user's objective."""
     from tqdm.auto import tqdm
 
     with tqdm(desc="fastlogit", unit=" steps") as bar:
@@ -26,25 +28,59 @@ def progress(settings: Settings, verbose: int, units: float) -> Iterator[Setting
             bar.set_postfix(objective=f"{value * units:.8g}", gap=f"{gap:.1e}", refresh=False)
             bar.update()
 
-        yield replace(settings, report=report)
+        yield report
 
 
-def refuse_overflow(result: Result, dataset: Dataset) -> None:
-    """Raise if the solver met values that are not finite."""
-    if result.stop != "overflow":
-        return
-    if (matrix := getattr(dataset.backend, "matrix", None)) is not None:
-        refuse_values(matrix, dataset.columns)
-    raise ValueError("Input X contains NaN, infinity or a value too large.")
+def show_strategy(fit: Fit) -> None:
+    print(f"fastlogit: {fit.strategy}", file=sys.stderr)
 
 
-def warn_unless_converged(result: Result, settings: Settings, subject: str = "The fit") -> None:
-    if result.stop == "converged":
-        return
-    distance = f"its objective is an estimated {result.gap:.1e} (relative) above the optimum"
-    causes = {
-        "max_iter": f"in max_iter={settings.max_iter} iterations: {distance}. Raise max_iter.",
-        "stalled": f"because of rounding error: {distance}. Look for extreme values or collinear columns.",
-        "unbounded": "because of complete separation of the classes: no finite optimum exists. Use a finite C.",
-    }
-    warnings.warn(f"{subject} failed to converge {causes[result.stop]}", ConvergenceWarning, stacklevel=4)
+def _listed(columns: np.ndarray, names: np.ndarray | None) -> str:
+    if not len(columns):
+        return "the intercept"
+    shown = [str(j) if names is None else f"'{printable(str(names[j]))}'" for j in columns[:_NAMED_COLUMNS]]
+    more = f" and {len(columns) - len(shown):,} more" if len(columns) > len(shown) else ""
+    return f"column{'s' * (len(columns) > 1)} {', '.join(shown)}{more}"
+
+
+def separation_message(found: Diagnosis, family: Family, names: np.ndarray | None, is_penalised: bool = False) -> str:
+    if is_penalised:
+        cure = "Give those columns a positive penalty_factor"
+    elif family.is_canonical and family.n_classes == 2:
+        cure = "Use a finite C, or firth=True in an in-memory fit with no bounds"
+    else:
+        cure = "Use a finite C"
+    return (
+        f"{found.separation} separation of the classes by {_listed(found.separating, names)}: the likelihood has no "
+        f"maximum, and some coefficients grow without bound. {cure}."
+    )
+
+
+def warn_of(fit: Fit, fitter: Fitter, names: np.ndarray | None, subject: str = "The fit") -> None:
+    """Warn of all that is wrong with a fit. `names` are those of the columns, if they have any."""
+    found = fit.diagnosis
+    if found.separation:
+        cause = separation_message(found, fitter.dataset.backend.family, names, fit.strength.alpha > 0)
+        warn(f"{subject} failed to converge because of {cause}", ConvergenceWarning)
+    elif not fit.converged:
+        distance = f"its objective is an estimated {fit.result.gap:.1e} (relative) above the optimum"
+        if fit.result.stop == "max_iter":
+            cause = f"in max_iter={fitter.spec.settings.max_iter} iterations: {distance}. Raise max_iter."
+        else:
+            cause = (
+                f"because of rounding error: {distance}. Extreme values or nearly collinear columns put the optimum "
+                "beyond float64; clip or drop them, or use a smaller C."
+            )
+        warn(f"{subject} failed to converge {cause}", ConvergenceWarning)
+    if found.is_partial:
+        warn(
+            f"{subject} may have no finite optimum: the check for separation of the classes was partial, since a full "
+            "one would cost too much, and some margins keep growing. With a penalty on every column an optimum exists."
+        )
+    if len(found.collinear):
+        warn(
+            f"X is rank deficient: it is collinear in {_listed(found.collinear, names)}, counting any intercept, to "
+            "within a millionth of their spread. These coefficients are not unique, or are lost in rounding. Drop some "
+            "columns or, if they are powers of one variable, centre it first.",
+            LinAlgWarning,
+        )

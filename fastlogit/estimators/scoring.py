@@ -1,49 +1,89 @@
-"""Scoring fitted coefficients on the held-out rows of a fold."""
+"""Scoring a search's fits on their held-out rows, as scikit-learn's own search does."""
 
+import copy
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import brier_score_loss, make_scorer
 
-from ..core.matrix import NO_OFFSET, Matrix
-from ..fitting.prediction import LABELS, LOG_PROBABILITIES, predict
+from ..core.links import as_link
+from ..core.matrix import Matrix
+from ..fitting.prediction import LABELS, LOG_PROBABILITIES, LinearModel, predict
 from .logistic import LogisticRegression
 
 # scikit-learn's log_loss clips probabilities here; so do we, to choose as it does.
 _LOG_FLOOR = np.log(np.finfo(np.float64).eps)
 
+FoldScorer = Callable[[np.ndarray, np.ndarray, float], float]  # from coef_, intercept_ and alpha
 
-def fold_scorer(
-    scoring: Any, scorer: Any, rows: Matrix, codes: np.ndarray, classes: np.ndarray, params: dict[str, Any]
-) -> Callable[[np.ndarray, np.ndarray, float], float]:
-    """Return a function of (coef_, intercept_, alpha). Log-loss and accuracy skip scikit-learn's checks."""
-    name = scoring if isinstance(scoring, str) else None
-    if name in ("neg_log_loss", "accuracy"):
-        weight, positions = params.get("sample_weight"), np.arange(len(codes))
-        if weight is not None and not np.any(weight):
-            weight = None
 
-        def quick(coef: np.ndarray, intercept: np.ndarray, alpha: float) -> float:
-            mode = LABELS if name == "accuracy" else LOG_PROBABILITIES
-            out = predict(rows, coef, intercept.astype(np.float64), NO_OFFSET, mode, np.float64)
-            values = out[:, 0] == codes if mode == LABELS else np.maximum(out[positions, codes], _LOG_FLOOR)
-            return float(np.average(values, weights=weight))
+class HeldOut(NamedTuple):
+    matrix: Matrix
+    codes: np.ndarray
+    offset: np.ndarray  # (n_outputs, n_rows), or empty
+    params: dict[str, Any]  # for the scorer
 
-        return quick
-    if name == "neg_brier_score":  # it must be told of classes that the fold lacks
-        options = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
-        scorer = make_scorer(brier_score_loss, greater_is_better=False, response_method="predict_proba", **options)
-    X, y = rows.to_array(), classes[codes]
 
-    def general(coef: np.ndarray, intercept: np.ndarray, alpha: float) -> float:
-        model = LogisticRegression(C=1 / alpha if alpha else np.inf)
-        model.classes_, model.coef_, model.intercept_, model.n_features_in_ = (
-            classes,
-            coef,
-            intercept,
-            coef.shape[1],
-        )
-        return float(scorer(model, X, y, **params))
+def knowing_classes(scorer: Any, classes: np.ndarray, always_lists: bool = True) -> Any:
+    """Return a scorer from `make_scorer` whose metric is told the classes, which the scored rows may not all have.
 
-    return general
+    With two classes the second is the positive one. Unless `always_lists`, a metric of predicted labels keeps to
+    the classes that occur. Other scorers, and arguments that the user has set, are left alone.
+    """
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    accepted = inspect.signature(scorer._score_func).parameters
+    known: dict[str, Any] = {}
+    if "labels" in accepted and (always_lists or scorer._response_method != "predict"):
+        known["labels"] = classes
+    if "pos_label" in accepted and len(classes) == 2 and scorer._kwargs.get("average", "binary") == "binary":
+        known["pos_label"] = classes.tolist()[1]
+    scorer = copy.copy(scorer)
+    scorer._kwargs = known | scorer._kwargs
+    return scorer
+
+
+class _HeldOutModel(LogisticRegression):
+    """What a scorer gets. It adds the held-out rows' offset, of which scorers know nothing."""
+
+    held_out_offset: np.ndarray | None = None
+
+    def _predict(self, X: Any, offset: Any, mode: int) -> Any:
+        return super()._predict(X, self.held_out_offset if offset is None else offset, mode)
+
+
+def _quick_scorer(mode: int, rows: HeldOut, link: Any) -> FoldScorer:
+    """Return the accuracy or the mean log-likelihood, without scikit-learn's checks."""
+    weight = rows.params.get("sample_weight")
+    if weight is not None and not np.any(weight):
+        weight = None
+    positions = np.arange(len(rows.codes))
+
+    def score(coef: np.ndarray, intercept: np.ndarray, alpha: float) -> float:
+        model = LinearModel(coef, intercept.astype(np.float64), as_link(link))
+        out = predict(model, rows.matrix, mode, offset=rows.offset)
+        values = out[:, 0] == rows.codes if mode == LABELS else np.maximum(out[positions, rows.codes], _LOG_FLOOR)
+        return float(np.average(values, weights=weight))
+
+    return score
+
+
+def fold_scorer(scoring: Any, scorer: Any, rows: HeldOut, classes: np.ndarray, link: Any) -> FoldScorer:
+    """Return the function that scores a fit on `rows`. `scorer` is what the parameter `scoring` stands for."""
+    if isinstance(scoring, str) and scoring in ("neg_log_loss", "accuracy"):
+        return _quick_scorer(LABELS if scoring == "accuracy" else LOG_PROBABILITIES, rows, link)
+    scorer = knowing_classes(scorer, classes)
+    X = rows.matrix.to_array()
+    y = classes[rows.codes]
+
+    def score(coef: np.ndarray, intercept: np.ndarray, alpha: float) -> float:
+        model = _HeldOutModel(C=1 / alpha if alpha else np.inf, link=link)
+        model.classes_ = classes
+        model.coef_ = coef
+        model.intercept_ = intercept
+        model.n_features_in_ = coef.shape[1]
+        model.held_out_offset = rows.offset.T if rows.offset.size else None
+        return float(scorer(model, X, y, **rows.params))
+
+    return score

@@ -25,7 +25,8 @@ class Fit(NamedTuple):
     result: Result  # the solver's, on the back end's columns and weights
     diagnosis: Diagnosis  # with the user's column numbers
     n_iter: int
-    is_unpenalised: bool
+    strength: Strength
+    is_unpenalised: bool  # and unbounded
 
     @property
     def converged(self) -> bool:
@@ -101,13 +102,13 @@ class Fitter:
         settings = replace(self.spec.settings, **changes) if changes else self.spec.settings
         problem = self.problem(strength)
         if self.spec.firth:
-            return self.unpack(problem, *self._fit_firth(problem, start, settings))
+            return self.unpack(strength, problem, *self._fit_firth(problem, start, settings))
         result = self.minimise(problem, start, settings)
         diagnosis = self._diagnose(problem, result, is_penalised=strength.alpha > 0)
         if result.stop == "vanished" and not diagnosis.separation:  # offsets or uneven weights made the loss small
             left = replace(settings, max_iter=settings.max_iter - result.n_iter, stops_if_vanished=False)
             result = self.minimise(problem, result.coef, left).after(result.n_iter, *result.route)
-        return self.unpack(problem, result, diagnosis)
+        return self.unpack(strength, problem, result, diagnosis)
 
     def _diagnose(self, problem: Problem, result: Result, is_penalised: bool) -> Diagnosis:
         if is_penalised not in self._diagnoses:
@@ -135,7 +136,7 @@ class Fitter:
             stop = "max_iter" if found.n_steps >= settings.max_iter else "stalled"
         return Result(found.coef, loss, gap, found.n_steps, stop, ("firth",)), Diagnosis(collinear=found.collinear)
 
-    def unpack(self, problem: Problem, result: Result, diagnosis: Diagnosis) -> Fit:
+    def unpack(self, strength: Strength, problem: Problem, result: Result, diagnosis: Diagnosis) -> Fit:
         """Turn a solver's result into the user's terms."""
         dataset = self.dataset
         packed = result.coef
@@ -151,4 +152,4 @@ class Fitter:
             separating=dataset.original(diagnosis.separating), collinear=dataset.original(diagnosis.collinear)
         )
         n_iter = min(max(math.ceil(result.n_iter), 1), int(self.spec.settings.max_iter))
-        return Fit(coef, intercept, result, diagnosis, n_iter, problem.penalty.is_absent)
+        return Fit(coef, intercept, result, diagnosis, n_iter, strength, problem.penalty.is_absent)

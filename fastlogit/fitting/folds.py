@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.memory import Memory
+from ..backends.base import Backend
 from ..core import threads, tuning
 from ..core.alerts import warn
 from ..core.families import row_weights
@@ -24,9 +24,10 @@ class FoldPaths(NamedTuple):
     flawed: Fit | None  # one that did not converge or has something to report, if there is any
 
 
-def _present_classes(fitter: Fitter, data: Memory, train: np.ndarray, fold: int) -> np.ndarray:
+def _present_classes(fitter: Fitter, data: Backend, train: np.ndarray, fold: int) -> np.ndarray:
     """Return the mask of the classes that have weight in a training fold, and warn of the others."""
-    targets = data.targets
+    assert data.local is not None
+    targets = data.local.targets
     is_present = np.bincount(targets.y[train], row_weights(targets)[train], data.family.n_classes) > 0
     if not is_present.any():
         raise ValueError(f"Training fold {fold} has no rows with weight.")
@@ -37,20 +38,22 @@ def _present_classes(fitter: Fitter, data: Memory, train: np.ndarray, fold: int)
 
 def _one_class_path(fitter: Fitter, n_fits: int) -> Iterator[Fit]:
     """The intercept alone fits rows of one class, as closely as one likes."""
-    problem = fitter.problem(Strength(1.0, 0.0))
-    return iter([fitter.unpack(problem, Result(problem.null(), 0.0, 0.0, 0, "converged"), Diagnosis())] * n_fits)
+    strength = Strength(1.0, 0.0)
+    problem = fitter.problem(strength)
+    result = Result(problem.null(), 0.0, 0.0, 0, "converged")
+    return iter([fitter.unpack(strength, problem, result, Diagnosis())] * n_fits)
 
 
 def fit_folds(
     fitter: Fitter,
-    data: Memory,
     trains: Sequence[np.ndarray],
     l1_ratios: np.ndarray,
     alphas: np.ndarray,
     tick: Callable[[], Any],
 ) -> FoldPaths:
-    """Fit each of the rows `trains` of the fitter's `data`, at every L1 ratio and strength. Call `tick` after each."""
+    """Fit each of the rows `trains` of the fitter's local data, at every L1 ratio and strength. Call `tick` after each."""
     dataset = fitter.dataset
+    data = dataset.backend
     sizes = data.sizes
     n_features = dataset.n_features
     shape = (len(trains), len(l1_ratios), len(alphas))

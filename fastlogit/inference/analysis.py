@@ -1,22 +1,23 @@
 """From a fit near the optimum to its summary."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from ..backends.base import Rows
 from ..backends.memory import Memory
-from ..core import links
+from ..core.families import Binary
 from ..core.matrix import Dense
 from ..data.dataset import Dataset
 from ..data.grouped import Groups
-from ..solvers.newton import Settings
 from ..solvers.problem import Point
-from ..solvers.strategy import solve
+from ..solvers.solve import solve
+from ..solvers.steps import Settings
 from .effects import binary_effects, softmax_effects
-from .firth import Firth, Profiles
+from .firth import OrthonormalModel, warn_of_doubt
+from .firth_profiles import Profiles
 from .information import Factor, Space
-from .likelihood import Likelihood, null_start
-from .overlap_proof import softmax
+from .likelihood import Likelihood
 from .row_sums import gram, score_spread
 from .summary import FirthSummary, MarginalEffects, Summary
 
@@ -26,35 +27,25 @@ MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that 
 class Analysis(Likelihood):
     """The model to summarise, on a dataset in memory that has all its columns."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        link: Any,
-        intercept: bool,
-        reference: int,
-        names: list[str],
-        groups: Groups | None,
-    ) -> None:
-        super().__init__(cast(Memory, dataset.backend), link, intercept, reference)
-        self.dataset, self.names, self.groups = dataset, names, groups
-        self.intercept, self.reference = intercept, reference
+    def __init__(self, dataset: Dataset, intercept: bool, reference: int, names: list[str], groups: Groups | None):
+        super().__init__(dataset.backend, intercept, reference)
+        self.dataset = dataset
+        self.names = names
+        self.groups = groups
+        self.intercept = intercept
+        self.reference = reference
 
     def _null_loss(self, has_constant: bool) -> float:
-        totals = self.data.class_weights()
-        if has_constant and not self.data.targets.offset.size:
+        totals = self.data.class_weights
+        if has_constant and not self.targets.offset.size:
             return float(-totals @ np.log(totals / totals.sum()))
-        blank = Dense(np.zeros((self.data.n_rows, 1)))
-        data = links.make_backend(self.link, blank, self.data.targets, len(totals))
-        problem = Likelihood(data, self.link, has_constant).problem
-        start = problem.null() if len(totals) > 2 else null_start(problem.data, self.link, has_constant)
-        return problem.at(solve(problem, start, Settings(1e-14)).coef if has_constant else start).value
+        blank = Memory(Rows(Dense(np.zeros((len(self.weight), 1))), self.targets), self.family)
+        problem = Likelihood(blank, has_constant).problem
+        return problem.at(solve(problem, None, Settings(1e-14)).coef).value
 
     def _sandwich(self, bread: np.ndarray, rank: int, scores: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
-        y, live = self.data.targets.y, self.weight > 0
-        if len(scores) > 1:
-            slopes = softmax(scores)[self.space.outputs] - (self.space.outputs[:, None] == y)
-        else:
-            slopes = self.curve.terms(scores[0], y)[1:2]
+        live = self.weight > 0
+        slopes = self.family.row_terms(scores, self.targets).slopes[self.space.outputs]
         rows = self.groups.rows if self.groups else None
         units, correction = rows, 1.0
         if clusters is not None:
@@ -64,7 +55,7 @@ class Analysis(Likelihood):
             if n_units < 2 or n_rows <= rank:
                 raise ValueError("Cluster-robust errors need at least 2 clusters, and more rows than parameters.")
             correction = n_units / (n_units - 1) * (n_rows - 1) / (n_rows - rank)
-        spread = score_spread(self.matrix, self.space, np.where(live, slopes * self.weight, 0.0), units)
+        spread = score_spread(self.matrix, self.space, slopes, units)
         return correction * (bread @ spread @ bread)
 
     def _terms(self, coef: np.ndarray) -> np.ndarray:
@@ -84,9 +75,9 @@ class Analysis(Likelihood):
             else variance / scale
         )
         if len(labels) > 2:
-            effects, jacobian = softmax_effects(self.matrix, space, coef, softmax(scores), shares)
+            effects, jacobian = softmax_effects(self.matrix, space, coef, self.family.probabilities(scores), shares)
         else:
-            effects, jacobian = binary_effects(self.matrix, space, self.curve, coef, scores[0], shares)
+            effects, jacobian = binary_effects(self.matrix, space, self.family.link, coef, scores[0], shares)
         effect_errors = np.sqrt(np.einsum("ij,ij->i", jacobian @ variance, jacobian)).reshape(effects.shape)
         covariance = self._terms(space.expand(self._terms(space.expand(variance)).T))
         covariance = (covariance + covariance.T) / 2
@@ -107,7 +98,7 @@ class Analysis(Likelihood):
             "reference": labels[self.reference],
             "covariance": covariance,
             "covariance_type": kind,
-            "link": self.curve.name,
+            "link": self.family.link.name,
             "has_intercept": self.intercept,
             "n_obs": round(float(scale * (self.weight * per_row).sum()), 8),
             "rank": factor.rank,
@@ -121,7 +112,7 @@ class Analysis(Likelihood):
 
     def _has_constant(self) -> bool:
         """Return whether the columns span a constant, as they do when users add their own."""
-        plain = Space(self.matrix, 1, False)
+        plain = Space(self.data.stats, Binary(), intercept=False)
         sums = plain.gradient(self.matrix.weighted_sums(self.weight[None]))
         explained = Factor(gram(self.matrix, plain, self.weight)).solve(sums) @ sums
         return bool(explained > (1 - 1e-9) * self.weight.sum())
@@ -129,7 +120,7 @@ class Analysis(Likelihood):
     def summary(self, point: Point, kind: str, clusters: np.ndarray | None) -> Summary:
         """Polish a maximum-likelihood fit and summarise it."""
         point, factor = self.polish(point)
-        if not links.is_logit(self.link) and (kind == "expected" or len(factor.dropped)):
+        if not self.family.is_canonical and (kind == "expected" or len(factor.dropped)):
             expected = self.information(point.coef, observed=False)
             if kind == "expected":
                 factor = expected
@@ -139,17 +130,30 @@ class Analysis(Likelihood):
 
     def firth_summary(self, point: Point, kind: str) -> FirthSummary:
         """Polish Firth's estimate and summarise it."""
-        firth = Firth(self.data, self.space, self.dataset.weight_scale)
-        best = firth.minimise(firth.start(point.coef))[0]
-        point = self.problem.at(self.space.expand(firth.basis @ best.theta))
+        weight_scale = self.dataset.weight_scale
+        model = OrthonormalModel(self.matrix, self.targets, weight_scale, self.intercept)
+        likelihood = model.likelihood
+        estimate = model.polish(model.start(point.coef)).points.take(0)
+        point = self.problem.at(model.coef(estimate.theta))
         fields = self._fields(point, self.information(point.coef, observed=True), kind, None)
-        terms = self._terms(self.space.expand(firth.basis))
-        profiles = Profiles(firth, best, terms, np.isfinite(fields["std_err"]))
-        # The null model leaves free only the direction of constant scores, if there is one.
-        constant = firth.weight @ firth.Z
-        slopes = np.linalg.svd(constant[None])[2][fields["rank"] - fields["lr_df"] :]
-        fields["lr_statistic"] = firth.ratio(best, slopes) if len(slopes) else 0.0
-        penalized = fields["log_likelihood"] + self.dataset.weight_scale * point.value - best.value
-        return FirthSummary(
-            **fields, penalized_log_likelihood=penalized, _ratios=profiles.ratios, _bounds=profiles.bounds
-        )
+        arrays = {
+            "Z": likelihood.Z,
+            "y": likelihood.y.copy(),
+            "weight": likelihood.weight,
+            "offset": likelihood.offset.copy(),
+            "theta": estimate.theta,
+            "terms": self._terms(model.coef(np.eye(len(estimate.theta)))),
+            "defined": np.isfinite(fields["std_err"]),
+        }
+        fields["lr_statistic"] = 0.0
+        if fields["lr_df"]:
+            # The null model leaves free only the direction of constant scores, if there is one.
+            constant = likelihood.weight @ likelihood.Z
+            directions = np.linalg.svd(constant[None])[2]  # that one comes first
+            ratio, doubt = Profiles(arrays).joint_ratio(directions[-fields["lr_df"] :])
+            fields["lr_statistic"] = float(ratio)
+            if doubt:
+                warn_of_doubt(doubt)
+        half_log_det = weight_scale * point.value - (estimate.value + model.constant)
+        penalized = float(fields["log_likelihood"] + half_log_det)
+        return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..core.links import Curve
+from ..core.links import Link
 from ..core.matrix import Matrix
 from .information import Space
 from .row_sums import add_chunks, design
 
 
 def binary_effects(
-    matrix: Matrix, space: Space, link: Curve, coef: np.ndarray, scores: np.ndarray, shares: np.ndarray
+    matrix: Matrix, space: Space, link: Link, coef: np.ndarray, scores: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of dP(y = 1) / dx under the rows' `shares`, as (1, n_features), and its Jacobian."""
     density, change = link.density(scores)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backends.memory import Memory
+from ..backends.base import Backend
 from ..core import costs, tuning
 from ..core.families import row_weights
 from ..solvers.penalty import elastic_net
@@ -20,19 +20,21 @@ _MAX_ITER = 200
 
 
 class Likelihood:
-    def __init__(self, data: Memory, intercept: bool, reference: int = 0) -> None:
+    def __init__(self, data: Backend, intercept: bool, reference: int = 0) -> None:
         self.data = data
         self.family = data.family
-        self.matrix = data.matrix
-        self.weight = row_weights(data.targets)  # their mean is 1
+        assert data.local is not None
+        self.matrix, self.targets = data.local
+        self.weight = row_weights(self.targets)  # their mean is 1
         self.space = Space(data.stats, data.family, intercept, reference)
-        self.problem = Problem(data, elastic_net(data.matrix.shape[1], 0.0, fit_intercept=intercept))
+        self.problem = Problem(data, elastic_net(self.matrix.shape[1], 0.0, fit_intercept=intercept))
 
     def scores(self, coef: np.ndarray) -> np.ndarray:
-        return self.matrix.scores(coef, self.data.targets.offset)
+        return self.matrix.scores(coef, self.targets.offset)
 
     def information(self, coef: np.ndarray, observed: bool) -> Factor:
-        return self._factor(self.space.hessian(self.data.information(coef, observed)))
+        curvature = self.data.evaluate(coef).curvature
+        return self._factor(self.space.hessian(curvature.observed() if observed else curvature.expected()))
 
     def _factor(self, hessian: np.ndarray) -> Factor:
         if not np.isfinite(hessian).all():

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core import threads
-from ..core.matrix import Matrix, Sparse
+from ..core.matrix import Matrix
 from .information import Space
 
 _CHUNK_ENTRIES = 2**16  # half a megabyte, which stays in the second-level cache
@@ -16,8 +16,7 @@ _RUN_WORK = 4e9  # multiply-adds of one thread between two chances for Ctrl-C
 
 def design(matrix: Matrix, rows: Any, space: Space) -> np.ndarray:
     """Return some rows as dense float64, centred and followed by any intercept."""
-    is_sparse = isinstance(matrix, Sparse)
-    values = matrix.take_rows(rows).to_array().toarray() if is_sparse else matrix.to_array()[rows]
+    values = matrix.take_rows(rows).to_array().toarray() if matrix.is_sparse else matrix.to_array()[rows]
     out = np.empty((len(values), space.width))
     np.subtract(values, space.centre, out=out[:, : len(space.centre)])
     out[:, len(space.centre) :] = 1.0

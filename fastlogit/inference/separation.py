@@ -80,10 +80,14 @@ def _rows(local: Backend) -> Rows:
     return local.local
 
 
+def _room(data: Backend) -> float:
+    return max(data.sizes.memory, tuning.SEPARATION_FREE_BYTES if data.local else 0.0)
+
+
 def _is_affordable(data: Backend, n_rows: int) -> bool:
     sizes = data.sizes
     budget = tuning.SEPARATION_PASSES * sizes.pass_work + tuning.SEPARATION_FREE_WORK
-    fits = costs.hessian_bytes(sizes, 1) <= sizes.memory
+    fits = costs.hessian_bytes(sizes, 1) <= _room(data)
     return fits and costs.hessian_work(sizes, data.family.hessian_shape(), n_rows) <= budget
 
 
@@ -222,7 +226,7 @@ def _collect(data: Backend, loose: Directions) -> np.ndarray | None:
     if data.local is None:
         return None
     chunks = [np.empty((0, len(loose.noise)))]
-    room = data.sizes.memory
+    room = _room(data)
     for chunk in moved_margins(data.local, data.family, loose):
         chunks.append(chunk)
         if (room := room - chunk.nbytes) < 0:

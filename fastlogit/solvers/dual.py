@@ -117,7 +117,11 @@ def _suits_epochs(problem: Problem, rows: Rows, matrix: Sparse) -> bool:
     """Return whether the rows are nearly orthogonal beside the penalty, which is when epochs converge quickly."""
     norms = matrix.squared_norms
     mean_norm = norms.mean(dtype=np.float64)
-    if rows.targets.offset.size or not problem.data.class_weights.all() or not 1 / _NORM_RANGE < mean_norm < _NORM_RANGE:
+    if (
+        rows.targets.offset.size
+        or not problem.data.class_weights.all()
+        or not 1 / _NORM_RANGE < mean_norm < _NORM_RANGE
+    ):
         return False
     conditions = norms * (rows.targets.weight if len(rows.targets.weight) else 1.0) / problem.penalty.convexity
     limit = tuning.DUAL_MAX_CONDITION if norms.max() > _EVEN_ROWS * mean_norm else tuning.DUAL_MAX_EVEN_CONDITION
@@ -148,7 +152,9 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
             verdict = finish.examine_dual(problem, ascent.coef.astype(np.float64), ascent.slopes, settings.gap)
             relative = verdict.gap / verdict.value
             if verdict.finding == "done":
-                return Result(verdict.coef, verdict.value, relative, CHEAP_STEP * len(gaps), "converged", ("dual-epochs",))
+                return Result(
+                    verdict.coef, verdict.value, relative, CHEAP_STEP * len(gaps), "converged", ("dual-epochs",)
+                )
             n_examined += _MAX_EXAMINATIONS if settings.gap < _FLOAT32_GAP else 1
             target *= min(_TARGET_SHARE * settings.gap / relative, 0.5)
         elif len(gaps) >= _TRIAL_EPOCHS and gaps[-1] * min(rate, 1.0) ** (max_epochs - len(gaps)) > target:

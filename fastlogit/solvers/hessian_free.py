@@ -152,7 +152,9 @@ class Operator:
         self._free = problem.free
         self._product = curvature.product(dtype, negligible)
         self._centre: np.ndarray = centre.astype(dtype)
-        self._ridge: np.ndarray = (problem.penalty.l2 if damping is None else problem.penalty.l2 + damping).astype(dtype)
+        self._ridge: np.ndarray = (problem.penalty.l2 if damping is None else problem.penalty.l2 + damping).astype(
+            dtype
+        )
         self._spare: np.ndarray = np.empty(problem.shape, dtype)
         self._axpy, self._ger = get_blas_funcs(("axpy", "ger"), (self._spare,))
 
@@ -194,7 +196,11 @@ class Operator:
             image = self.times(direction)
             curvature = float(np.vdot(direction, image))
             if not curvature > _LEAST_CURVATURE * size:
-                return Solution(step, decrease, residual, False) if decrease else Solution(direction, size, residual, False)
+                return (
+                    Solution(step, decrease, residual, False)
+                    if decrease
+                    else Solution(direction, size, residual, False)
+                )
             self._add(size / curvature, direction, step)
             self._add(-size / curvature, image, residual)
             decrease += 0.5 * size * size / curvature

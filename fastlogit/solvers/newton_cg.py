@@ -40,7 +40,9 @@ class HessianFree(Method):
     def want(self) -> Want:
         return Want(moments=self._is_safe or self._preconditioner is None or self._n_steps < _FIRST_STEPS)
 
-    def _prepare(self, point: Point, target: float, is_last: bool) -> tuple[Preconditioner, Operator, np.ndarray | None]:
+    def _prepare(
+        self, point: Point, target: float, is_last: bool
+    ) -> tuple[Preconditioner, Operator, np.ndarray | None]:
         """Return the preconditioner, the Hessian and the damping for a step from `point`."""
         problem = self.problem
         kept = self._preconditioner
@@ -91,7 +93,10 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float) -> StopRul
     def is_enough(decrease: float, size: float, residual: np.ndarray) -> bool:
         history.append(decrease)
         count = len(history) - 1
-        if count and min(ridge_bound(problem, residual, diagonal), _UNBOUNDED_MARGIN * size) <= _RESIDUAL_SHARE * target:
+        if (
+            count
+            and min(ridge_bound(problem, residual, diagonal), _UNBOUNDED_MARGIN * size) <= _RESIDUAL_SHARE * target
+        ):
             return True
         # Nash and Sofer: stop when the last two products gained under half the average.
         return decrease > _LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease

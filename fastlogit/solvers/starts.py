@@ -45,7 +45,9 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
         return None
     ridge = elastic_net(rows.matrix.shape[1], problem.penalty.convexity, fit_intercept=problem.penalty.fit_intercept)
     max_iter = _ROW_SPACE_ITERATION_SHARE * settings.max_iter
-    small = solve(Problem(space.rows, ridge), None, replace(settings, gap=_ROW_SPACE_GAP_SHARE * settings.gap, max_iter=max_iter))
+    small = solve(
+        Problem(space.rows, ridge), None, replace(settings, gap=_ROW_SPACE_GAP_SHARE * settings.gap, max_iter=max_iter)
+    )
     if small.stop == "overflow":
         return None
     # The rows' slopes are the dual point. Forming X X' squares the condition number, and the gap shows what that lost.

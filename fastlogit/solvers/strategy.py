@@ -48,7 +48,11 @@ def choose(
     fast = _fast_stages(sizes, penalty, family, n_threads, cg_work, settings.method == "newton-cg")
     safe = [exact] if costs.hessian_bytes(sizes, 1) <= tuning.MAX_HESSIAN_BYTES else []
     is_exact_dear = exact_work > tuning.SAFE_CG_FACTOR * cg_work + tuning.SAFE_FREE_WORK
-    if not safe or (costs.hessian_bytes(sizes, 1) > sizes.memory and exact_work > tuning.SAFE_FREE_WORK) or is_exact_dear:
+    if (
+        not safe
+        or (costs.hessian_bytes(sizes, 1) > sizes.memory and exact_work > tuning.SAFE_FREE_WORK)
+        or is_exact_dear
+    ):
         safe.insert(0, Stage("safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg", cg_work))
     start = None
     if settings.method == "auto" and settings.max_iter >= tuning.SHORTCUT_MIN_ITER:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..core import threads
+from ..backends.base import Curvature, GramRequest
+from ..backends.grams import shift_centre
+from ..core import threads, tuning
+from ..core.links import as_link
 from ..core.matrix import frozen
-from ..data.dataset import prepare
-from ..data.validation import as_matrix, finite_floats, refuse_values, result_dtype
+from ..data.dataset import Preparation, as_piece, prepare
+from ..data.validation import as_matrix, finite_floats, result_dtype
 from ..kernels.predict import sigmoid_pass
-from ..solvers.hessian import assemble, class_pairs, uncentre
-from ..solvers.strategy import MAX_HESSIAN_BYTES
 
 
 def sigmoid(x: Any) -> Any:
@@ -71,16 +72,22 @@ class Objective:
     ) -> None:
         if not C > 0:
             raise ValueError(f"C must be positive, got {C!r}.")
-        self._matrix, self._n_jobs = as_matrix(X), n_jobs
-        dataset = prepare(self._matrix, np.float64, y, sample_weight, offset, class_weight, link, drop_empty=False)
-        self.classes, self._data = dataset.classes, dataset.backend
-        self._scale, self._ridge = (dataset.weight_scale * C, 1.0) if math.inf > C else (dataset.weight_scale, 0.0)
+        self._n_jobs = n_jobs
+        preparation = Preparation(as_link(link), class_weight, drops_empty_columns=False)
+        with threads.team(n_jobs):
+            dataset = prepare(as_piece(as_matrix(X), np.float64, y, sample_weight, offset), preparation)
+        self.classes = dataset.classes
+        self._data = dataset.backend
+        self._is_penalised = math.isfinite(C)
+        self._scale = dataset.weight_scale * (C if self._is_penalised else 1.0)
+        self._shape = (dataset.n_features + 1, self._data.family.n_outputs)
         self._width = dataset.n_features + bool(fit_intercept)
-        self.size = self._width * self._data.n_outputs
-        self._last = self._coef(self.x0, "x0")
+        self.size = self._width * self._shape[1]
+        self._last: Curvature  # at the last point evaluated, where optimisers ask for many products
+        self._last_observed: Curvature | None = None
         value, gradient = self(self.x0)
         if not math.isfinite(value + gradient.sum()):
-            refuse_values(self._matrix)
+            dataset.refuse_values()
 
     @property
     def x0(self) -> np.ndarray:
@@ -91,31 +98,34 @@ class Objective:
         flat = finite_floats(x, name)
         if flat.shape != (self.size,):
             raise ValueError(f"{name} must have shape ({self.size},), got {flat.shape}.")
-        coef = np.zeros((self._data.n_features + 1, self._data.n_outputs))
+        coef = np.zeros(self._shape)
         coef[: self._width] = flat.reshape(-1, self._width).T
         return coef
 
-    def _point(self, x: Any) -> np.ndarray:
-        """Return the coefficients, as the same array while they are equal, so that their curvature is reused."""
-        if not np.array_equal(coef := self._coef(x, "x"), self._last):
-            self._last = coef
-        return self._last
+    def _curvature(self, x: Any) -> Curvature:
+        """Return the loss's true second derivatives at `x`."""
+        coef = self._coef(x, "x")
+        if not np.array_equal(coef, self._last.coef):
+            self(x)
+        if self._last_observed is None:
+            self._last_observed = self._last.observed()
+        return self._last_observed
 
     def _finish(self, sums: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """Scale the loss's gradient or product, add the penalty's, and flatten."""
         sums = sums * self._scale
-        if self._ridge:
+        if self._is_penalised:
             sums[:-1] += coef[:-1]
         return sums[: self._width].T.ravel()
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         """Return the value and the gradient, from one pass over X."""
         with threads.team(self._n_jobs):
-            coef = self._point(x)
-            loss, gradient = self._data.evaluate(coef)
-            return self._scale * loss + 0.5 * self._ridge * float(np.vdot(coef[:-1], coef[:-1])), self._finish(
-                gradient, coef
-            )
+            coef = self._coef(x, "x")
+            loss, gradient, self._last = self._data.evaluate(coef)
+            self._last_observed = None
+            penalty = 0.5 * float(np.vdot(coef[:-1], coef[:-1])) if self._is_penalised else 0.0
+            return self._scale * loss + penalty, self._finish(gradient, coef)
 
     def value(self, x: Any) -> float:
         """Return the value."""
@@ -127,21 +137,25 @@ class Objective:
 
     def hessp(self, x: Any, vector: Any) -> np.ndarray:
         """Return the product of the Hessian at `x` with `vector`."""
-        with threads.team(self._n_jobs):
+        with threads.team(self._n_jobs), np.errstate(all="ignore"):
             direction = self._coef(vector, "vector")
-            return self._finish(self._data.product(self._point(x), np.float64)(direction), direction)
+            return self._finish(self._curvature(x).product(np.float64)(direction), direction)
 
     def hessian(self, x: Any) -> np.ndarray:
         """Return the Hessian as a dense matrix."""
-        data, size = self._data, self._data.n_features + 1
-        if 8 * self.size**2 > MAX_HESSIAN_BYTES:
+        if 8 * self.size**2 > tuning.MAX_HESSIAN_BYTES:
             raise ValueError(f"A Hessian of {self.size} parameters is too large to hold; use hessp.")
-        with threads.team(self._n_jobs):
-            grams = data.grams(self._point(x), class_pairs(data.n_outputs, False), data.n_rows, np.float64)
-        uncentre(grams, data.sketch.centre)
-        position = np.arange(size * data.n_outputs) % size
-        matrix = self._scale * assemble(grams, data.n_outputs) + np.diag(self._ridge * (position < size - 1))
-        return matrix[np.ix_(position < self._width, position < self._width)]
+        family = self._data.family
+        stats = self._data.stats
+        with threads.team(self._n_jobs), np.errstate(all="ignore"):
+            grams = self._curvature(x).grams(GramRequest(family.hessian_shape().pairs, np.inf, np.float64, stats.frame))
+        shift_centre(grams, stats.centre)
+        height, n_outputs = self._shape
+        position = np.tile(np.arange(height), n_outputs)
+        is_ridged = self._is_penalised & (position < height - 1)
+        matrix = self._scale * family.assemble(grams) + np.diag(is_ridged)
+        is_kept = position < self._width
+        return matrix[np.ix_(is_kept, is_kept)]
 
     def unpack(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return `x` as a `coef_` and an `intercept_`."""
