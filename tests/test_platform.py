@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import reference
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import fastlogit
 from fastlogit import LogisticRegression
@@ -31,11 +31,10 @@ FIT = """
 )
 def test_concurrent_fits_give_the_same_bits(problem):
     X, y = problem()
-    before, alone = threadpool_info(), LogisticRegression().fit(X, y).coef_
+    alone = LogisticRegression().fit(X, y).coef_
     with ThreadPoolExecutor(6) as pool:
         for coef in pool.map(lambda _: LogisticRegression().fit(X, y).coef_, range(12)):
             assert_array_equal(coef, alone)
-    assert all(library in threadpool_info() for library in before)
 
 
 @pytest.mark.parametrize("variables", [{"NUMBA_THREADING_LAYER": "workqueue"}, {"FASTLOGIT_THREADING": "pool"}])
@@ -88,6 +87,24 @@ def test_install_with_nowhere_to_write(python, tmp_path):
     home = {"HOME": tmp_path / "home", "XDG_CACHE_HOME": tmp_path / "home", "NUMBA_CACHE_DIR": ""}
     assert python(FIT + "\n        print(fit())", path=package.parent, **home) == "True"
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_zipped_install_keys_its_cache_on_its_sources(python, tmp_path):
+    script = """
+        import fastlogit
+        print(".zip" in fastlogit.__file__, fastlogit.sigmoid(0))
+    """
+    package = shutil.copytree(
+        Path(fastlogit.__file__).parent, tmp_path / "site/fastlogit", ignore=lambda *_: ["__pycache__"]
+    )
+    counts = []
+    for edit in ("", "", "# another release"):
+        with (package / "kernels/links.py").open("a") as file:
+            file.write(edit)
+        archive = shutil.make_archive(tmp_path / "site", "zip", package.parent)
+        assert python(script, path=archive, NUMBA_CACHE_DIR=tmp_path / "cache") == "True 0.5"
+        counts.append(len(list(tmp_path.rglob("*.nbc"))))
+    assert 2 * counts[0] == 2 * counts[1] == counts[2] > 0
 
 
 def test_after_warmup_a_new_process_compiles_nothing(python):

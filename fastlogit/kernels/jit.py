@@ -8,6 +8,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,11 @@ from numba.core.runtime import rtsys
 from numba.extending import overload, register_jitable
 from numba.misc.appdirs import AppDirs
 
-# Without the runtime (_nrt) a kernel cannot allocate, and its threads never contend for reference counts.
+# Without Numba's runtime (_nrt) a kernel cannot allocate, and its threads never contend for reference counts.
 # fastmath is always stated, or a callee would inherit its first caller's.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _FOLDER = Path(__file__).parent
+_CHECKSUM_BYTES = 32  # a cache file starts with the SHA-256 of the rest
 
 if hasattr(os, "register_at_fork"):
     # A fork while another thread compiles would leave the child's lock held for good.
@@ -34,19 +36,31 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _source_digest() -> str:
-    """Hash all kernel sources, because Numba alone misses edits to a callee in another file."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py")))).hexdigest()
+def _source_digest() -> str | None:
+    """Hash all kernel sources, because Numba alone misses edits to a callee in another file.
+
+    They may be in a folder or a zip archive, as source or as bytecode. Return None if they cannot be read, as in a
+    frozen application. Nothing is cached then, because one version's kernels could not be told from another's.
+    """
+    try:
+        files = resources.files(__package__).iterdir()
+        sources = {file.name: file.read_bytes() for file in files if file.name.endswith((".py", ".pyc"))}
+    except (OSError, ValueError):
+        return None
+    return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest() if sources else None
 
 
 def _cache_folders() -> list[Path]:
+    """Return the folders to read from and write to, in order of preference."""
+    if _source_digest() is None:
+        return []
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR) / "fastlogit"]
     return [_FOLDER / "__pycache__", Path(AppDirs("fastlogit", appauthor=False).user_cache_dir)]
 
 
 class _Cache(NullCache):
-    """One file per specialisation, named by a hash of its key, so that writers cannot cross entries.
+    """One file per specialisation, named by a hash of its key, so that concurrent writers need no lock.
 
     Unlike Numba's own cache it reads from read-only folders and treats any failure as a miss.
     """
@@ -64,15 +78,17 @@ class _Cache(NullCache):
         for folder in _cache_folders():
             with contextlib.suppress(Exception):
                 stored = (folder / name).read_bytes()
-                if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                payload = stored[_CHECKSUM_BYTES:]
+                if hashlib.sha256(payload).digest() == stored[:_CHECKSUM_BYTES]:
                     rtsys.initialize(target_context)
-                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(stored[32:]))
+                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if cres.library.has_dynamic_globals:
+        if cres.library.has_dynamic_globals:  # addresses that hold only in this process
             return
-        name, payload = self._file_name(sig, cres.codegen), serialize.dumps(cres._reduce())
+        name = self._file_name(sig, cres.codegen)
+        payload = serialize.dumps(cres._reduce())
         for folder in _cache_folders():
             draft = folder / f"{uuid.uuid4().hex}.tmp"
             try:
@@ -111,7 +127,7 @@ def method(name: str, **options: Any) -> Any:
         return getattr(owner, name)(*args)
 
     @overload(call, jit_options=_OPTIONS | options, strict=False)
-    def choose(*kinds: Any) -> Any:
-        return getattr(kinds[0].instance_class, name)
+    def choose(*argument_types: Any) -> Any:
+        return getattr(argument_types[0].instance_class, name)
 
     return call
