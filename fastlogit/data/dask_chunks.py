@@ -1,17 +1,51 @@
-"""Dask collections as lists of blocks whose rows line up."""
+"""Dask collections as blocks: the same rows of X and of its companions (y, weights and offsets).
 
-from collections.abc import Callable, Iterator
+Rows are paired by position, so all the collections must come out in one order. Three things see to that:
+
+1. They are optimised and computed as one graph, so that a step they share, such as a shuffle, runs once.
+2. Dask's disk shuffle returns rows in the order in which its tasks happened to end. We make it keep their input order.
+3. Arrays made from a shuffled frame each come with a shuffle of their own. We refuse those that differ.
+"""
+
+import copy
+import re
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn, Self
 
+import cloudpickle
 import dask
 import dask.array as da
+import dask.threaded
 import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.base import collections_to_expr, get_scheduler
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
 from scipy import sparse
 
 from . import validation
 
 _PARTITIONS_AT_ONCE = 8  # for chunks of unknown size
+_MAX_RECOMPUTATIONS = 2  # of one task in a pass; neighbouring batches may share a chunk of y
+# Dask's names for the tasks that return a shuffle's partitions. The prefixes mark a shuffle's inner steps.
+_SHUFFLE_OUTPUT = re.compile(
+    r"(?!split-|group-|stage-|inter-)(?:.*-)?((?:disk|task|simple|p2p)shuffle|hashjoinp2p|broadcastjoin)-"
+)
+_SOURCE_COLUMN = "__fastlogit_source__"
+
+Key = Any  # the name of a task: a string, or a tuple of a string and numbers
 
 
 def current_client() -> Any:
@@ -50,98 +84,433 @@ def example(X: Any) -> Any:
     return pd.DataFrame(np.zeros((1, len(X.columns)), dtype), columns=X.columns)
 
 
-def _parts(values: Any) -> list[Any]:
-    return values.to_delayed().ravel().tolist() if isinstance(values, da.Array) else values.to_delayed()
-
-
 def _known_lengths(values: Any) -> tuple[int, ...] | None:
     return values.chunks[0] if isinstance(values, da.Array) and not np.isnan(values.shape[0]) else None
 
 
-def _length(part: Any) -> int:
-    return part.shape[0]
+def _name(key: Key) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
 
 
-def _lengths(values: Any, parts: list[Any]) -> tuple[int, ...]:
-    return _known_lengths(values) or dask.compute(*map(dask.delayed(_length), parts))
+def _new_name(purpose: str) -> str:
+    return f"fastlogit-{purpose}-{uuid.uuid4().hex}"
 
 
-def _slice(start: int, stop: int, *parts: Any) -> np.ndarray:
-    return np.concatenate(parts)[start:stop].copy()
+class _Graph:
+    """A task graph that we can search and extend."""
+
+    def __init__(self, tasks: Mapping[Key, Any]) -> None:
+        self.tasks = dict(tasks)
+        # The same tasks as objects that know their dependencies. The futures of persisted chunks are left out.
+        self.nodes = convert_legacy_graph(self.tasks)
+
+    def add(self, node: Any) -> Key:
+        self.tasks[node.key] = node
+        self.nodes[node.key] = node
+        return node.key
+
+    def add_value(self, value: Any) -> Key:
+        return self.add(DataNode(_new_name("value"), value))
+
+    def add_call(self, function: Callable[..., Any], *inputs: Key) -> Key:
+        """Add a task that calls `function` with the results of `inputs`."""
+        return self.add(Task(_new_name("call"), function, *map(TaskRef, inputs)))
+
+    def needed_for(self, keys: Iterable[Key]) -> set[Key]:
+        """Return these keys and all that they depend on."""
+        needed = set(keys)
+        waiting = list(needed)
+        while waiting:
+            if (node := self.nodes.get(waiting.pop())) is not None:
+                new = node.dependencies - needed
+                needed |= new
+                waiting += new
+        return needed
+
+    def culled(self, keys: Iterable[Key]) -> dict[Key, Any]:
+        return {key: self.tasks[key] for key in self.needed_for(keys) if key in self.tasks}
+
+    def compute(self, keys: list[Key], **options: Any) -> list[Any]:
+        """Compute the keys together, on the scheduler that Dask would use."""
+        return list(get_scheduler(cls=da.Array)(self.culled(keys), keys, **options)) if keys else []
+
+    def shuffles(self, keys: Iterable[Key]) -> dict[str, list[Key]]:
+        """Return by name the shuffles that these keys depend on, each as the keys of its partitions."""
+        found = defaultdict(list)
+        for key in self.needed_for(keys):
+            # A persisted partition keeps its shuffle's name, but is no longer a task, and its order is fixed.
+            if isinstance(self.nodes.get(key), Task) and _SHUFFLE_OUTPUT.match(_name(key)):
+                found[_name(key)].append(key)
+        return {name: sorted(partitions) for name, partitions in found.items()}
+
+    def source_partitions(self, keys: Iterable[Key]) -> int:
+        """Return the number of partitions in the largest source that these keys are computed from."""
+        sources = (key for key in self.needed_for(keys) if key not in self.nodes or not self.nodes[key].dependencies)
+        return max(Counter(map(_name, sources)).values())
 
 
-def _split_like(name: str, values: Any, lengths: tuple[int, ...]) -> list[Any]:
-    """Return `values`, one for each row, as delayed runs of these lengths."""
-    bounds = np.cumsum([0, *lengths]).tolist()
-    if not validation.is_dask(values):
-        values = np.asarray(values)
-        if not values.ndim:
-            return [values] * len(lengths)
-        validation.check_length(name, len(values), bounds[-1])
-        return [dask.delayed(values[start:stop], traverse=False) for start, stop in pairwise(bounds)]
-    values = _whole_rows(values)
-    parts = _parts(values)
-    # Two frames from one source can still be partitioned differently, once Dask has optimised each.
-    own = np.cumsum([0, *_lengths(values, parts)]).tolist()
-    validation.check_length(name, own[-1], bounds[-1])
-    if own == bounds:
-        return parts
-    runs = []
-    for start, stop in pairwise(bounds):
-        first = min(int(np.searchsorted(own, start, "right")), len(parts)) - 1
-        last = max(int(np.searchsorted(own, stop)), first + 1)
-        runs.append(dask.delayed(_slice)(start - own[first], stop - own[first], *parts[first:last]))
-    return runs
+class _OrderedStore:
+    """A disk shuffle's store, from which rows come back in the order of the partitions that they came from."""
+
+    def __init__(self, store: Any, source: int | None = None) -> None:
+        """`source` is the number of the input partition, for a task that writes."""
+        self.store = store
+        self.source = source
+
+    def append(self, groups: dict[int, Any], **options: Any) -> None:
+        tagged = {target: rows.assign(**{_SOURCE_COLUMN: self.source}) for target, rows in groups.items()}
+        self.store.append(tagged, **options)
+
+    def get(self, target: int) -> Any:
+        rows = self.store.get(target)
+        if not len(rows):
+            return rows
+        sources = rows.pop(_SOURCE_COLUMN).to_numpy()
+        return rows.take(np.argsort(sources, kind="stable"))
+
+    def drop(self) -> None:
+        self.store.drop()
 
 
-def aligned(X: Any, companions: dict[str, Any]) -> list[tuple[Any, ...]]:
-    """Return for each chunk of X a tuple of it and of the same rows of each companion, or None."""
-    parts = _parts(X)
-    lengths = _lengths(X, parts) if any(values is not None for values in companions.values()) else ()
-    others = [
-        [None] * len(parts) if values is None else _split_like(name, values, lengths)
-        for name, values in companions.items()
-    ]
-    return list(zip(parts, *others, strict=True))
+def _order_disk_shuffles(graph: _Graph) -> list[Key]:
+    """Make every disk shuffle keep the order of its input, as Dask's P2P shuffle does. Return the stores' keys.
+
+    A disk shuffle is a store, a writer for each input partition, a barrier, and a reader for each output partition.
+    All but the readers get new keys, so that the user's own graph can still be computed together with ours.
+    """
+    users = defaultdict(list)
+    for key, node in graph.nodes.items():
+        for dependency in node.dependencies:
+            if _name(dependency).startswith("zpartd-"):
+                users[dependency].append(key)
+    stores = []
+    for old_store, keys in users.items():
+        writers = [key for key in keys if _name(key).startswith("shuffle-partition-")]
+        readers = set(keys) - set(writers)
+        if len(writers) < 2 or not readers:
+            continue
+        store = graph.add(graph.nodes[old_store].substitute({}, key=_new_name("store")))
+        stores.append(store)
+        renamed = {old_store: graph.add_call(_OrderedStore, store)}
+        for writer in writers:
+            view = graph.add_call(partial(_OrderedStore, source=writer[1]), store)
+            renamed[writer] = graph.add(graph.nodes[writer].substitute({old_store: view}, key=_new_name("write")))
+        (barrier,) = {key for reader in readers for key in graph.nodes[reader].dependencies} - {old_store}
+        renamed[barrier] = graph.add(graph.nodes[barrier].substitute(renamed, key=_new_name("barrier")))
+        for reader in readers:
+            graph.add(graph.nodes[reader].substitute({key: renamed[key] for key in (old_store, barrier)}))
+    return stores
+
+
+def _frames_graph(frames: list[Any]) -> tuple[dict[Key, Any], list[list[Key]]]:
+    """Return one graph for several frames, and the keys of each frame's partitions."""
+    expression = collections_to_expr(frames)
+    optimised = expression.optimize()
+    graph = _Graph(optimised.__dask_graph__())
+    keys = optimised.__dask_keys__()
+    if len({frozenset(graph.shuffles(partitions)) for partitions in keys}) == 1:
+        return graph.tasks, keys
+    # The optimiser may have given each frame its own copy of a shuffle that they shared.
+    lowered = expression.lower_completely()
+    return lowered.__dask_graph__(), lowered.__dask_keys__()
+
+
+def _joint_graph(collections: dict[str, Any]) -> tuple[_Graph, dict[str, list[Key]]]:
+    """Return one graph for all the collections, and the keys of each one's chunks."""
+    arrays = {name: values for name, values in collections.items() if isinstance(values, da.Array)}
+    frames = {name: values for name, values in collections.items() if name not in arrays}
+    keys = {name: list(flatten(values.__dask_keys__())) for name, values in arrays.items()}
+    tasks: Any = HighLevelGraph.merge(*(values.__dask_graph__() for values in arrays.values()))
+    if frames:
+        frame_tasks, frame_keys = _frames_graph(list(frames.values()))
+        tasks = {**tasks, **frame_tasks}
+        keys.update(zip(frames, frame_keys, strict=True))
+    elif not any(_SHUFFLE_OUTPUT.match(name) for name in set(map(_name, tasks))):  # fusing would rename its tasks
+        tasks = collections["X"].__dask_optimize__(tasks, list(keys.values()))
+    return _Graph(tasks), keys
+
+
+def _length(chunk: Any) -> int:
+    return chunk.shape[0]
+
+
+def _slice(start: int, stop: int, *chunks: Any) -> np.ndarray:
+    return np.concatenate(chunks)[start:stop].copy()
+
+
+def _write(path: Path, chunk: Any) -> None:
+    with path.open("wb") as file:
+        cloudpickle.dump(chunk, file, protocol=5)
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        return cloudpickle.load(file)
+
+
+class _TemporaryFolder:
+    """A private folder, which is removed by `remove`, or else when it is collected or the process exits."""
+
+    def __init__(self) -> None:
+        parent = dask.config.get("temporary-directory", None)
+        if parent:
+            Path(parent).mkdir(parents=True, exist_ok=True)
+        self.path = Path(tempfile.mkdtemp(prefix="fastlogit-", dir=parent))
+        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+class _Chunks:
+    """The chunks of X and of its companions, in one graph."""
+
+    def __init__(self, X: Any, companions: dict[str, Any]) -> None:
+        self.companions = companions
+        lazy = {name: _whole_rows(values) for name, values in companions.items() if validation.is_dask(values)}
+        collections = {"X": by_rows(X), **lazy}
+        self.graph, self.keys = _joint_graph(collections)
+        self._stores = _order_disk_shuffles(self.graph)
+        self._shuffles = {name: self.graph.shuffles(keys) for name, keys in self.keys.items()}
+        self._source_partitions = {
+            shuffle: self.graph.source_partitions(keys)
+            for shuffles in self._shuffles.values()
+            for shuffle, keys in shuffles.items()
+        }
+        self._lengths: dict[Key, int] = {}
+        for name, values in collections.items():
+            self._lengths.update(zip(self.keys[name], _known_lengths(values) or (), strict=False))
+        self._check_shuffled_together()
+
+    def _check_shuffled_together(self) -> None:
+        """Refuse a companion that was not shuffled if X was, and the reverse."""
+        for name, values in self.companions.items():
+            has_rows = name in self.keys or np.ndim(values) > 0
+            if has_rows and bool(self._shuffles.get(name)) != bool(self._shuffles["X"]):
+                self._refuse(name)
+
+    def _unshared_shuffles(self, name: str, other: str) -> dict[str, list[Key]]:
+        return {shuffle: keys for shuffle, keys in self._shuffles[name].items() if shuffle not in self._shuffles[other]}
+
+    def _check_shuffled_alike(self) -> None:
+        """Refuse a companion whose own shuffles differ from X's in method, or in how input or output is partitioned."""
+
+        def outline(name: str, other: str) -> Counter[Any]:
+            return Counter(
+                (_SHUFFLE_OUTPUT.findall(shuffle)[0], self._source_partitions[shuffle], *map(self._lengths.get, keys))
+                for shuffle, keys in self._unshared_shuffles(name, other).items()
+            )
+
+        for name in self.keys:
+            if outline(name, "X") != outline("X", name):
+                self._refuse(name)
+
+    def _refuse(self, name: str) -> NoReturn:
+        raise ValueError(
+            f"The rows of X and {name} cannot be paired: Dask reorders rows in merge, set_index, shuffle and "
+            "sort_values, and these two did not go through the same steps. Pass both as columns of one Dask frame, "
+            "or fix the order with `frame = frame.persist()` before taking them from it."
+        )
+
+    def _length_tasks(self) -> dict[Key, Key]:
+        """Add a task for each length that pairing needs and that is not known. Return their keys by chunk."""
+        if all(values is None for values in self.companions.values()):
+            return {}
+        wanted: set[Key] = set()
+        for name, keys in self.keys.items():
+            wanted.update(keys, *self._unshared_shuffles(name, "X").values())
+            wanted.update(*self._unshared_shuffles("X", name).values())
+        return {key: self.graph.add_call(_length, key) for key in wanted - self._lengths.keys()}
+
+    def apply_to_X(self, function: Callable[[Any], Any]) -> None:
+        """Replace each chunk of X with `function` of it, which must have as many rows."""
+        shared = self.graph.add_value(function)
+        results = [self.graph.add_call(_call, shared, key) for key in self.keys["X"]]
+        for key, result in zip(self.keys["X"], results, strict=True):
+            if key in self._lengths:
+                self._lengths[result] = self._lengths[key]
+        self.keys["X"] = results
+
+    def is_cheap_to_recompute(self, n_batches: int) -> bool:
+        """Return whether the chunks can be computed in this many batches without much work being repeated."""
+        if any(self._shuffles.values()):
+            return False
+        uses: Counter[Key] = Counter()
+        for batch in range(n_batches):
+            wanted = []
+            for keys in self.keys.values():
+                wanted += keys[batch * len(keys) // n_batches : -(-(batch + 1) * len(keys) // n_batches)]
+            for key in self.graph.needed_for(wanted):
+                uses[key] += 1
+                if uses[key] > _MAX_RECOMPUTATIONS and isinstance(self.graph.nodes.get(key), Task):
+                    return False
+        return True
+
+    def persist(self, client: Any) -> None:
+        """Compute the chunks once, and keep them on the cluster."""
+        chunks = list({key: None for keys in self.keys.values() for key in keys})
+        length_tasks = self._length_tasks()
+        keys = [*chunks, *length_tasks.values()]
+        futures = client.get(self.graph.culled(keys), keys, sync=False)
+        self._lengths.update(zip(length_tasks, client.gather(futures[len(chunks) :]), strict=True))
+        self.graph = _Graph(dict(zip(chunks, futures, strict=False)))
+
+    def spill(self, folder: Path) -> None:
+        """Compute the chunks once, and keep them in files in `folder`."""
+        for key in self._stores:
+            # Left to itself, a disk shuffle buffers gigabytes in memory, and keeps its files until the process exits.
+            make_store = copy.copy(self.graph.nodes[key].func)
+            make_store.buffer = False
+            make_store.tempdir = str(folder)
+            self.graph.add(Task(key, make_store))
+        chunks = {key for keys in self.keys.values() for key in keys}
+        paths = {key: folder / f"{number}.pickle" for number, key in enumerate(chunks)}
+        writes = [self.graph.add_call(partial(_write, path), key) for key, path in paths.items()]
+        length_tasks = self._length_tasks()
+        with ExitStack() as stack:
+            options = {}
+            if get_scheduler(cls=da.Array) is dask.threaded.get and not dask.config.get("pool", None):
+                # Dask's own pool would go on writing after an error, while the folder is being removed.
+                n_threads = dask.config.get("num_workers", None) or CPU_COUNT
+                options["pool"] = stack.enter_context(ThreadPoolExecutor(n_threads))
+            results = self.graph.compute([*length_tasks.values(), *writes], **options)
+        self._lengths.update(zip(length_tasks, results, strict=False))
+        self.graph = _Graph({key: Task(key, partial(_read, path)) for key, path in paths.items()})
+        for shuffled in folder.glob("*.partd"):
+            shutil.rmtree(shuffled, ignore_errors=True)
+
+    def blocks(self) -> list[list[Key | None]]:
+        """Return for each chunk of X its key, then the key of the same rows of each companion, or None."""
+        length_tasks = self._length_tasks()
+        self._lengths.update(zip(length_tasks, self.graph.compute(list(length_tasks.values())), strict=True))
+        self._check_shuffled_alike()
+        columns = [self._cut_like_X(name) for name in self.companions]
+        return [list(block) for block in zip(self.keys["X"], *columns, strict=True)]
+
+    def _bounds(self, name: str) -> list[int]:
+        return np.cumsum([0, *(self._lengths[key] for key in self.keys[name])]).tolist()
+
+    def _cut_like_X(self, name: str) -> list[Key | None]:
+        """Return the keys of a companion's rows, cut where X is cut."""
+        values = self.companions[name]
+        if values is None:
+            return [None] * len(self.keys["X"])
+        bounds = self._bounds("X")
+        if name not in self.keys:
+            values = np.asarray(values)
+            if not values.ndim:
+                return [self.graph.add_value(values)] * len(self.keys["X"])
+            validation.check_length(name, len(values), bounds[-1])
+            return [self.graph.add_value(values[start:stop]) for start, stop in pairwise(bounds)]
+        chunks = self.keys[name]
+        own_bounds = self._bounds(name)
+        validation.check_length(name, own_bounds[-1], bounds[-1])
+        if own_bounds == bounds:
+            return chunks
+        slices = []
+        for start, stop in pairwise(bounds):
+            first = min(int(np.searchsorted(own_bounds, start, "right")), len(chunks)) - 1
+            last = max(int(np.searchsorted(own_bounds, stop)), first + 1)
+            cut = partial(_slice, start - own_bounds[first], stop - own_bounds[first])
+            slices.append(self.graph.add_call(cut, *chunks[first:last]))
+        return slices
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def _fetch(get: Callable[[list[Key]], list[Any]], blocks: list[list[Key | None]]) -> list[list[Any]]:
+    """Return the blocks with each key replaced by what `get` gives for it."""
+    keys = list({key: None for block in blocks for key in block if key is not None})
+    values = dict(zip(keys, get(keys), strict=True))
+    return [[None if key is None else values[key] for key in block] for block in blocks]
 
 
 def persisted(client: Any, X: Any, companions: dict[str, Any]) -> list[list[Any]]:
-    """Compute the blocks once on the cluster, and return them as futures."""
-    X, *others = dask.persist(X, *companions.values(), traverse=False)
-    blocks = aligned(X, dict(zip(companions, others, strict=True)))
-    lazy = [part for block in blocks for part in block if validation.is_dask(part)]
-    futures = iter(client.compute(lazy, optimize_graph=False))
-    return [[next(futures) if validation.is_dask(part) else part for part in block] for block in blocks]
+    """Compute the blocks once on the cluster, and return them as futures. An absent companion is None."""
+    chunks = _Chunks(X, companions)
+    chunks.persist(client)
+    return _fetch(lambda keys: client.get(chunks.graph.culled(keys), keys, sync=False), chunks.blocks())
 
 
 class LocalBlocks:
-    """The chunks as blocks for `fit_blocks`, computed about `budget` bytes at a time on every pass."""
+    """The chunks as blocks for `fit_blocks`, about `budget` bytes at a time.
+
+    Chunks that are independent of each other are computed again on every pass. Others, as after a shuffle, are computed
+    once into a temporary folder. Use this object in a `with` statement, to have the folder removed promptly.
+    """
 
     def __init__(self, X: Any, companions: dict[str, Any], budget: int) -> None:
         X = by_rows(X)
-        self._blocks, self._step = aligned(X, companions), _PARTITIONS_AT_ONCE
+        self._chunks = _Chunks(X, companions)
+        self._batch_size = _PARTITIONS_AT_ONCE
         if _known_lengths(X):
-            self._step = max(int(budget * len(self._blocks) // max(X.nbytes, 1)), 1)
+            self._batch_size = max(int(budget * X.npartitions // max(X.nbytes, 1)), 1)
+        self._blocks: list[list[Key | None]] | None = None
+        self._folder: _TemporaryFolder | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            self._folder.remove()
+
+    def _prepare(self) -> list[list[Key | None]]:
+        n_batches = -(-len(self._chunks.keys["X"]) // self._batch_size)
+        with ExitStack() as on_error:
+            on_error.push(self)
+            if not self._chunks.is_cheap_to_recompute(n_batches):
+                self._folder = _TemporaryFolder()
+                self._chunks.spill(self._folder.path)
+            blocks = self._chunks.blocks()
+            on_error.pop_all()
+        return blocks
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self._blocks), self._step):
-            yield from dask.compute(*self._blocks[start : start + self._step])
+        if self._blocks is None:
+            self._blocks = self._prepare()
+        for start in range(0, len(self._blocks), self._batch_size):
+            yield from _fetch(self._chunks.graph.compute, self._blocks[start : start + self._batch_size])
 
 
-def _apply(function: Callable[..., np.ndarray], like: np.ndarray, X: Any, *others: Any) -> np.ndarray:
-    return function(X, *others).astype(like.dtype, copy=False) if X.shape[0] else like
+def _apply(function: Callable[..., np.ndarray], empty: np.ndarray, X: Any, *others: Any) -> np.ndarray:
+    return function(X, *others).astype(empty.dtype, copy=False) if X.shape[0] else empty
 
 
 def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, Any]) -> da.Array:
     """Return the lazy array of `function`'s results on each block. It must also accept X alone."""
     X = by_rows(X)
-    like = function(example(X))[:0]
-    blocks, shared = aligned(X, companions), dask.delayed([function], traverse=False)[0]
-    lengths = _known_lengths(X) or [np.nan] * len(blocks)
-    results = [dask.delayed(_apply)(shared, like, *block) for block in blocks]
-    return da.concatenate(
-        [
-            da.from_delayed(result, (length, *like.shape[1:]), meta=like)
-            for result, length in zip(results, lengths, strict=True)
-        ]
-    )
+    empty = function(example(X))[:0]
+    chunks = _Chunks(X, companions)
+    graph = chunks.graph
+    shared = graph.add_value(partial(_apply, function, empty))
+    name = _new_name("predict")
+    keys = []
+    for number, block in enumerate(chunks.blocks()):
+        inputs = [None if key is None else TaskRef(key) for key in block]
+        keys.append(graph.add(Task((name, number, *[0] * (empty.ndim - 1)), _call, TaskRef(shared), *inputs)))
+    lengths = _known_lengths(X) or (np.nan,) * len(keys)
+    return da.Array(graph.culled(keys), name, (lengths, *((width,) for width in empty.shape[1:])), meta=empty)
+
+
+def summarise_rows(
+    function: Callable[[Any], np.ndarray], summarise: Callable[..., Any], X: Any, companions: dict[str, Any]
+) -> list[Any]:
+    """Return `summarise(function(X), *companions)` for each block. Every chunk is computed once, and X is not kept."""
+    X = by_rows(X)
+    empty = function(example(X))[:0]
+    chunks = _Chunks(X, companions)
+    chunks.apply_to_X(partial(_apply, function, empty))
+    with ExitStack() as stack:
+        if (client := current_client()) is not None:
+            chunks.persist(client)
+        else:
+            folder = _TemporaryFolder()
+            stack.callback(folder.remove)
+            chunks.spill(folder.path)
+        summaries = []
+        for block in chunks.blocks():
+            inputs = [None if key is None else TaskRef(key) for key in block]
+            summaries.append(chunks.graph.add(Task(_new_name("summary"), summarise, *inputs)))
+        if client is not None:
+            return list(client.get(chunks.graph.culled(summaries), summaries))
+        return chunks.graph.compute(summaries)

@@ -130,6 +130,32 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Return the logarithms of the probabilities, finite even where those round to zero."""
         return self._predict(X, offset, LOG_PROBABILITIES)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of `predict` on X: the share of the rows, or of their weight, that it labels as y does.
+
+        X may be a Dask collection, and then y and `sample_weight` may be too.
+        """
+        if not validation.is_dask(X):
+            return super().score(X, y, sample_weight)
+        from sklearn.metrics import accuracy_score
+
+        from ..data import dask_chunks
+
+        def tally(predicted: np.ndarray, labels: Any, weight: Any) -> tuple[float, float]:
+            """Return the weight of a block's correct rows, and of all its rows."""
+            weight = np.broadcast_to(np.asarray(1.0 if weight is None else weight, np.float64), len(predicted))
+            if not weight.any():
+                return 0.0, 0.0
+            return accuracy_score(np.asarray(labels), predicted, normalize=False, sample_weight=weight), weight.sum()
+
+        check_is_fitted(self)
+        as_labels(self, y if y is None or sparse.issparse(y) else [])
+        tallies = dask_chunks.summarise_rows(self.predict, tally, X, {"y": y, "sample_weight": sample_weight})
+        correct, total = np.sum(tallies, axis=0)
+        if not total:
+            raise ValueError("A score needs at least one row whose weight is not zero.")
+        return float(correct / total)
+
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy CSR matrix."""
         check_is_fitted(self)
