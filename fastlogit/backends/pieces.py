@@ -11,7 +11,8 @@ from ..core import threads
 from ..core.matrix import Dense, Matrix, Sparse
 
 _SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
-_RUN_BYTES = 2**15  # a checksum tells runs of this length apart, so it notices rows that have moved
+_RUN_BYTES = 2**15  # the checksum hashes runs of this length, with one multiplier for each 32-bit word
+_MULTIPLIERS = np.random.PCG64(0).random_raw(_RUN_BYTES // 4)
 
 
 class Piece(NamedTuple):
@@ -60,7 +61,7 @@ class Piece(NamedTuple):
             yield self.take(slice(bounds[at], bounds[at + 1]))
 
     def checksum(self) -> int:
-        """Return a digest of every value, at the speed of memory."""
+        """Return a digest of every value and its position."""
         digest = zlib.crc32(repr((self.matrix.shape, self.classes.tolist())).encode())
         for array in (*storage(self.matrix), self.codes, self.weight, self.offset):
             if array is not None:
@@ -69,11 +70,20 @@ class Piece(NamedTuple):
 
 
 def _digest(octets: np.ndarray, digest: int) -> int:
+    """Continue the CRC `digest` over the hash of each whole run, then over the bytes that remain."""
     whole = len(octets) // _RUN_BYTES * _RUN_BYTES
-    runs = octets[:whole].view(np.uint64).reshape(-1, _RUN_BYTES // 8)
-    for sums in threads.each(lambda part: part.sum(axis=1), np.array_split(runs, threads.parts(whole / 16))):
-        digest = zlib.crc32(sums, digest)
+    runs = octets[:whole].view(np.uint32).reshape(-1, len(_MULTIPLIERS))
+    for hashes in threads.each(_hash_runs, np.array_split(runs, threads.parts(whole / 4))):
+        digest = zlib.crc32(hashes, digest)
     return zlib.crc32(octets[whole:].data, digest)
+
+
+def _hash_runs(runs: np.ndarray) -> np.ndarray:
+    """Return sum(multiplier * word) modulo 2^64 for each run: a multilinear hash, at one multiply-add a word.
+
+    Two different runs collide with a chance of at most 2^-33. With 64-bit words, two changes of sign would cancel.
+    """
+    return np.einsum("ij,j->i", runs, _MULTIPLIERS)
 
 
 def storage(matrix: Matrix) -> tuple[np.ndarray, ...]:
