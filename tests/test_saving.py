@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays_of
 from scipy import sparse, stats
-from sklearn import linear_model
+from sklearn import clone, config_context, linear_model
 from sklearn.datasets import load_iris
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import KFold
@@ -55,6 +55,17 @@ def test_estimators(name, path):
     np.testing.assert_equal(vars(loaded), vars(model))
     np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     np.testing.assert_array_equal(round_trip(model.sparsify(), path).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression"])
+def test_metadata_requests_are_kept(name, path):
+    with config_context(enable_metadata_routing=True):
+        model = getattr(fastlogit, name)().set_fit_request(sample_weight="cost").set_predict_request(offset=True)
+    loaded = round_trip(make_pipeline(model), path)[0]
+    with config_context(enable_metadata_routing=True):
+        assert "'sample_weight': 'cost'" in str(model.get_metadata_routing())
+        assert str(clone(loaded).get_metadata_routing()) == str(model.get_metadata_routing())
+    assert vars(loaded).keys() == vars(model).keys()
 
 
 def test_a_wide_pipeline_is_small(path):

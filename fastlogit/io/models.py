@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import shutil
 import uuid
 import zipfile
@@ -23,6 +24,7 @@ from .lines import FormatError
 FORMAT, VERSION = "fastlogit-model", 1
 MAX_DESCRIPTION_BYTES = 1 << 30
 _DESCRIPTION = "model.json"
+_REQUESTS = "metadata_requests"  # the entry of an estimator's state for what `set_fit_request` and its like have set
 # The only classes that a file can name, and the public module of each.
 _HOMES = {
     "LogisticRegression": "fastlogit",
@@ -161,6 +163,29 @@ def _distribution_named(name: Any) -> Any:
     return found if isinstance(found, stats.rv_continuous) else None
 
 
+def _state(model: Any) -> dict[str, Any]:
+    """Return the model's attributes, with scikit-learn's metadata requests as {method: {parameter: request}}."""
+    state = dict(vars(model))
+    if (requests := state.pop("_metadata_request", None)) is not None:
+        methods = [match[1] for name in dir(type(model)) if (match := re.fullmatch(r"set_(\w+)_request", name))]
+        state[_REQUESTS] = {
+            method: {name: value for name, value in getattr(requests, method).requests.items() if value is not None}
+            for method in methods
+        }
+    return state
+
+
+def _set_state(model: Any, state: dict[str, Any]) -> None:
+    """Undo `_state`."""
+    from sklearn import config_context
+
+    requests = state.pop(_REQUESTS, {})
+    with config_context(enable_metadata_routing=True):
+        for method, request in requests.items():
+            getattr(model, f"set_{method}_request")(**request)
+    vars(model).update(state)
+
+
 def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     """Return `value` as JSON data, in which an object's one key says what it stands for."""
 
@@ -196,7 +221,7 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     if kind is np.random.RandomState and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937":
         return {"random_state": inner(state)}
     if _is_known(value):
-        state = {name: inner(item, f".{name}") for name, item in vars(value).items()}
+        state = {name: inner(item, f".{name}") for name, item in _state(value).items()}
         return {"estimator": [kind.__name__, state]}
     if kind.__module__.startswith("scipy.stats"):
         family = getattr(value, "dist", value)
@@ -254,6 +279,6 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             # Built with its defaults first, so that a parameter added since the file was written has one.
             kind = _class_named(name)
             model = kind([]) if name == "Pipeline" else kind()
-            vars(model).update({key: inner(item) for key, item in state.items()})
+            _set_state(model, {key: inner(item) for key, item in state.items()})
             return model
     raise ValueError(f"unknown entry {list(node)[:1]}")
