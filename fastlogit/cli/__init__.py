@@ -20,7 +20,11 @@ _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Escape the characters that would end a line, or that a terminal would obey."""
+    """Escape the characters that would end a line, or that a terminal would obey.
+
+    Predicted labels are data for other programs, so no-break spaces, joiners and the like must leave as they came.
+    That is why this escapes less than `inference.tables.printable`.
+    """
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -54,7 +54,10 @@ class Table(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """Spell out line breaks and terminal escapes, which would break the layout."""
+    """Spell out line breaks, terminal escapes and invisible characters, which would break the layout.
+
+    A table is read by people, and its columns must line up. That is why this escapes more than `cli.printable`.
+    """
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
