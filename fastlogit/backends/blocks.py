@@ -1,5 +1,6 @@
 """Rows that are read again, block by block, for every pass."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -88,9 +89,11 @@ class Stream:
             for piece in self._timed(self._read(False)):
                 if pending:
                     pending.result()
+                pending = None
                 if self._reads_slowly:
-                    pending = helper.submit(check_and_work, n_seen, piece.copy() if self._refills else piece)
-                else:
+                    with contextlib.suppress(RuntimeError):  # executors refuse work once the main thread has ended
+                        pending = helper.submit(check_and_work, n_seen, piece.copy() if self._refills else piece)
+                if pending is None:
                     check_and_work(n_seen, piece)
                 n_seen += 1
             if pending:

@@ -362,10 +362,10 @@ class RowCurvature(Curvature):
             after = family.row_terms(scores + some.matrix.scores(question.direction), some.targets)
             # A slope is the weight times the probability's error under the logit, and changes no less under others.
             shifts = np.abs(after.slopes - before.slopes).max(axis=0)
-            n_shifted += np.count_nonzero(~(shifts <= question.shift_limit * row_weights(some.targets)))
+            n_shifted += int(np.count_nonzero(~(shifts <= question.shift_limit * row_weights(some.targets))))
             is_fading = after.curvature < _FADING * before.curvature
             if is_fading.any():
-                n_fading += np.count_nonzero(is_fading.any(axis=0))
+                n_fading += int(np.count_nonzero(is_fading.any(axis=0)))
                 lost = family.diagonal(before.curvature, some.targets.weight) * is_fading
                 fading_diagonal = fading_diagonal + _centred_diagonal(some, lost, question.centre)
         return StepEffect(product, n_shifted, n_fading, fading_diagonal, self._faded_diagonal(question))

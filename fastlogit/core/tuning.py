@@ -30,6 +30,7 @@ STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
 
 # ---- Splitting work
 
+MIN_PART_WORK = 400_000  # a part of under 100 microseconds does not repay waking a thread [tiny]
 CALL_WORK = 8e8  # of one thread in one kernel call: a fifth of a second, so that Ctrl-C is heard
 BLOCK_BYTES = 32_768  # a block of rows is read twice, and should still be in the first-level cache [tall]
 SUMS_WORK_RATIO = 4  # a pass must cost this many times the clearing and adding of its parts' sums [tfidf-softmax]

@@ -1,5 +1,6 @@
 """Datasets whose rows come in blocks, or lie on a Dask cluster."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -35,8 +36,9 @@ class Reader(NamedTuple):
 
 def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piece | None:
     """Return a block's checked rows, or None if it has none."""
-    X, y, weight, offset = (*block, None, None)[:4]
-    y = reader.labels(y)
+    X = block[0]
+    y = reader.labels(block[1])
+    weight, offset = (*block[2:], None, None)[:2]
     if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
         return None
     return as_piece(*reader.matrix(X, is_first), y, weight, offset, number)
@@ -121,15 +123,18 @@ def blocks_dataset(blocks: Any, reader: Reader, preparation: Preparation) -> Dat
     return replace(prepare(survey.sample, preparation), n_reads=stream.n_passes)
 
 
+@contextlib.contextmanager
 def dask_dataset(
     X: Any, companions: dict[str, Any], reader: Reader, preparation: Preparation, n_jobs: int | None
-) -> Dataset:
-    """Return the dataset of a Dask X. `companions` are its y, sample_weight and offset."""
+) -> Iterator[Dataset]:
+    """Yield the dataset of a Dask X. `companions` are its y, sample_weight and offset."""
     from . import dask_chunks
 
     if (client := dask_chunks.current_client()) is None:
         budget = int(tuning.BLOCKS_WORKING_SHARE * reader.working_memory)
-        return blocks_dataset(dask_chunks.LocalBlocks(X, companions, budget), reader, preparation)
+        with dask_chunks.LocalBlocks(X, companions, budget) as blocks:
+            yield blocks_dataset(blocks, reader, preparation)
+        return
     from ..backends.dask import Cluster, Workers
 
     X = dask_chunks.by_rows(X)
@@ -137,4 +142,4 @@ def dask_dataset(
     read = partial(_read_blocks, reader, checks_values=True, sets_features=False)
     cluster = Cluster(client, dask_chunks.persisted(client, X, companions), read, reader.piece_bytes, n_jobs)
     survey = _require_rows(cluster.survey(reader.piece_bytes))
-    return _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))
+    yield _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))

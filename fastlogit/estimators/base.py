@@ -108,21 +108,23 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         working_memory = int(get_config()["working_memory"] * 2**20)
         return streaming.Reader(self._read, partial(as_labels, type(self).__name__), working_memory)
 
-    def _dataset(self, preparation: Preparation, X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
+    @contextlib.contextmanager
+    def _dataset(self, preparation: Preparation, X: Any, y: Any, sample_weight: Any, offset: Any) -> Iterator[Dataset]:
         """Prepare the arguments of `fit`, and record X's features."""
         if not validation.is_dask(X):
             y = self._labels(y)
-            return prepare(as_piece(*self._read(X, reset=True), y, sample_weight, offset), preparation)
+            yield prepare(as_piece(*self._read(X, reset=True), y, sample_weight, offset), preparation)
+            return
         if y is None or sparse.issparse(y):
             self._labels(y)  # raises
         # The reader travels to the workers with its estimator, so that must not hold an earlier fit.
         unfitted = copy.copy(self)
         unfitted.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         companions = {"y": y, "sample_weight": sample_weight, "offset": offset}
-        dataset = streaming.dask_dataset(X, companions, unfitted._reader(), preparation, self.n_jobs)
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update({name: value for name, value in vars(unfitted).items() if name.endswith("_in_")})
-        return dataset
+        with streaming.dask_dataset(X, companions, unfitted._reader(), preparation, self.n_jobs) as dataset:
+            self.__dict__.pop("feature_names_in_", None)
+            self.__dict__.update({name: value for name, value in vars(unfitted).items() if name.endswith("_in_")})
+            yield dataset
 
     def _predict(self, X: Any, offset: Any, mode: int) -> Any:
         if not hasattr(self, "coef_"):
@@ -170,6 +172,33 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """Return the logarithms of the probabilities, finite even where those round to zero."""
         return self._predict(X, offset, LOG_PROBABILITIES)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of `predict` on X: the share of the rows, or of their weight, that it labels as y does.
+
+        X may be a Dask collection, and then y and `sample_weight` may be too.
+        """
+        if not validation.is_dask(X):
+            return super().score(X, y, sample_weight)
+        from sklearn.metrics import accuracy_score
+
+        from ..data import dask_chunks
+
+        def tally(predicted: np.ndarray, labels: Any, weight: Any) -> tuple[float, float]:
+            """Return the weight of a block's correct rows, and of all its rows."""
+            weight = np.broadcast_to(np.asarray(1.0 if weight is None else weight, np.float64), len(predicted))
+            if not weight.any():
+                return 0.0, 0.0
+            return accuracy_score(np.asarray(labels), predicted, normalize=False, sample_weight=weight), weight.sum()
+
+        check_is_fitted(self)
+        if y is None or sparse.issparse(y):
+            self._labels(y)  # raises
+        tallies = dask_chunks.summarise_rows(self.predict, tally, X, {"y": y, "sample_weight": sample_weight})
+        correct, total = np.sum(tallies, axis=0)
+        if not total:
+            raise ValueError("A score needs at least one row whose weight is not zero.")
+        return float(correct / total)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy CSR matrix."""

@@ -148,7 +148,8 @@ class LogisticRegression(ExactClassifier):
         with self._fitting():
             spec = self._specification()
             strength = self._strength()
-            return self._fit(spec, strength, self._dataset(spec.preparation, X, y, sample_weight, offset), coef_init)
+            with self._dataset(spec.preparation, X, y, sample_weight, offset) as dataset:
+                return self._fit(spec, strength, dataset, coef_init)
 
     def fit_blocks(self, blocks: Any, *, coef_init: Any = None) -> Self:
         """Fit the same model as `fit` to data that arrives in blocks.

@@ -66,27 +66,31 @@ def logistic_path(
         spec = model._specification()
         l1_ratio = parameters.l1_share("elasticnet", l1_ratio)
         grid = parameters.strength_grid(Cs, alphas, _DEFAULT_COUNT)
-        dataset = model._dataset(spec.preparation, X, y, sample_weight, offset)
-        fitter = Fitter(spec, dataset)
-        if isinstance(grid, int):
-            strongest = (entry_strength(fitter) or 1.0) / (l1_ratio or _RIDGE_AS_L1)
-            grid = strongest * np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), grid)
-        strengths = -np.sort(-grid)
-        n_outputs, n_features = dataset.coef_shape
-        require_memory(
-            np.dtype(dataset.dtype).itemsize * len(strengths) * n_outputs * n_features,
-            f"the path holds {len(strengths):,} fits of {n_outputs * n_features:,} coefficients. Use fewer strengths.",
-        )
-        coefs = np.zeros((len(strengths), n_features, n_outputs), dataset.dtype).swapaxes(1, 2)
-        intercepts = np.zeros((len(strengths), n_outputs), dataset.dtype)
-        converged = np.zeros(len(strengths), np.bool_)
-        fits = follow_path(fitter, strengths.tolist(), l1_ratio)
-        for at, fit in enumerate(tqdm(fits, "fastlogit", len(strengths)) if model.verbose else fits):
-            reporting.warn_of(fit, fitter, model._feature_names, f"The fit at alpha={strengths[at]:.3g}")
-            if fit.coef.itemsize > coefs.itemsize:  # float32 cannot hold this fit
-                coefs = coefs.astype(fit.coef.dtype)
-                intercepts = intercepts.astype(fit.coef.dtype)
-            coefs[at] = fit.coef
-            intercepts[at] = fit.intercept
-            converged[at] = fit.converged
-        return Path(strengths, 1 / strengths, coefs, intercepts, converged, dataset.classes, model._feature_names)
+        with model._dataset(spec.preparation, X, y, sample_weight, offset) as dataset:
+            fitter = Fitter(spec, dataset)
+            if isinstance(grid, int):
+                strongest = (entry_strength(fitter) or 1.0) / (l1_ratio or _RIDGE_AS_L1)
+                grid = strongest * np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), grid)
+            return _collect(fitter, -np.sort(-grid), l1_ratio, model._feature_names, bool(model.verbose))
+
+
+def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, names: np.ndarray | None, verbose: bool) -> Path:
+    dataset = fitter.dataset
+    n_outputs, n_features = dataset.coef_shape
+    require_memory(
+        np.dtype(dataset.dtype).itemsize * len(alphas) * n_outputs * n_features,
+        f"the path holds {len(alphas):,} fits of {n_outputs * n_features:,} coefficients. Use fewer strengths.",
+    )
+    coefs = np.zeros((len(alphas), n_features, n_outputs), dataset.dtype).swapaxes(1, 2)
+    intercepts = np.zeros((len(alphas), n_outputs), dataset.dtype)
+    converged = np.zeros(len(alphas), np.bool_)
+    fits = follow_path(fitter, alphas.tolist(), l1_ratio)
+    for at, fit in enumerate(tqdm(fits, "fastlogit", len(alphas)) if verbose else fits):
+        reporting.warn_of(fit, fitter, names, f"The fit at alpha={alphas[at]:.3g}")
+        if fit.coef.itemsize > coefs.itemsize:  # float32 cannot hold this fit
+            coefs = coefs.astype(fit.coef.dtype)
+            intercepts = intercepts.astype(fit.coef.dtype)
+        coefs[at] = fit.coef
+        intercepts[at] = fit.intercept
+        converged[at] = fit.converged
+    return Path(alphas, 1 / alphas, coefs, intercepts, converged, dataset.classes, names)

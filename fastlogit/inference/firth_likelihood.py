@@ -84,7 +84,7 @@ class PenalisedLikelihood:
         weight = self.weight if weights is None else weights
         scores = self.scores(thetas)
         terms = links.LOGIT.terms(scores.ravel(), np.tile(self.y, n_points))
-        loss, slope, variance = terms.reshape(3, n_points, -1)
+        loss, slope, variance = (values.reshape(n_points, -1) for values in terms)
         curvature = weight * variance
         information = self.grams(curvature)
         roots, half_log_det = _inverse_roots(information)
