@@ -61,7 +61,7 @@ class Link(ABC):
         return -slope * self.terms(scores, 1 - y).slope
 
 
-@dataclass
+@dataclass(eq=False)
 class Compiled(Link):
     name: str
     compiled: Any

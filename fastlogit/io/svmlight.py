@@ -94,7 +94,7 @@ def read_svmlight(
     """
     n_features, zero_based = _layout(like, n_features, zero_based, dtype)
     rules = Rules(int(zero_based is False), "list" if multilabel else "number")
-    chunks = read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.count())
+    chunks = read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.usable())
     data = parse(chunks, rules, n_features, zero_based, dtype)
     if not data[0].shape[0]:
         raise FormatError(f"{name_of(source)}: the file has no rows")
