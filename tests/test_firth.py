@@ -173,6 +173,18 @@ def test_an_interval_spans_both_of_two_close_maxima():
     assert_close(2 * (least_loss(problem, np.ones(3), 0, 1, upper) + summary.penalized_log_likelihood), CRITICAL)
 
 
+def test_rows_whose_score_is_the_profiled_term():
+    """Where x is zero, holding the intercept holds the score, so no start can move those rows."""
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        X = np.array([2.0, 0.0] * 5)[:, None]
+        problem = Problem(X, rng.permutation([0] * 6 + [1] * 4), np.ones(10), 1.5 * rng.standard_normal(10))
+        summary = summarise(problem)
+        least = least_loss(problem, summary.coef, 5, 0, 0.0)
+        assert_allclose(summary.p_value[0], stats.chi2(1).sf(2 * (least + summary.penalized_log_likelihood)), atol=1e-4)
+        assert np.isfinite(summary.conf_int()).all()
+
+
 @pytest.mark.parametrize("shape", [(100, 3), (500, 10), (5000, 10)])
 def test_well_determined_fits_do_not_search(shape, monkeypatch):
     def refuse(*_):

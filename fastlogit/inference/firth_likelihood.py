@@ -182,10 +182,13 @@ def climb(
         step = -solve(hessian, gradient[:, :, None])[:, :, 0]
         decrement[active] = np.abs((step * gradient).sum(axis=1))
         goes_on = (decrement[active] > precision) & (n_steps[active] < max_steps)
-        active, step, gradient = active[goes_on], step[goes_on], gradient[goes_on]
+        active = active[goes_on]
+        step = step[goes_on]
+        gradient = gradient[goes_on]
         if not len(active):
             break
 
+        # One trial for each point. A rejected point comes round again with half the length.
         theta = points.theta[active]
         length[active] = np.minimum(length[active], longest_step(theta) / np.linalg.norm(step, axis=1))
         step *= length[active, None]
@@ -203,6 +206,7 @@ def climb(
         n_halvings[active] = np.where(accepted, 0, n_halvings[active] + 1)
         length[active] = np.where(accepted, 1.0, length[active] / 2)
 
+        # Keep the pairs that leave the Hessian positive definite, and forget those that led to a rejected step.
         is_secant = accepted & (decrement[active] < _SECANT_DECREMENT) & (new_slope > slope)
         pairs.append(np.zeros((2, n_points, free.shape[1])))
         pairs[-1][0, active[is_secant]] = step[is_secant]
@@ -211,6 +215,7 @@ def climb(
             for pair in pairs:
                 pair[:, active[~accepted]] = 0.0
 
+        # Give up on points that rounding error has stopped.
         n_idle[active] += is_close & (decrement[active] > least_decrement[active] / 2)
         least_decrement = np.minimum(least_decrement, decrement)
         active = active[(n_idle[active] < _MAX_IDLE_TRIALS) & (n_halvings[active] < _MAX_HALVINGS)]

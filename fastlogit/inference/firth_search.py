@@ -13,7 +13,7 @@ information, and it ends when every maximum near the highest has been tried. It 
 its budget runs out first, or allows too few starts for data that are near separation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +31,12 @@ _PRECISION = 1e-7  # Newton decrement that tells maxima apart
 _ROUGH_PRECISION = 1e-2  # Newton decrement of a fit that is only a start
 _ROUGH_STEPS = 15
 _CLIMB_STEPS = 100
+_BATCH_SCORES = 2**19  # points times rows; an evaluation holds about a dozen arrays of this size
 
 _RAYS = (2.0, 0.5, 4.0, 8.0, 0.1)  # multiples of a maximum, the most useful first
 _HIGH_LEVERAGE = 0.1
 _TWIN_CORRELATION = 0.95  # of two rows' fitted scores; one such row would stand in for the other
+_PINNED_SHARE = 1e-6  # of a score's variance; a constraint that leaves less has fixed that score
 _RANDOM_PER_DIRECTION = 5  # starts
 _RANDOM_SPREAD = 4.0  # standard errors
 _RANDOM_RAYS = (0.5, 4.0)  # the range of the multiples that random starts surround
@@ -144,8 +146,10 @@ def _through_distant_rows(
     free = constraint.free
     rows = likelihood.Z[distant] @ free
     directions = solve(free.T @ point.hessian @ free, rows.T).T
-    lengths = -scores[distant] / (rows * directions).sum(axis=1)
-    return point.theta + (lengths[:, None] * directions) @ free.T
+    free_variance = (rows * directions).sum(axis=1)
+    can_move = free_variance > _PINNED_SHARE * point.score_variance[distant]
+    lengths = -scores[distant[can_move]] / free_variance[can_move]
+    return point.theta + (lengths[:, None] * directions[can_move]) @ free.T
 
 
 def _scattered(point: Point, constraint: Constraint, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -153,7 +157,9 @@ def _scattered(point: Point, constraint: Constraint, count: int, rng: np.random.
     multiples = np.geomspace(*_RANDOM_RAYS, count)[:, None]
     precisions, axes = np.linalg.eigh(point.hessian)
     noise = (rng.standard_normal((count, len(axes))) / np.sqrt(np.abs(precisions))) @ axes.T
-    return constraint.project(multiples * point.theta + _RANDOM_SPREAD * np.sqrt(multiples) * noise, point.hessian)
+    thetas = multiples * point.theta + _RANDOM_SPREAD * np.sqrt(multiples) * noise
+    # The rays meet the constraint in the Hessian's metric. The plain one leads to other branches.
+    return constraint.project(thetas, np.eye(len(axes)))
 
 
 def _starts_around(
@@ -168,6 +174,18 @@ def _starts_around(
         _scattered(point, constraint, _RANDOM_PER_DIRECTION * constraint.free.shape[1], rng),
     ]
     return np.vstack(starts)[:limit]
+
+
+def _climb_from_each(
+    likelihood: PenalisedLikelihood, starts: np.ndarray, constraint: Constraint
+) -> Iterator[tuple[Point, bool]]:
+    """Yield where each climb ends, and whether it converged. Within a batch the highest comes first."""
+    batch_size = max(_BATCH_SCORES // len(likelihood.Z), 1)
+    for head in range(0, len(starts), batch_size):
+        batch = likelihood.at_each(starts[head : head + batch_size])
+        ends = climb(likelihood, batch, constraint.free, _PRECISION, _CLIMB_STEPS)
+        for index in np.argsort(ends.points.value):
+            yield ends.points.take(index), ends.decrement[index] <= _PRECISION
 
 
 def _is_among(point: Point, others: list[Point]) -> bool:
@@ -199,11 +217,9 @@ def search(
         starts = np.vstack([_starts_around(likelihood, waiting.pop(0), constraint, n_starts, rng), *hinted])
         hinted = []
         work += len(starts) * climb_work
-        ends = climb(likelihood, likelihood.at_each(starts), constraint.free, _PRECISION, _CLIMB_STEPS)
-        for index in np.argsort(ends.points.value):
-            end = ends.points.take(index)
+        for end, is_maximum in _climb_from_each(likelihood, starts, constraint):
             is_highest = end.value < min(point.value for point in found) - SAME_HEIGHT
-            if is_highest or (ends.decrement[index] <= _PRECISION and not _is_among(end, found)):
+            if is_highest or (is_maximum and not _is_among(end, found)):
                 found.append(end)
                 waiting.append(end)
         least = min(point.value for point in found)
