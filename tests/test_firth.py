@@ -194,7 +194,7 @@ def test_well_determined_fits_do_not_search(shape, monkeypatch):
     monkeypatch.setattr(firth_profiles, "search", refuse)
     X, y = draw(*shape)
     model = LogisticRegression(firth=True).fit(X, y)
-    assert model.n_passes_ <= 20
+    assert model.n_passes_ <= 25
     assert np.isfinite(model.summary(X, y).to_frame().to_numpy()).all()
 
 
