@@ -48,6 +48,7 @@ _LEAST_STARTS = 9
 _FULL_STARTS_PER_DIRECTION = 6  # with fewer, a round leaves out some of the rows that carry the information
 _LEAST_ROUNDS = 2
 _MOST_ROUNDS = 48
+_ROUNDS_AT_NEW_HIGHEST = 2  # each with new random starts
 
 
 class Constraint(NamedTuple):
@@ -221,7 +222,7 @@ def search(
             is_highest = end.value < min(point.value for point in found) - SAME_HEIGHT
             if is_highest or (is_maximum and not _is_among(end, found)):
                 found.append(end)
-                waiting.append(end)
+                waiting += [end] * (_ROUNDS_AT_NEW_HIGHEST if is_highest else 1)
         least = min(point.value for point in found)
         waiting = [point for point in waiting if point.value < least + _MARGIN]
         waiting.sort(key=lambda point: point.value)
