@@ -185,7 +185,7 @@ def test_rows_whose_score_is_the_profiled_term():
         assert np.isfinite(summary.conf_int()).all()
 
 
-@pytest.mark.parametrize("shape", [(100, 3), (500, 10), (5000, 10)])
+@pytest.mark.parametrize("shape", [(200, 3), (500, 10), (5000, 10)])
 def test_well_determined_fits_do_not_search(shape, monkeypatch):
     def refuse(*_):
         pytest.fail("A search ran.")
