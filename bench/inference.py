@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 from fastlogit import LogisticRegression
-from fastlogit.estimators import likelihood
+from fastlogit.fitting import driver
 
 SHAPES = {"logit": (1_000_000, 100, 2), "probit": (1_000_000, 100, 2), "multinomial": (100_000, 50, 10)}
 
@@ -44,9 +44,9 @@ def best_time(function, repeats=3):
 
 def check_time(model, X, y):
     """Return the seconds that a fit spends looking for separation and collinearity."""
-    with mock.patch.object(likelihood, "diagnose", wraps=likelihood.diagnose) as spy:
+    with mock.patch.object(driver, "diagnose", wraps=driver.diagnose) as spy:
         model.fit(X, y)
-    return best_time(lambda: likelihood.diagnose(*spy.call_args.args))
+    return best_time(lambda: driver.diagnose(*spy.call_args.args))
 
 
 def ours(name):

@@ -16,7 +16,8 @@ from sklearn import config_context, linear_model
 from sklearn.datasets import dump_svmlight_file
 
 from fastlogit import LogisticRegression
-from fastlogit.backends import chunked as summed
+from fastlogit.backends.memory import Memory
+from fastlogit.backends.recipe import Recipe
 from fastlogit.io import SvmlightBlocks
 
 
@@ -211,15 +212,15 @@ def test_a_memory_map_is_fitted_in_place(tmp_path):
 @pytest.mark.parametrize("size", [100, 400, 3000])  # joined, taken as they are, and cut
 def test_a_reader_may_refill_one_buffer(size, monkeypatch):
     X, y = problem()
-    buffer, backend = np.empty((size, X.shape[1])), summed.Recipe.backend
+    buffer, backend = np.empty((size, X.shape[1])), Recipe.backend
 
     def refilled(_):
         for rows, labels in split(X, y, size=size):
             buffer[: len(rows)] = rows
             yield buffer[: len(rows)], labels
 
-    monkeypatch.setattr("fastlogit.backends.blocks._WORTH_OVERLAP", 0.0)
-    monkeypatch.setattr(summed.Recipe, "backend", lambda *args: time.sleep(0.002) or backend(*args))
+    monkeypatch.setattr("fastlogit.core.tuning.READ_AHEAD_MIN_SHARE", 0.0)
+    monkeypatch.setattr(Recipe, "backend", lambda *args: time.sleep(0.002) or backend(*args))
     model = LogisticRegression().fit_blocks(Source(refilled))
     monkeypatch.undo()
     np.testing.assert_array_equal(model.coef_, LogisticRegression().fit_blocks(split(X, y, size=size)).coef_)
@@ -227,7 +228,7 @@ def test_a_reader_may_refill_one_buffer(size, monkeypatch):
 
 def test_the_next_block_is_read_during_the_work(monkeypatch):
     X, y = problem()
-    asked, overlapped, evaluate = threading.Event(), [], summed.Memory.evaluate
+    asked, overlapped, evaluate = threading.Event(), [], Memory.evaluate
 
     def read(n_passes):
         for number, block in enumerate(split(X, y, size=400)):
@@ -241,8 +242,8 @@ def test_the_next_block_is_read_during_the_work(monkeypatch):
         return evaluate(self, coef)
 
     source = Source(read)
-    monkeypatch.setattr("fastlogit.backends.blocks._WORTH_OVERLAP", 0.0)
-    monkeypatch.setattr(summed.Memory, "evaluate", waiting)
+    monkeypatch.setattr("fastlogit.core.tuning.READ_AHEAD_MIN_SHARE", 0.0)
+    monkeypatch.setattr(Memory, "evaluate", waiting)
     LogisticRegression().fit_blocks(source)
     assert overlapped[0]
 
@@ -258,7 +259,7 @@ def test_a_database_cursor_stays_in_its_thread(monkeypatch):
         while len(rows := np.array(cursor.fetchmany(1000))):
             yield rows[:, :3], rows[:, 3]
 
-    monkeypatch.setattr("fastlogit.backends.blocks._WORTH_OVERLAP", 0.0)
+    monkeypatch.setattr("fastlogit.core.tuning.READ_AHEAD_MIN_SHARE", 0.0)
     assert_optimal(LogisticRegression().fit_blocks(Source(read)), X, y)
     database.close()
 
@@ -337,7 +338,7 @@ def test_the_readers_own_error_comes_through(kind, monkeypatch):
             raise error
         yield from blocks[3:]
 
-    monkeypatch.setattr("fastlogit.backends.blocks._WORTH_OVERLAP", 0.0)
+    monkeypatch.setattr("fastlogit.core.tuning.READ_AHEAD_MIN_SHARE", 0.0)
     with pytest.raises(kind) as caught:
         LogisticRegression().fit_blocks(Source(read))
     assert caught.value is error

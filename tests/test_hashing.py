@@ -71,7 +71,7 @@ def test_every_code_point_is_classed_as_the_regular_expressions_do():
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_many_batches(analyzer, n_threads, monkeypatch):
     monkeypatch.setattr(hashing, "_BATCH_CHARACTERS", 500)
-    monkeypatch.setattr(threads, "MIN_PART_WORK", 100)
+    monkeypatch.setattr("fastlogit.core.tuning.MIN_PART_WORK", 100)
     with threads.team(n_threads):  # the empty start makes the first estimate of the size too low
         assert_same(["." * 400] * 40 + corpus(200) + [""], analyzer=analyzer, ngram_range=(1, 3))
 

@@ -6,14 +6,14 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, special
+from scipy import optimize, sparse, special, stats
 
 import fastlogit
 from fastlogit import Objective
-from fastlogit.core import matrix, threads
-from fastlogit.data import validation as inputs
-from fastlogit.data.dataset import prepare
-from fastlogit.solvers.hessian import class_pairs
+from fastlogit.backends.base import DualQuestion, GramRequest, StepQuestion
+from fastlogit.core import threads, tuning
+from fastlogit.data.dataset import Preparation, as_piece, prepare
+from fastlogit.data.validation import as_matrix
 
 
 def csr64(X):
@@ -36,6 +36,10 @@ def draw(seed, n_rows, n_features, n_classes):
     X = (rng.standard_normal((n_rows, n_features)) * (rng.random((n_rows, n_features)) < 0.6)).astype(np.float32)
     y, width = np.arange(n_rows) % n_classes, 1 if n_classes == 2 else n_classes
     return rng, X.astype(np.float64), y, width
+
+
+def backend(X, y, weight=None):
+    return prepare(as_piece(as_matrix(X), np.float64, y, weight, None), Preparation()).backend
 
 
 def compare(layout, seed, n_rows, n_features, n_classes, weighted):
@@ -69,8 +73,7 @@ def test_objective_matches_numpy(layout, seed, n_rows, n_features, n_classes, we
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_many_parts_and_many_calls_add_up(layout, n_classes, monkeypatch):
     monkeypatch.setattr(threads, "parts", lambda work: 7)
-    monkeypatch.setattr(matrix, "CALL_WORK", 500)
-    monkeypatch.setattr("fastlogit.backends.grams.CALL_WORK", 500)
+    monkeypatch.setattr(tuning, "CALL_WORK", 2000)
     compare(layout, 0, 1003, 21, n_classes, True)
 
 
@@ -78,17 +81,80 @@ def test_many_parts_and_many_calls_add_up(layout, n_classes, monkeypatch):
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_float32_products_moments_and_sampled_grams(layout, n_classes):
     rng, X, y, width = draw(1, 20000, 11, n_classes)
-    data = prepare(inputs.as_matrix(LAYOUTS[layout](X)), np.float64, y).backend
+    data = backend(LAYOUTS[layout](X), y)
     coef, v = rng.standard_normal((2, 12, width)) / 3
     H = reference.hessian(X, reference.loss_terms(X, y, coef[:-1].T, coef[-1])[2])
-    assert_allclose(data.product(coef, np.float32)(v.astype(np.float32)).T.ravel(), H @ v.T.ravel(), atol=0.05)
-    first, diagonal = data.moments(coef)
+    curvature = data.evaluate(coef).curvature
+    assert_allclose(curvature.product(np.float32)(v.astype(np.float32)).T.ravel(), H @ v.T.ravel(), atol=0.05)
+    first, diagonal = curvature.moments()
     assert_allclose(diagonal.T.ravel(), H.diagonal())
     assert_allclose(first, sum(H[12 * k : 12 * k + 12, 12 * k + 11] for k in range(width)))
-    data.doubt_grams()
-    data.evaluate(coef)
-    exact, sampled = (np.triu(data.grams(coef, class_pairs(width, True), rows, np.float32)) for rows in (20000, 4000))
+    pairs = data.family.hessian_shape(coupled=False).pairs
+    requests = (GramRequest(pairs, rows, np.float32, data.stats.frame, by_leverage=True) for rows in (20000, 4000))
+    exact, sampled = (np.triu(curvature.grams(request)) for request in requests)
     assert 0 < np.abs(sampled - exact).max() < 0.1 * exact.max()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_sparse_hessian_with_repeated_entries_and_an_offset_column(n_classes):
+    counts, y = reference.text(0, 500, 300, n_classes, length=3, tfidf=False)
+    X = sparse.hstack([counts, 2000 + np.arange(500.0)[:, None] % 7], format="csr")
+    halves = sparse.csr_matrix((np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), 2 * X.indptr), X.shape)
+    f = Objective(halves, y, C=np.inf)
+    x = np.random.default_rng(0).standard_normal(f.size) / 2000
+    p = reference.loss_terms(X, y, *f.unpack(x))[2]
+    assert_allclose(f.hessian(x), reference.hessian(X, p), rtol=1e-9, atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr"])
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_duality_gap_matches_numpy(layout, n_classes):
+    rng, X, y, width = draw(2, 700, 9, n_classes)
+    weight = rng.random(700)
+    weight /= weight.mean()
+    coef = rng.standard_normal((10, width))
+    q = special.softmax(rng.standard_normal((700, n_classes)), axis=1)
+    slopes = np.ascontiguousarray((q - np.eye(n_classes)[y])[:, -width:])
+    data = backend(LAYOUTS[layout](X), y, weight)
+    sums = data.evaluate_dual(DualQuestion(coef, slopes, False, 0.5))
+    loss, _, p = reference.loss_terms(X, y, coef[:-1].T, coef[-1], weight)
+    p = np.column_stack([1 - p, p]) if n_classes == 2 else p
+    divergence = weight @ special.kl_div(q, p).sum(axis=1)
+    assert_allclose(sums.loss, loss)
+    assert divergence <= sums.divergence <= 1.2 * divergence
+    assert_allclose(sums.gradient[:-1], X.T @ (weight[:, None] * slopes), atol=1e-10)
+    assert sums.n_shifted == np.count_nonzero(np.abs(q - p).max(axis=1) > 0.5)
+    # With an intercept, slopes that are nearly balanced are made exactly so.
+    balanced = data.evaluate_dual(DualQuestion(coef, slopes / 2, True, 0.5))
+    assert_allclose(balanced.gradient[-1], 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_effect_of_a_step_and_the_line_match_numpy(layout, n_classes):
+    rng, X, y, width = draw(3, 900, 6, n_classes)
+    coef, direction = rng.standard_normal((2, 7, width)) * [[[1.0]], [[0.2]]]
+    data = backend(LAYOUTS[layout](X), y)
+    loss, slopes, p = reference.loss_terms(X, y, (coef + direction)[:-1].T, (coef + direction)[-1])
+    before = reference.loss_terms(X, y, coef[:-1].T, coef[-1])[2]
+    effect = data.evaluate(coef).curvature.effect_of(StepQuestion(direction, 0.05, np.zeros(6), None))
+    assert_allclose(effect.product.T.ravel(), reference.hessian(X, before) @ direction.T.ravel(), atol=1e-10)
+    assert effect.n_shifted == np.count_nonzero(np.abs(p - before).max(axis=1) > 0.05)
+    stored, was = (p * (1 - p), before * (1 - before)) if n_classes == 2 else (p, before)
+    lost = before * (1 - before) * (stored < was / 2)
+    assert_allclose(effect.fading_diagonal[:-1], (X**2).T @ lost)
+    losses, derivatives = data.along(coef, direction).at(np.ones(1))
+    assert_allclose([*losses, *derivatives], [loss, np.sum(slopes * (X @ direction[:-1] + direction[-1]))])
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit", stats.norm(), stats.t(3)])
+def test_hessian_is_the_derivative_of_the_gradient(link):
+    X, y = reference.gaussian(0, 300, 3)
+    f = Objective(X, y, link=link)
+    x = np.array([0.5, -1.0, 0.7, 0.3])
+    differences = np.array([f.gradient(x + h) - f.gradient(x - h) for h in 1e-6 * np.eye(4)]) / 2e-6
+    assert_allclose(f.hessian(x), differences, rtol=1e-5, atol=1e-5)
+    assert_allclose(f.hessp(x, x), differences @ x, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

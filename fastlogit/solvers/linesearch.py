@@ -5,6 +5,9 @@ is minimised along the line, on the rows' scores alone, until the strong Wolfe c
 Numerical Optimization, chapter 3). An outlier puts a kink in the line: the slope jumps where that row crosses the
 boundary. Backtracking stops short of the kink, where the row has no curvature, so the next step hits it again. The
 Wolfe conditions only hold inside it, and there the next Hessian sees the row.
+
+A loss that is not convex backtracks instead. Its line may have several minima, and true corners, on which an exact
+search would come to rest.
 """
 
 import math
@@ -64,11 +67,24 @@ def search(
         found = Found(first, length, min(max(length / (1 - steepness), 1.0), _LONGEST_GUESS))
         if not (extends and steepness > _STILL_STEEP and _longest(problem, point.coef, direction) > _LONGEST_GUESS):
             return found
+    if not problem.family.link.is_convex:
+        return found or _backtrack(problem, point, direction, length * slope, length)
     best = _minimise_on_line(problem, point, direction, length)
     if not best or best == length:
         return found or (Found(first, length, 1.0) if best else None)
     del first, found
     return Found(problem.at(penalty.confine(point.coef + best * direction), want), best, 1.0)
+
+
+def _backtrack(problem: Problem, point: Point, direction: np.ndarray, expected: float, length: float) -> Found | None:
+    """Halve a failed `length`, at which the tangent `expected` this change, until Armijo's condition holds."""
+    while -expected > ROUNDING * point.value:
+        length /= 2
+        expected /= 2
+        trial = problem.at(problem.penalty.confine(point.coef + length * direction))
+        if trial.value - point.value <= _SUFFICIENT_DECREASE * expected:
+            return Found(trial, length, 1.0)
+    return None
 
 
 def _l1_slope(problem: Problem, coef: np.ndarray, direction: np.ndarray) -> float:
