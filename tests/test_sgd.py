@@ -88,7 +88,7 @@ def test_constant_rate_takes_exact_steps(form, n_features, n_classes, size, alph
 @FORMATS
 @pytest.mark.parametrize(("size", "entries"), [(None, 10**6), (10_000, 10**6), (None, 9000)])
 def test_batches_shared_among_threads_and_calls_stay_exact(form, size, entries, monkeypatch):
-    monkeypatch.setattr("fastlogit.backends.sgd_split._BLOCK_ENTRIES", entries)
+    monkeypatch.setattr("fastlogit.solvers.sgd.split.SGD_BLOCK_ENTRIES", entries)
     X, y = problem(20_001, 40, 3)
     model = constant(eta0=0.5, alpha=0.01, batch_size=size, max_iter=1).fit(form(X), y).partial_fit(form(X), y)
     expected = numpy_steps(X, y, np.ones(len(y)), size or len(y), 0.5, 0.01, 2)[-1]
@@ -135,7 +135,7 @@ def test_unscaled_columns_and_a_rare_class_need_no_tuning(form, streams):
     rng = np.random.default_rng(0)
     Z = rng.normal(size=(60_000, 5))
     y = (Z.sum(axis=1) * 0.7 - 6 + rng.logistic(size=len(Z)) > 0).astype(int)
-    X = Z * [1e-6, 1, 1e3, 1e9, 5] + [0, 0, 0, 0, 2000 * (form is np.asarray)]
+    X = Z * [1e-6, 1, 1e3, 1e9, 5] + [0, 0, 0, 0, 2000]
     X, model = form(np.column_stack([X, np.full(len(y), 0.1)])), SGD(alpha=0)
     for start in range(0, len(y), 500) if streams else ():
         model.partial_fit(X[start : start + 500], y[start : start + 500], classes=[0, 1])

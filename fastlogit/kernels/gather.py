@@ -4,14 +4,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from .simd import I32, I64, Vector, intrinsic
 
 
 def _addresses(context: Any, builder: Any, kinds: Any, args: Any) -> list[Any]:
     """Turn (table, indices, at) into a pointer to a row for each lane."""
-    rows, numbers = (context.make_array(kinds[i])(context, builder, args[i]).data for i in (0, 1))
+    rows = context.make_array(kinds[0])(context, builder, args[0]).data
+    numbers = context.make_array(kinds[1])(context, builder, args[1]).data
     rows = builder.bitcast(rows, ir.VectorType(rows.type.pointee, 2).as_pointer())
     places = (builder.add(args[2], I64(lane)) for lane in range(Vector(kinds[0].dtype).width))
     return [builder.gep(rows, [builder.zext(builder.load(builder.gep(numbers, [at])), I64)]) for at in places]
@@ -47,16 +47,3 @@ def add_pairs(typingctx: Any, table: Any, indices: Any, at: Any, left: Any, righ
             builder.store(builder.fadd(builder.load(row, align=1), pair), row, align=1)
 
     return types.none(table, indices, types.int64, left, right), generate
-
-
-@intrinsic
-def root(typingctx: Any, value: Any) -> Any:
-    """Return the square root of each lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
-        name = f"llvm.sqrt.v{kind.count}{kind.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
-        return builder.call(function, args)
-
-    return value(value), generate

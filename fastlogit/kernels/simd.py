@@ -223,6 +223,16 @@ def largest(typingctx: Any, value: Any) -> Any:
 
 
 @intrinsic
+def sqrt(typingctx: Any, value: Any) -> Any:
+    """Return the square root of each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _llvm(builder, f"sqrt.{_suffix(args[0].type)}", args[0].type, [args[0]])
+
+    return value(value), generate
+
+
+@intrinsic
 def where(typingctx: Any, mask: Any, yes: Any, no: Any) -> Any:
     result = Vector(types.float64 if mask.width * 8 == VECTOR_BYTES else types.float32)
 

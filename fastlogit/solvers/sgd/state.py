@@ -1,136 +1,270 @@
-"""The state of stochastic descent between calls: a dict of plain arrays, and what can be read from it."""
+"""The state of stochastic descent between calls, and the model that it stands for."""
 
-import math
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core import threads
-from ...core.matrix import aligned
+from ...core.matrix import Sparse, aligned
 from ...kernels import sgd, sgd_tables
 from ...kernels.layouts import CACHED_BYTES
+from .rows import NO_INDICES, NO_VALUES, Rows
 
-_FLOAT32_RANGE = 1e18  # its square is below float32's 3e38
-NO_COLUMNS = np.empty(0, np.int64)
+_NO_AVERAGE = np.empty((0, 0))
+_COUNTER_MARGIN = 16  # keeps threads' counters off each other's cache lines
+# The totalled L2 penalty starts just above zero, so that a feature of scale zero has coefficient 0, not 0 / 0.
+_FIRST_L2 = {np.float32: 1e-20, np.float64: 1e-100}
+OFFSET_RATIO = 3.0  # a sparse column is centred if its centre is this many times its spread
 
 
+class Model(NamedTuple):
+    coef: np.ndarray  # (n_features, n_outputs)
+    intercept: np.ndarray
+
+
+class Limits(NamedTuple):
+    """How far from its column's centre a value may lie before its row is an outlier."""
+
+    columns: np.ndarray  # sorted
+    values: np.ndarray  # one for each of `columns`
+    default: float  # for all other columns
+    smallest: float
+
+
+class Correction(NamedTuple):
+    """What replaces part of the iterate's model, so that it also fits the outliers."""
+
+    columns: np.ndarray  # sorted
+    coef: np.ndarray  # one row for each of `columns`
+    intercept: np.ndarray
+
+
+def _n_counters(n_outputs: int) -> int:
+    return sgd.INTERCEPTS + sgd.INTERCEPT_RUNS * n_outputs + _COUNTER_MARGIN
+
+
+@dataclasses.dataclass
 class State:
-    """A view of `arrays`, which estimators store. Arrays are replaced or, where it says so, changed in place.
+    """Everything that the next call needs. Estimators store it as a dict of plain values."""
 
-    table : (n_features, n_outputs + 1), in Fortran order beside dense rows; see kernels/sgd_tables.py
-    clock : the scalars and intercepts; see kernels/sgd.py
-    average : (n_features + 1, n_outputs) sums of iterates, or empty
-    centre : what is subtracted from dense rows, or empty. The clock's intercepts are those of centred rows.
-    columns : the features that the table holds, if `n_features` is more than its length
-    mass, unit : the total sample weight measured so far, and the weight that counts as 1 in it
-    """
-
-    def __init__(self, arrays: dict[str, Any]) -> None:
-        self.arrays = arrays
-        self.n_outputs = arrays["table"].shape[1] - 1
+    table: np.ndarray  # (n_features, n_outputs + 1), Fortran-ordered beside dense rows; see kernels/sgd_tables.py
+    counters: np.ndarray  # the scalars, and the intercepts of centred rows; see kernels/sgd.py
+    average: np.ndarray  # (n_features + 1, n_outputs) sums of iterates, or empty
+    centre: np.ndarray  # what is subtracted from the rows, or empty
+    centred_columns: np.ndarray  # the sparse columns that `centre` belongs to; empty if it has every column
+    columns: np.ndarray  # the features that the table holds, if they are fewer than `n_features`
+    n_features: int
+    automatic: bool
+    mass: float = 0.0  # the total sample weight in the scales, in units of `unit`
+    unit: float = 0.0  # the weight that counts as 1
+    limits: Limits | None = None
+    outliers: Rows | None = None  # the latest rows that were left out of the steps
+    correction: Correction | None = None
+    outlier_run: float = 0.0  # by how many the outliers have lately outnumbered the other rows
+    first_rows: Rows | None = None  # a stream's rows, until there are enough to measure the columns
+    recent: np.ndarray | None = None  # a stream's class totals, loss and row count since its last check
 
     @classmethod
     def empty(cls, n_features: int, n_outputs: int, automatic: bool, is_sparse: bool) -> "State":
         # Sparse rows wait on a large table, and half the bytes halve the wait. The user's rates stay exact.
-        small = automatic and is_sparse and 8 * n_features * (n_outputs + 1) > CACHED_BYTES
-        shape = (n_features, n_outputs + 1) if is_sparse else (n_outputs + 1, n_features)
-        table = aligned(shape, np.float32 if small else np.float64, fill=True)
-        clock = np.zeros(sgd.FIELDS + 2 * n_outputs + 16)
-        clock[sgd.L2] = (1e-20 if small else 1e-100) if automatic else 1.0
-        arrays: dict[str, Any] = {
-            "table": table if is_sparse else table.T,
-            "clock": clock,
-            "average": np.empty((0, 0)),
+        is_large = 8 * n_features * (n_outputs + 1) > CACHED_BYTES
+        dtype = np.float32 if automatic and is_sparse and is_large else np.float64
+        if is_sparse:
+            table = aligned((n_features, n_outputs + 1), dtype, fill=True)
+        else:
+            table = aligned((n_outputs + 1, n_features), dtype, fill=True).T
+        counters = np.zeros(_n_counters(n_outputs))
+        counters[sgd.L2] = _FIRST_L2[dtype] if automatic else 1.0
+        return cls(table, counters, _NO_AVERAGE, NO_VALUES, NO_INDICES, NO_INDICES, n_features, automatic)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "State":
+        """Return a state that has its own counters, and shares the other arrays with `stored`.
+
+        Version 0.1.0 wrote fewer counters, and none of the optional keys.
+        """
+        counters = np.zeros(_n_counters(stored["table"].shape[1] - 1))
+        counters[: len(stored["clock"])] = stored["clock"]
+        return cls(
+            table=stored["table"],
+            counters=counters,
+            average=stored["average"],
+            centre=stored["centre"],
+            centred_columns=stored.get("centred_columns", NO_INDICES),
+            columns=stored["columns"],
+            n_features=stored["n_features"],
+            automatic=stored["automatic"],
+            mass=stored["mass"],
+            unit=stored["unit"],
+            limits=Limits(*stored["limits"]) if "limits" in stored else None,
+            outliers=Rows.from_dict(stored["outliers"]) if "outliers" in stored else None,
+            correction=Correction(*stored["correction"]) if "correction" in stored else None,
+            outlier_run=stored.get("outlier_run", 0.0),
+            first_rows=Rows.from_dict(stored["first_rows"]) if "first_rows" in stored else None,
+            recent=stored.get("recent"),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {
+            "table": self.table,
+            "clock": self.counters,
+            "average": self.average,
+            "centre": self.centre,
+            "centred_columns": self.centred_columns,
+            "columns": self.columns,
+            "n_features": self.n_features,
+            "automatic": self.automatic,
+            "mass": self.mass,
+            "unit": self.unit,
+            "outlier_run": self.outlier_run,
+            "recent": self.recent,
         }
-        arrays |= {"centre": np.empty(0), "columns": NO_COLUMNS, "n_features": n_features}
-        return cls(arrays | {"automatic": automatic, "mass": 0.0, "unit": 0.0})
+        if self.limits:
+            stored["limits"] = tuple(self.limits)
+        if self.outliers:
+            stored["outliers"] = self.outliers.to_dict()
+        if self.correction:
+            stored["correction"] = tuple(self.correction)
+        if self.first_rows:
+            stored["first_rows"] = self.first_rows.to_dict()
+        return stored
 
     @property
-    def bias(self) -> np.ndarray:
-        return self.arrays["clock"][sgd.FIELDS : sgd.FIELDS + self.n_outputs]
+    def n_outputs(self) -> int:
+        return self.table.shape[1] - 1
 
-    def fork(self) -> "State":
-        """Return a state that shares only the large arrays with this one."""
-        return State(self.arrays | {"clock": self.arrays["clock"].copy()})
+    @property
+    def intercepts(self) -> np.ndarray:
+        """A view of the intercepts of centred rows."""
+        return self.counters[sgd.INTERCEPTS : sgd.INTERCEPTS + self.n_outputs]
 
-    def inherit_age(self, other: "State") -> None:
-        """Start with the small steps that `other` had come to."""
-        self.arrays["clock"][sgd.AGE] = other.arrays["clock"][sgd.AGE]
+    @property
+    def scales(self) -> np.ndarray:
+        return self.table[:, -1]
 
-    def _read(self, table: np.ndarray) -> np.ndarray:
-        out, clock = np.zeros((len(table), self.n_outputs)), self.arrays["clock"]
-        if n_parts := len(table) and threads.parts(2 * table.size):
-            threads.run(sgd_tables.write_weights, n_parts, table, clock[sgd.L1], clock[sgd.L2], out)
-        return out
+    def _last_coef(self, features: np.ndarray | None) -> np.ndarray:
+        table = self.table if features is None else self.table[features]
+        coef = np.zeros((len(table), self.n_outputs))
+        if len(table):
+            n_parts = threads.parts(2 * table.size)
+            threads.run(sgd_tables.write_coef, n_parts, table, self.counters[sgd.L1], self.counters[sgd.L2], coef)
+        return coef
 
-    def model(self, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients (features, outputs) of the table's `rows`, and the intercepts."""
-        table, clock, average, centre = (self.arrays[name] for name in ("table", "clock", "average", "centre"))
-        coef, bias = self._read(table[rows]), self.bias.copy()
-        if len(centre):
-            bias -= centre @ (coef if isinstance(rows, slice) else self._read(table))
-        if len(average) and clock[sgd.AVERAGED]:
-            pending, count = clock[sgd.PENDING], clock[sgd.PENDING] + clock[sgd.AVERAGED]
-            return (average[:-1][rows] + pending * coef) / count, (average[-1] + pending * bias) / count
-        return coef, bias
+    def _centre_coef(self) -> np.ndarray:
+        return self._last_coef(self.centred_columns if len(self.centred_columns) else None)
+
+    def _centre_scores(self) -> np.ndarray | float:
+        return self.centre @ self._centre_coef() if len(self.centre) else 0.0
+
+    def centre_of(self, features: np.ndarray) -> np.ndarray:
+        """Return what is subtracted from each of `features`."""
+        if len(self.centred_columns):
+            return look_up(self.centred_columns, self.centre, features, 0.0)
+        return self.centre[features] if len(self.centre) else np.zeros(len(features))
+
+    def iterate(self, features: np.ndarray | None = None) -> Model:
+        """Return the model that the steps alone give, last or averaged, for these rows of the table or all."""
+        coef = self._last_coef(features)
+        intercept = self.intercepts - self._centre_scores()
+        if not (len(self.average) and self.counters[sgd.AVERAGED]):
+            return Model(coef, intercept)
+        pending = self.counters[sgd.PENDING]
+        count = pending + self.counters[sgd.AVERAGED]
+        sums = self.average[:-1] if features is None else self.average[features]
+        return Model((sums + pending * coef) / count, (self.average[-1] + pending * intercept) / count)
+
+    def model(self, features: np.ndarray | None = None) -> Model:
+        """Return the iterate with its correction, for these rows of the table or all."""
+        iterate = self.iterate(features)
+        if self.correction is None:
+            return iterate
+        columns, coef, intercept = self.correction
+        if features is None:
+            iterate.coef[columns] = coef
+        else:
+            is_corrected = np.isin(features, columns, kind="sort")
+            iterate.coef[is_corrected] = coef[np.searchsorted(columns, features[is_corrected])]
+        return Model(iterate.coef, intercept)
 
     def widened(self, values: np.ndarray) -> np.ndarray:
         """Return `values`, one row for each of the table's, with zero rows for the features it leaves out."""
-        if len(values) == self.arrays["n_features"]:
+        if len(values) == self.n_features:
             return values
-        out = np.zeros((self.arrays["n_features"], values.shape[1]), values.dtype)
-        out[self.arrays["columns"]] = values
+        out = np.zeros((self.n_features, values.shape[1]), values.dtype)
+        out[self.columns] = values
         return out
 
     def penalty(self, l1: float, l2: float) -> float:
-        table, clock = self.arrays["table"], self.arrays["clock"]
-        norms = np.zeros((threads.parts(2 * table.size), 2))
-        threads.run(sgd_tables.weight_norms, len(norms), table, clock[sgd.L1], clock[sgd.L2], norms)
-        sizes, squares = norms[0] if len(norms) == 1 else norms.sum(axis=0)
-        return float(l1 * sizes + 0.5 * l2 * squares)
+        """Return the penalty of the last iterate."""
+        norms = np.zeros((threads.parts(2 * self.table.size), 2))
+        threads.run(sgd_tables.coef_norms, len(norms), self.table, self.counters[sgd.L1], self.counters[sgd.L2], norms)
+        l1_norm, squared_norm = norms[0] if len(norms) == 1 else norms.sum(axis=0)
+        return float(l1 * l1_norm + 0.5 * l2 * squared_norm)
 
-    def move_centre(self, centre: np.ndarray) -> None:
+    def move_centre(self, centre: np.ndarray, columns: np.ndarray) -> None:
         """Change the centre and the intercepts together, so that no score changes."""
-        old, coef = self.arrays["centre"], self._read(self.arrays["table"])
-        self.bias[:] += (centre @ coef if len(centre) else 0.0) - (old @ coef if len(old) else 0.0)
-        self.arrays["centre"] = centre
+        if len(self.centre) and columns is self.centred_columns:
+            self.intercepts[:] += (centre - self.centre) @ self._centre_coef()
+            self.centre = centre
+            return
+        self.intercepts[:] -= self._centre_scores()
+        self.centre = centre
+        self.centred_columns = columns
+        self.intercepts[:] += self._centre_scores()
 
-    def suit(self, is_sparse: bool) -> None:
-        """Give the table all features, and the order and precision that the next rows need."""
-        arrays = self.arrays
-        if len(arrays["table"]) < arrays["n_features"]:
-            if len(average := arrays["average"]):
-                arrays["average"] = np.vstack([self.widened(average[:-1]), average[-1]])
-            arrays["table"], arrays["columns"] = self.widened(arrays["table"]), NO_COLUMNS
-        if is_sparse and len(arrays["centre"]):
-            self.move_centre(np.empty(0))
-        table = np.asarray(arrays["table"], None if is_sparse else np.float64, order="C" if is_sparse else "F")
-        for name, array in (("table", table), ("average", arrays["average"]), ("centre", arrays["centre"])):
-            arrays[name] = array if array.flags.writeable else np.array(array)  # loaded as a read-only map
+    def adapt_to(self, is_sparse: bool) -> None:
+        """Give the table all features, and the order, precision and centre that the next rows need."""
+        if len(self.table) < self.n_features:
+            self._restore_columns()
+        if is_sparse and len(self.centre) and not len(self.centred_columns):
+            spreads = np.sqrt(self.scales) / self.mass**0.25
+            columns = np.flatnonzero(np.abs(self.centre) > OFFSET_RATIO * spreads)
+            self.move_centre(self.centre[columns], columns)
+        elif not is_sparse and len(self.centred_columns):
+            self.move_centre(self.centre_of(np.arange(self.n_features)), NO_INDICES)
+        self.table = np.asarray(self.table, order="C") if is_sparse else np.asarray(self.table, np.float64, order="F")
+        if not (self.table.flags.writeable and self.average.flags.writeable):  # loaded as a read-only map
+            self.table = np.array(self.table)
+            self.average = np.array(self.average)
 
-    def stiffen(self, function: Any, most: float, *args: Any) -> bool:
-        """Run a kernel that adds up to `most` to a squared stiffness. Return False if that is not finite."""
-        clock = self.arrays["clock"]
-        if not math.isfinite(most):
-            return False
-        if max(math.sqrt(most), clock[sgd.STIFFEST], clock[sgd.L2]) > _FLOAT32_RANGE:
-            self.arrays["table"] = self.arrays["table"].astype(np.float64, copy=False)
-        top = function(*args, clock[sgd.L1], clock[sgd.L2], self.arrays["table"])
-        clock[sgd.STIFFEST] = max(clock[sgd.STIFFEST], top)
-        return True
+    def leave_out_columns(self, used: np.ndarray, n_features: int) -> None:
+        """Record that the table holds only the columns `used` of `n_features`."""
+        self.columns = used
+        self.n_features = n_features
+        if self.outliers and isinstance(self.outliers.matrix, Sparse):
+            data, indices, starts, stops = self.outliers.matrix.layout
+            self.outliers = self.outliers._replace(matrix=Sparse(data, used[indices], starts, stops, n_features))
 
-    def adopt(self, coef: np.ndarray, intercept: np.ndarray) -> None:
-        """Make the model `coef` (features, outputs) and `intercept`, and keep what was learnt about rates."""
-        table, clock, centre = (
-            self.arrays["table"].copy(order="K"),
-            self.arrays["clock"],
-            self.arrays["centre"],
-        )
-        stiffness = table[:, -1:]
-        # Nothing holds a feature that no row has had, so the penalty would erase it at once.
-        if stiffness.any():
-            stiffness[(stiffness == 0) & coef.any(axis=1, keepdims=True)] = stiffness[stiffness > 0].mean()
-        table[:, :-1] = coef * (stiffness.astype(np.float64) + clock[sgd.L2])
-        clock[[sgd.L1, sgd.AVERAGED, sgd.PENDING]] = 0.0
-        self.bias[:] = intercept + (centre @ coef if len(centre) else 0.0)
-        self.arrays["table"], self.arrays["average"] = table, np.empty((0, 0))
+    def _restore_columns(self) -> None:
+        """Give the table rows for the empty columns that a fit left out."""
+        if len(self.average):
+            self.average = np.vstack([self.widened(self.average[:-1]), self.average[-1]])
+        self.table = self.widened(self.table)
+        self.centred_columns = self.columns[self.centred_columns]
+        if self.limits:
+            self.limits = self.limits._replace(columns=self.columns[self.limits.columns])
+        if self.correction:
+            self.correction = self.correction._replace(columns=self.columns[self.correction.columns])
+        self.columns = NO_INDICES
+
+    def set_model(self, model: Model) -> None:
+        """Go on from `model`, and keep what was learnt about scales and rates."""
+        self.table = self.table.copy(order="K")
+        scales = self.scales
+        # A feature that no row has had has scale zero, so the penalty would erase its coefficients at once.
+        if scales.any():
+            scales[(scales == 0) & model.coef.any(axis=1)] = scales[scales > 0].mean()
+        self.table[:, :-1] = model.coef * (scales[:, None].astype(np.float64) + self.counters[sgd.L2])
+        self.counters[[sgd.L1, sgd.AVERAGED, sgd.PENDING]] = 0.0
+        self.intercepts[:] = model.intercept + self._centre_scores()
+        self.average = _NO_AVERAGE
+        self.correction = None
+
+
+def look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: float) -> np.ndarray:
+    """Return the value of each of `wanted` among the sorted `keys`, or `default`."""
+    if not len(keys):
+        return np.full(len(wanted), default)
+    at = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[at] == wanted, values[at], default)

@@ -1,0 +1,308 @@
+"""A whole fit by stochastic descent, and one call of a stream.
+
+At the user's rate these are plain steps on every row. At the automatic rate both do four things: set the outliers
+aside (screening.py), measure the other rows' columns (scaling.py), step on those rows (epochs.py), and fit the
+outliers exactly (correction.py). A fit then makes sure that it beats the empty model, which has intercepts alone.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ...core.matrix import Matrix, Sparse
+from ...kernels import sgd
+from . import correction, scaling, screening, split
+from .epochs import Epochs, batch_rows, loss_sums
+from .rows import NO_INDICES, Rows, centred_sparse, stored_entries
+from .schedule import STREAM_RATE_FACTOR, DivergedError, History, Schedule, epoch_seed, run_until_stalled
+from .state import Model, State
+
+_MIN_PROFILE_ROWS = 32  # fewer do not show what a column's ordinary values are
+_KEPT_OUTLIERS = 256  # a stream remembers at most this many
+_SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, they are the stream's new normal
+_CHECKED_ROWS = 2048  # a stream's loss is compared with the empty model's after each run of this many rows
+_POOR_STREAM_RATIO = 1.5  # to the empty model's loss; a stream's loss always holds some noise from its steps
+_POOR_FIT_RATIO = 1.05
+_POOR_MARGIN = 0.02  # in nats a row, since the empty model's loss is near zero if one class has nearly all rows
+_MIN_SHARE = 1e-9  # of a class with no weight, so that its intercept is finite
+_MAX_INTERCEPT_STEP = 1.0
+_SOFTMAX_DAMPING = 0.7  # classes that compete would overshoot if each took its own whole Newton step
+
+
+class Options(NamedTuple):
+    """What a fit or a call needs besides its rows and its schedule."""
+
+    seed: int | None  # of the order of rows; None keeps their order
+    start: Model | None  # the user's coefficients
+    eps: float  # the precision in which the model will be stored
+
+
+class FitResult(NamedTuple):
+    history: History
+    is_poor: bool  # the steps ended clearly worse than the empty model
+
+
+class CallResult(NamedTuple):
+    state: State
+    loss: float
+    is_poor: bool  # the latest rows were predicted clearly worse than by the empty model
+
+
+class _Screened(NamedTuple):
+    ordinary: Rows
+    moments: scaling.Moments  # of the ordinary rows
+    outliers: np.ndarray  # row numbers, in order
+
+
+def null_intercepts(shares: np.ndarray) -> np.ndarray:
+    """Return the intercepts of the empty model, given the classes' positive shares."""
+    logs = np.log(shares)
+    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
+
+
+def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedule, options: Options) -> FitResult:
+    """Fit a new `state` to all rows but those numbered `held_out`, in place."""
+    is_trained = np.ones(len(rows.y), np.bool_)
+    training = rows
+    if held_out is not None:
+        is_trained[held_out] = False
+        counts = rows.sample_weight * is_trained if len(rows.sample_weight) else is_trained.astype(np.float64)
+        training = rows._replace(weight=rows.full_weight() * is_trained, sample_weight=counts)
+    if not training.mass:
+        raise ValueError("Sample weights must contain at least one non-zero number; all weights are zero.")
+    if schedule.automatic:
+        state.unit = training.mass / int(is_trained.sum())  # weights near 1 keep float32 slopes in range
+        training = training.in_units_of(state.unit)
+    totals = training.class_totals(state.n_outputs)
+    intercepts = null_intercepts(totals / totals.sum() + _MIN_SHARE) * schedule.fit_intercept
+
+    ordinary = stepped = training
+    outliers = NO_INDICES
+    if schedule.automatic:
+        _set_profile(state, training, schedule)
+        capacity = split.outlier_capacity(rows.matrix, state.n_outputs)
+        ordinary, moments, outliers = _screen(state, training, schedule, capacity)
+        scaling.add_moments(state, ordinary, moments)
+        stepped = ordinary._replace(matrix=moments.matrix)
+        state.intercepts[:] = intercepts
+    if options.start:
+        state.set_model(options.start)
+
+    # Held-out outliers are not scored: one of them would outweigh all other held-out rows.
+    is_trained = np.delete(is_trained, outliers) if len(outliers) else is_trained
+    validation = None
+    if not is_trained.all():
+        validation = stepped._replace(weight=np.delete(rows.full_weight(), outliers))
+    history = _run_epochs(state, stepped, validation, is_trained, schedule, options.seed)
+
+    if not schedule.automatic:
+        empty_loss = _empty_loss(totals, schedule) / is_trained.sum()
+        is_poor = history.losses[-1] > _POOR_STREAM_RATIO * empty_loss + _POOR_MARGIN * totals.sum() / is_trained.sum()
+        return FitResult(history, is_poor)
+
+    value = _finish_intercepts(state, stepped, schedule)
+    if len(outliers):
+        outlying = training.take(outliers)
+        state.correction = correction.correct_fit(state, outlying, ordinary, schedule, options.eps)
+        state.outliers = outlying.last(_KEPT_OUTLIERS)
+    if value is None or len(outliers):
+        value = correction.objective(state.model(), training, schedule)
+    empty_loss = _empty_loss(totals, schedule) / training.mass
+    if math.isnan(value):
+        raise DivergedError
+    if value > empty_loss:
+        model = state.model()
+        empty = Model(np.zeros_like(model.coef), intercepts)
+        state.set_model(correction.best_between(empty, model, training, schedule))
+    return FitResult(history, value > _POOR_FIT_RATIO * empty_loss)
+
+
+def _run_epochs(
+    state: State, rows: Rows, validation: Rows | None, is_trained: np.ndarray, schedule: Schedule, seed: int | None
+) -> History:
+    """Step on the rows for which `is_trained` holds. `validation` is the same rows, with the others' weights kept."""
+    held_out = NO_INDICES if validation is None else np.flatnonzero(~is_trained)
+
+    def validate() -> float:
+        assert validation is not None
+        return loss_sums(state, validation, held_out).loss / float(validation.weight[held_out].sum() or 1.0)
+
+    with Epochs(state, rows, np.flatnonzero(is_trained), schedule) as epochs:
+        return run_until_stalled(
+            schedule,
+            lambda epoch, first, last: epochs.run(epoch, epoch_seed(seed, epoch), first, last),
+            lambda: state.penalty(schedule.l1, schedule.l2),
+            None if validation is None else validate,
+        )
+
+
+def _finish_intercepts(state: State, rows: Rows, schedule: Schedule) -> float | None:
+    """Take a Newton step on the intercepts alone. Return the objective before it, or None if the model is averaged.
+
+    The last few steps leave a common error in all scores, most of all on uncentred sparse rows.
+    """
+    if schedule.average:
+        return None
+    sums = loss_sums(state, rows, np.arange(len(rows.y)))
+    if schedule.fit_intercept:
+        step = sums.gradient / (sums.curvature + _MIN_SHARE * rows.mass)
+        step = step.clip(-_MAX_INTERCEPT_STEP, _MAX_INTERCEPT_STEP)
+        state.intercepts[:] -= step if state.n_outputs == 1 else _SOFTMAX_DAMPING * step
+    return sums.loss / rows.mass + state.penalty(schedule.l1, schedule.l2)
+
+
+def _empty_loss(totals: np.ndarray, schedule: Schedule) -> float:
+    """Return the summed loss of the empty model, given the classes' total weights."""
+    if not schedule.fit_intercept:
+        return float(totals.sum() * math.log(len(totals)))
+    return float(-special.xlogy(totals, totals / totals.sum()).sum())
+
+
+def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
+    """Take the limits from `rows`, and the first centre unless the state has one."""
+    found = screening.profile(rows, schedule.fit_intercept)
+    state.limits = found.limits
+    if len(found.centre) and not len(state.centre):
+        state.move_centre(found.centre, found.centred_columns)
+    elif len(found.centred_columns):
+        columns = np.union1d(state.centred_columns, found.centred_columns)
+        centre = state.centre_of(columns)
+        centre[np.searchsorted(columns, found.centred_columns)] = found.centre
+        state.move_centre(centre, columns)
+
+
+def _screen(state: State, rows: Rows, schedule: Schedule, capacity: int) -> _Screened:
+    """Set aside up to `capacity` outliers, and measure the other rows, if there are any."""
+    moments = scaling.measure(state, rows, schedule.fit_intercept)
+    outliers = screening.find_outliers(state, rows, moments)
+    if not len(outliers):
+        return _Screened(rows, moments, outliers)
+    outliers = np.sort(outliers[:capacity])
+    ordinary = rows.take(np.delete(np.arange(len(rows.y)), outliers))
+    if not (ordinary.mass or state.mass):
+        return _Screened(rows, moments, NO_INDICES)
+    if ordinary.mass:
+        moments = scaling.measure(state, ordinary, schedule.fit_intercept)
+    return _Screened(ordinary, moments, outliers)
+
+
+def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
+    """Run one epoch on `rows`. If this fails, the arrays that `state` shares with a stored state are as they were."""
+    state.adapt_to(isinstance(rows.matrix, Sparse))
+    if not schedule.automatic:
+        with _undone_on_error(state, rows.matrix, schedule):
+            if options.start:
+                state.set_model(options.start)
+            return CallResult(state, _run_epoch(state, rows, schedule, options.seed), False)
+
+    state.unit = state.unit or rows.mass / len(rows.y)  # weights near 1 keep float32 slopes in range
+    rows = rows.in_units_of(state.unit)
+    if options.start:
+        state.first_rows = state.outliers = state.correction = None
+    elif state.first_rows or not state.mass:
+        return _open_stream(state, rows, schedule, options)
+    if state.outlier_run >= _SHIFT_ROWS and state.outliers:
+        rows = rows.after(state.outliers)
+        options = options._replace(start=state.model())
+        state.limits = state.outliers = state.correction = None
+        state.outlier_run = 0.0
+    if state.limits is None and len(rows.y) >= _MIN_PROFILE_ROWS:
+        _set_profile(state, rows, schedule)
+    return _continue_stream(state, rows, schedule, options)
+
+
+def _open_stream(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
+    """Start afresh on all rows kept so far, and keep them until they are enough and have two classes.
+
+    So no outlier among the first few rows can set a column's scale. And rows of one class take no steps: their best
+    coefficients are zero, and their vanishing slopes would drive the automatic rate up without bound.
+    """
+    rows = rows.after(state.first_rows)
+    if state.mass:
+        unit = state.unit
+        state = State.empty(state.n_features, state.n_outputs, True, isinstance(rows.matrix, Sparse))
+        state.unit = unit
+    totals = rows.class_totals(state.n_outputs)
+    if schedule.fit_intercept:
+        state.intercepts[:] = null_intercepts(totals / (totals.sum() or 1.0) + 1 / len(rows.y))
+    has_one_class = schedule.fit_intercept and np.count_nonzero(totals) < 2
+    is_opening = has_one_class or len(rows.y) < _MIN_PROFILE_ROWS
+    state.first_rows = rows.last(_MIN_PROFILE_ROWS) if is_opening else None
+    if has_one_class:
+        values = stored_entries(rows.matrix)[0] if isinstance(rows.matrix, Sparse) else rows.matrix.to_array()
+        if not np.isfinite(values).all():
+            raise DivergedError
+        return CallResult(state, correction.constant_loss(state.intercepts, totals) / rows.mass, False)
+    _set_profile(state, rows, schedule)
+    return _continue_stream(state, rows, schedule, options)
+
+
+def _continue_stream(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
+    ordinary, moments, outliers = _screen(state, rows, schedule, len(rows.y))
+    state.outlier_run = max(0.0, state.outlier_run + len(outliers) - len(ordinary.y))
+    if len(outliers):
+        capacity = min(_KEPT_OUTLIERS, split.outlier_capacity(rows.matrix, state.n_outputs))
+        state.outliers = rows.take(outliers).after(state.outliers).last(capacity)
+
+    is_poor = False
+    with _undone_on_error(state, moments.matrix, schedule):
+        has_steps = not len(outliers) or ordinary.mass > 0
+        if has_steps:
+            scaling.add_moments(state, ordinary, moments)
+        if options.start:
+            state.set_model(options.start)
+        if has_steps:
+            loss = _run_epoch(state, ordinary._replace(matrix=moments.matrix), schedule, options.seed)
+            is_poor = _record_loss(state, ordinary, loss, schedule)
+        else:
+            centred = rows._replace(matrix=centred_sparse(rows.matrix, state.centred_columns, state.centre))
+            loss = loss_sums(state, centred, outliers).loss / rows.mass
+        if state.outliers:
+            state.correction = correction.correct_stream(state, state.outliers, schedule, options.eps)
+    return CallResult(state, loss, is_poor)
+
+
+def _run_epoch(state: State, rows: Rows, schedule: Schedule, seed: int | None) -> float:
+    factor = STREAM_RATE_FACTOR if schedule.automatic else 1.0
+    with Epochs(state, rows, np.arange(len(rows.y)), schedule) as epochs:
+        return epochs.run(0, seed, factor, factor)
+
+
+def _record_loss(state: State, rows: Rows, loss: float, schedule: Schedule) -> bool:
+    """Add a call's mean loss to the recent sums. Return whether it ends a run of rows that was poorly predicted."""
+    recent = np.zeros(max(state.n_outputs, 2) + 2) if state.recent is None else state.recent.copy()
+    totals = recent[:-2]
+    totals += rows.class_totals(state.n_outputs)
+    recent[-2] += loss * rows.mass
+    recent[-1] += len(rows.y)
+    if recent[-1] < _CHECKED_ROWS:
+        state.recent = recent
+        return False
+    state.recent = None
+    return bool(recent[-2] > _POOR_STREAM_RATIO * _empty_loss(totals, schedule) + _POOR_MARGIN * totals.sum())
+
+
+@contextlib.contextmanager
+def _undone_on_error(state: State, matrix: Matrix, schedule: Schedule) -> Iterator[None]:
+    """Leave the arrays that the state holds on entry as they were, if an epoch on `matrix` fails."""
+    if len(state.average):
+        n_rows = matrix.shape[0]
+        size = batch_rows(schedule, n_rows)
+        if state.counters[sgd.PENDING] + n_rows / size + 1 >= split.averaging_interval(matrix, size):
+            state.average = state.average.copy()
+    if not (isinstance(matrix, Sparse) and split.has_few_entries(matrix, split.SGD_COPY_SPEEDUP)):
+        state.table = state.table.copy(order="K")
+        yield
+        return
+    table = state.table
+    touched = stored_entries(matrix)[1]
+    saved = table.take(touched, axis=0)
+    try:
+        yield
+    except BaseException:
+        table[touched] = saved
+        raise
