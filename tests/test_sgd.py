@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import fastlogit
 from fastlogit import SGDLogisticRegression as SGD
 
+FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 
 
@@ -194,6 +196,7 @@ def test_a_stream_is_one_epoch_whatever_its_formats():
 
 @FORMATS
 @pytest.mark.parametrize("rate", ["auto", "constant"])
+@pytest.mark.filterwarnings("ignore:SGD ended worse")
 def test_the_users_coefficients_are_the_start(form, rate):
     X, y = problem()
     model = SGD(learning_rate=rate, alpha=0).fit(X + 3, y)
@@ -276,6 +279,46 @@ def test_bad_requests_are_refused(options, classes, message):
     with pytest.raises(ValueError, match=message):
         model.partial_fit(*problem(), classes=classes)
     assert not hasattr(model, "coef_")
+
+
+def test_the_optimal_rate_needs_no_penalty():
+    X, y = problem()
+    options = {"loss": "log_loss", "learning_rate": "optimal", "penalty": None, "alpha": 0.05, "shuffle": False}
+    options |= {"max_iter": 3, "tol": None}
+    np.testing.assert_allclose(packed(SGD(**options).fit(X, y)), packed(SGDClassifier(**options).fit(X, y)), atol=1e-8)
+
+
+def test_balanced_counts_sample_weights():
+    X, y = problem()
+    model = SGD(class_weight="balanced").fit(X[:, :1] * 0, y, sample_weight=np.where(y, 9.0, 1.0))
+    assert model.predict_proba([[0.0]])[0, 1] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_verbose_prints_each_epoch(capsys):
+    X, y = problem()
+    SGD().fit(X, y)
+    assert not capsys.readouterr().out
+    losses = SGD(verbose=1, max_iter=2, tol=None).fit(X, y).partial_fit(X, y).loss_curve_
+    names = ["Epoch 1", "Epoch 2", "Rows 601 to 900"]
+    expected = [f"{name}: loss {loss:.6f}" for name, loss in zip(names, losses, strict=True)]
+    assert capsys.readouterr().out.splitlines() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "is_saved"),
+    [(name, False) for name in ("dense-stream", "dense-averaged", "sparse-fit", "sparse-constant")]
+    + [("dense-stream", True), ("sparse-fit", True)],
+)
+def test_models_of_version_0_1_0_predict_and_go_on(name, is_saved):
+    """The archive holds that version's pickles, and its probabilities before and after one more call."""
+    with np.load(FIXTURES / "sgd-0.1.0.npz") as archive:
+        old = {key.partition(".")[2]: archive[key] for key in archive if key.startswith(name)}
+    model = fastlogit.load(FIXTURES / f"sgd-0.1.0-{name}.model") if is_saved else pickle.loads(old["pickle"].tobytes())
+    form = sparse.csr_array if name.startswith("sparse") else np.asarray
+    assert model.get_params()["verbose"] == 0
+    np.testing.assert_allclose(model.predict_proba(form(old["probe"])), old["before"], atol=1e-11)
+    model.partial_fit(form(old["X"]), old["y"])
+    np.testing.assert_allclose(model.predict_proba(form(old["probe"])), old["after"], atol=1e-8)
 
 
 def test_scikit_learn_checks():

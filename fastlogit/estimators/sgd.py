@@ -207,9 +207,9 @@ class SGDLogisticRegression(LinearClassifier):
             t = vars(self).get("t_", 1.0)
             fitted = sgd.partial_fit(spec, batch, start, vars(self).get("state_"), t)
             self._keep(fitted, classes)
-            vars(self).pop("coef_", None)
+            self.__dict__.pop("coef_", None)
             self.t_ = t + fitted.n_rows
-            vars(self).setdefault("loss_curve_", []).extend(fitted.history.losses)
+            self.__dict__.setdefault("loss_curve_", []).extend(fitted.history.losses)
         if fitted.warning:
             warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=2)
         return self

@@ -130,12 +130,7 @@ def partial_fit(spec: Spec, batch: Batch, start: Model | None, earlier: Stored |
         _refuse(batch.matrix, schedule)
     if schedule.verbose:
         print(f"Rows {int(n_seen)} to {int(n_seen) + len(rows.y) - 1}: loss {loss:.6f}")
-    warning = None
-    if is_poor:
-        warning = (
-            "SGD predicted the latest rows of this stream clearly worse than their class frequencies alone would. "
-            "If the rows come sorted, shuffle them; LogisticRegression.fit_blocks reaches the optimum in any order."
-        )
+    warning = _stream_warning(schedule) if is_poor else None
     return Fitted(_store(state, dtype, seed), History([loss], [], has_stalled=False), len(rows.y), warning)
 
 
@@ -213,6 +208,14 @@ def _fit_warning(schedule: Schedule, history: History, is_poor: bool) -> str | N
     if not history.has_stalled:
         return f"SGD had not stalled after max_iter={schedule.max_iter} epochs. Raise max_iter to let it finish."
     return None
+
+
+def _stream_warning(schedule: Schedule) -> str:
+    averaging = "" if schedule.average else "If the signal is weak, average=True removes the noise of the steps. "
+    return (
+        "SGD predicted the latest rows of this stream worse than their class frequencies alone would. "
+        f"If the rows come sorted, shuffle them. {averaging}LogisticRegression.fit_blocks reaches the optimum."
+    )
 
 
 def _refuse(matrix: Matrix, schedule: Schedule) -> NoReturn:

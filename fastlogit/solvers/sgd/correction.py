@@ -1,15 +1,17 @@
 """What follows the steps: the exact fit of the outliers, and the guard against ending worse than the empty model.
 
 An outlier's loss is nearly a hinge, with a slope so steep that no gradient step can settle on its kink. So it gets
-a proximal step (Parikh and Boyd 2014). With T the coefficients that the other rows want, and h a diagonal model of
+a proximal step. With T the coefficients that the other rows want, and h a diagonal model of
 those rows' Hessian, the step solves
 
     minimise over W    sum_j h_j |W_j - T_j|^2 / 2  +  sum over outliers of weight_i * loss(x_i W + b, y_i)
 
-by Newton's method with an exact line search, in the span of the outliers. A stream takes one such step from its
-iterate. A fit still has the other rows, so it repeats the step from their gradient: the proximal gradient method.
+by Newton's method with an exact line search, in the span of the outliers. A fit still has the other rows, so it
+repeats the step from their gradient: the proximal gradient method. A stream takes one step from its iterate, and
+checks it on a few recent rows.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,15 +22,19 @@ from scipy import linalg, optimize, special
 from ...core.matrix import Matrix, Sparse
 from .rows import Rows, read_block, stored_entries
 from .schedule import Schedule
-from .state import Correction, Model, State
+from .state import Correction, Model, State, look_up
 
-_TYPICAL_CURVATURE = 0.125  # of a row's loss; 0.25 is the most
+MIN_SHARE = 1e-9  # of a class with no weight, so that its intercept is finite
+_MAX_CURVATURE = 0.25  # of a row's loss
+_TYPICAL_CURVATURE = 0.125
 _UNSEEN_CURVATURE = 0.01  # times x^2, for a column that only outliers have
 _NEGLIGIBLE_LOSS = 1e-3  # of all outliers together, in nats
 _MAX_NEWTON_STEPS = 200  # from zero, an outlier of size M needs about log(M)
 _SCORE_TOLERANCE = 1e-3  # Newton's method stops when no score moves by this share of 1 + |score|
 _MAX_PROXIMAL_STEPS = 30
-_MIN_GAIN = 2e-5  # the share of the objective that a proximal gradient step must gain for another to follow
+_MIN_GAIN = 2e-5  # proximal gradient steps end when they change the objective by less than this share,
+_PATIENCE = 2  # this many times in a row
+_STEP_CUT = 4  # divides the length of one that fails
 _LINE_SEARCH_STEPS = 100
 _SHORTEST_STEP = 1e-30  # of a line search that starts from a model with outliers
 _ROUNDING_UNITS = 2  # a score's rounding error is taken as this many times eps * sum |x_j w_j|
@@ -42,6 +48,12 @@ class _Outliers(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     weight: np.ndarray
+
+
+def null_intercepts(shares: np.ndarray) -> np.ndarray:
+    """Return the intercepts of the empty model, given the classes' positive shares."""
+    logs = np.log(shares)
+    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
 
 
 def _all_classes(scores: np.ndarray) -> np.ndarray:
@@ -89,10 +101,12 @@ def _outlier_block(state: State, rows: Rows) -> _Outliers:
     return _Outliers(columns, centre, X, rows.y, rows.full_weight())
 
 
-def _diagonal_hessian(state: State, outliers: _Outliers, coef: np.ndarray, schedule: Schedule) -> np.ndarray:
-    """Return h as a column. By the Cauchy-Schwarz inequality, sum x^2 <= sqrt(mass) * scale."""
-    scales = state.scales[outliers.columns].astype(np.float64)
-    unseen = _UNSEEN_CURVATURE * np.square(outliers.X).max(axis=0)
+def _diagonal_hessian(
+    state: State, features: np.ndarray, outliers: _Outliers, coef: np.ndarray, schedule: Schedule
+) -> np.ndarray:
+    """Return h for `features`, as a column. By the Cauchy-Schwarz inequality, sum x^2 <= sqrt(mass) * scale."""
+    scales = state.scales[features].astype(np.float64)
+    unseen = _UNSEEN_CURVATURE * look_up(outliers.columns, np.square(outliers.X).max(axis=0), features, 0.0)
     h = np.where(scales > 0, _TYPICAL_CURVATURE * math.sqrt(state.mass) * scales, unseen) + state.mass * schedule.l2
     h = np.where(h > 0, h, 1.0)
     if schedule.l1:
@@ -126,11 +140,23 @@ def _step_length(derivative: Callable[[float], float]) -> float:
     return optimize.brentq(derivative, 0.0, 1.0, xtol=_SHORTEST_STEP, maxiter=_LINE_SEARCH_STEPS, disp=False)
 
 
+def _best_length(
+    rows: Rows | _Outliers, scores: np.ndarray, moves: np.ndarray, slope: float, curvature: float
+) -> float:
+    """Return the t in [0, 1] that minimises the rows' loss at scores + t * moves, plus a quadratic in t."""
+    weight = rows.weight if len(rows.weight) else np.ones(len(rows.y))
+    return _step_length(
+        lambda t: slope + t * curvature + float(np.vdot(_slopes(scores + t * moves, rows.y, weight), moves))
+    )
+
+
 def _proximal_step(
     outliers: _Outliers, offsets: np.ndarray, h: np.ndarray, target: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
     """Solve the problem at the top of this file, from `start` or from zero. `offsets` stands for b."""
-    X, y, weight = outliers.X, outliers.y, outliers.weight
+    X = outliers.X
+    y = outliers.y
+    weight = outliers.weight
     is_free = np.isfinite(h)
     root = np.sqrt(np.where(is_free, h, 1.0))  # in units of 1 / root, the quadratic's Hessian is the identity
     basis, triangle = np.linalg.qr(X.T * is_free / root)
@@ -149,12 +175,7 @@ def _proximal_step(
             step -= residual - basis @ inside  # outside the span only the quadratic counts
         step *= is_free
         moves = X @ (step / root)
-
-        def derivative(t: float, at: tuple[np.ndarray, ...] = (scores, moves, residual, step)) -> float:
-            scores, moves, residual, step = at
-            return float(np.vdot(residual + t * step, step) + np.vdot(_slopes(scores + t * moves, y, weight), moves))
-
-        length = _step_length(derivative)
+        length = _best_length(outliers, scores, moves, float(np.vdot(residual, step)), float(np.vdot(step, step)))
         if not length:
             break
         coef = coef + length * step / root
@@ -179,8 +200,8 @@ def _clear_of_rounding(outliers: _Outliers, current: Model, h: np.ndarray, eps: 
     return moved if after <= before + _NEGLIGIBLE_LOSS else coef
 
 
-def correct_stream(state: State, rows: Rows, schedule: Schedule, eps: float) -> Correction | None:
-    """Return what makes the iterate fit the outlying `rows`, or None if it does already.
+def _correct_iterate(state: State, rows: Rows, schedule: Schedule, eps: float) -> Correction | None:
+    """Return the proximal step from the iterate, or None if that fits the outlying `rows` already.
 
     `eps` is the precision in which the model will be stored.
     """
@@ -189,61 +210,104 @@ def correct_stream(state: State, rows: Rows, schedule: Schedule, eps: float) -> 
     offsets = intercept + outliers.centre @ target
     if _loss(outliers.X @ target + offsets, outliers.y, outliers.weight) < _NEGLIGIBLE_LOSS:
         return None
-    h = _diagonal_hessian(state, outliers, target, schedule)
-    coef = _proximal_step(outliers, offsets, h, target, state.model(outliers.columns).coef)
+    h = _diagonal_hessian(state, outliers.columns, outliers, target, schedule)
+    start = state.model(outliers.columns).coef
+    if state.correction and state.correction.shrinkage:
+        start /= state.correction.shrinkage
+    coef = _proximal_step(outliers, offsets, h, target, start)
     coef = _clear_of_rounding(outliers, Model(coef, offsets), h, eps)
     return Correction(outliers.columns, coef, offsets - outliers.centre @ coef)
 
 
-def correct_fit(state: State, outlying: Rows, ordinary: Rows, schedule: Schedule, eps: float) -> Correction | None:
-    """Improve on `correct_stream` by proximal gradient steps, which see how the ordinary rows' columns correlate.
+def correct_stream(state: State, outlying: Rows, schedule: Schedule, eps: float) -> Correction | None:
+    """Return what makes a stream's iterate fit the outliers too, or None if it does already.
 
-    The intercepts and the outliers' columns move. Step lengths are Barzilai and Borwein's (1988), cut on failure.
+    A diagonal h misses how columns correlate, so the step can cost more than the coefficients are worth. It is
+    therefore shrunk towards the empty model, as far as that brings its probabilities on the state's sample of ordinary
+    rows nearer to the iterate's. Shrinking leaves every outlier on its side of its kink.
     """
-    first = correct_stream(state, outlying, schedule, eps)
+    step = _correct_iterate(state, outlying, schedule, eps)
+    if step is None or state.sample is None:
+        return step
+    corrected = dataclasses.replace(state, correction=step)
+    weight = state.sample.full_weight() * (state.mass / state.sample.mass)
+    wanted = _probabilities(_few_scores(state.sample.matrix, state.iterate))
+    empty = np.zeros(state.n_outputs)
+    if schedule.fit_intercept:
+        empty = null_intercepts(weight @ wanted / weight.sum() + MIN_SHARE)
+    moves = _few_scores(state.sample.matrix, corrected.model) - empty
+    outlier_moves = _few_scores(outlying.matrix, corrected.model) - empty
+
+    def derivative(t: float) -> float:
+        slopes = weight[:, None] * (_probabilities(empty + t * moves) - wanted)[:, -state.n_outputs :]
+        outlier_slopes = _slopes(empty + t * outlier_moves, outlying.y, outlying.full_weight())
+        return float(np.vdot(slopes, moves) + np.vdot(outlier_slopes, outlier_moves))
+
+    share = _step_length(derivative)
+    return Correction(step.columns, share * step.coef, empty + share * (step.intercept - empty), share)
+
+
+def _few_scores(matrix: Matrix, model_of: Callable[[np.ndarray | None], Model]) -> np.ndarray:
+    """Return the scores of a few rows, from only the coefficients that they read."""
+    if isinstance(matrix, Sparse):
+        narrow, used = matrix.renumbered()
+        return _scores(narrow, model_of(used))
+    return _scores(matrix, model_of(None))
+
+
+def correct_fit(state: State, outlying: Rows, ordinary: Rows, schedule: Schedule, eps: float) -> Correction | None:
+    """Return what makes the iterate fit the outliers too, by proximal gradient steps, or None if it does already.
+
+    Step lengths are Barzilai and Borwein's, cut on failure. Points hold the intercepts of centred rows.
+    """
+    first = _correct_iterate(state, outlying, schedule, eps)
     if first is None:
         return None
     outliers = _outlier_block(state, outlying)
-    columns = outliers.columns
+    used = outliers.columns
+    features = np.arange(len(state.table))
+    centre = state.centre_of(features)
     weight = ordinary.full_weight()
-    full_coef = state.iterate().coef
-    h = _diagonal_hessian(state, outliers, full_coef[columns], schedule)
-    intercept_h = 2 * _TYPICAL_CURVATURE * weight.sum() if schedule.fit_intercept else math.inf
+    coef = state.iterate().coef
+    h = _diagonal_hessian(state, features, outliers, coef, schedule)
+    intercept_h = _MAX_CURVATURE * weight.sum() if schedule.fit_intercept else math.inf
 
     def evaluate(point: Model) -> tuple[float, Model]:
-        """Return the objective, and the gradient of all of it but the outliers' losses in the coefficients."""
-        full_coef[columns] = point.coef
-        scores = _scores(ordinary.matrix, Model(full_coef, point.intercept - outliers.centre @ point.coef))
-        outlier_scores = outliers.X @ point.coef + point.intercept
+        """Return the summed objective and its gradient, which in the coefficients leaves out the outliers."""
+        scores = _scores(ordinary.matrix, Model(point.coef, point.intercept - centre @ point.coef))
+        outlier_scores = outliers.X @ point.coef[used] + point.intercept
         value = _loss(scores, ordinary.y, weight) + _loss(outlier_scores, outliers.y, outliers.weight)
         sums = ordinary.matrix.weighted_sums(np.ascontiguousarray(_slopes(scores, ordinary.y, weight).T))
-        gradient = sums[columns] - np.outer(outliers.centre, sums[-1])
+        gradient = sums[:-1] - np.outer(centre, sums[-1])
         gradient += state.mass * (schedule.l2 * point.coef + schedule.l1 * np.sign(point.coef))
         intercept_gradient = sums[-1] + _slopes(outlier_scores, outliers.y, outliers.weight).sum(axis=0)
         return value + state.mass * _penalty(point.coef, schedule), Model(gradient, intercept_gradient)
 
-    point = Model(first.coef, first.intercept + outliers.centre @ first.coef)
+    coef[used] = first.coef
+    point = Model(coef, first.intercept + centre @ coef)
     value, gradient = evaluate(point)
     length = 1.0
     n_small_gains = 0
     for _ in range(_MAX_PROXIMAL_STEPS):
         intercept = point.intercept - min(length, 1.0) * gradient.intercept / intercept_h
-        target = point.coef - length * gradient.coef / h
-        trial = Model(_proximal_step(outliers, intercept, h / length, target, point.coef), intercept)
-        trial_value, trial_gradient = evaluate(trial)
+        coef = point.coef - length * gradient.coef / h
+        coef[used] = _proximal_step(outliers, intercept, h[used] / length, coef[used], point.coef[used])
+        trial_value, trial_gradient = evaluate(Model(coef, intercept))
         n_small_gains = n_small_gains + 1 if abs(value - trial_value) < _MIN_GAIN * value else 0
         if trial_value < value:
-            move = trial.coef - point.coef
+            move = coef - point.coef
             curvature = np.vdot(move, trial_gradient.coef - gradient.coef)
             if curvature > 0:
                 length = float(np.vdot(move, np.where(move, h * move, 0.0)) / curvature)
-            point, value, gradient = trial, trial_value, trial_gradient
+            point = Model(coef, intercept)
+            value = trial_value
+            gradient = trial_gradient
         else:
-            length /= 4
-        if n_small_gains == 2:
+            length /= _STEP_CUT
+        if n_small_gains == _PATIENCE:
             break
-    coef = _clear_of_rounding(outliers, point, h, eps)
-    return Correction(columns, coef, point.intercept - outliers.centre @ coef)
+    point.coef[used] = _clear_of_rounding(outliers, Model(point.coef[used], point.intercept), h[used], eps)
+    return Correction(features, point.coef, point.intercept - centre @ point.coef)
 
 
 def objective(model: Model, rows: Rows, schedule: Schedule) -> float:
@@ -253,16 +317,10 @@ def objective(model: Model, rows: Rows, schedule: Schedule) -> float:
 
 def best_between(empty: Model, model: Model, rows: Rows, schedule: Schedule) -> Model:
     """Return the model of least objective on the segment from `empty`, whose coefficients are zero, to `model`."""
-    weight = rows.full_weight() / rows.mass
     moves = _scores(rows.matrix, model) - empty.intercept
-    l1_slope = schedule.l1 * np.abs(model.coef).sum()
-    l2_curvature = schedule.l2 * np.vdot(model.coef, model.coef)
-
-    def derivative(t: float) -> float:
-        loss_slope = np.vdot(_slopes(empty.intercept + t * moves, rows.y, weight), moves)
-        return float(loss_slope + l1_slope + t * l2_curvature)
-
-    share = _step_length(derivative)
+    l1_slope = rows.mass * schedule.l1 * float(np.abs(model.coef).sum())
+    l2_curvature = rows.mass * schedule.l2 * float(np.vdot(model.coef, model.coef))
+    share = _best_length(rows, empty.intercept, moves, l1_slope, l2_curvature)
     return Model(share * model.coef, empty.intercept + share * (model.intercept - empty.intercept))
 
 

@@ -16,19 +16,20 @@ from scipy import special
 from ...core.matrix import Matrix, Sparse
 from ...kernels import sgd
 from . import correction, scaling, screening, split
+from .correction import MIN_SHARE, null_intercepts
 from .epochs import Epochs, batch_rows, loss_sums
 from .rows import NO_INDICES, Rows, centred_sparse, stored_entries
 from .schedule import STREAM_RATE_FACTOR, DivergedError, History, Schedule, epoch_seed, run_until_stalled
-from .state import Model, State
+from .state import Model, Recent, State
 
 _MIN_PROFILE_ROWS = 32  # fewer do not show what a column's ordinary values are
 _KEPT_OUTLIERS = 256  # a stream remembers at most this many
+_SAMPLE_ROWS = 256  # and this many ordinary rows beside them
 _SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, they are the stream's new normal
 _CHECKED_ROWS = 2048  # a stream's loss is compared with the empty model's after each run of this many rows
-_POOR_STREAM_RATIO = 1.5  # to the empty model's loss; a stream's loss always holds some noise from its steps
-_POOR_FIT_RATIO = 1.05
-_POOR_MARGIN = 0.02  # in nats a row, since the empty model's loss is near zero if one class has nearly all rows
-_MIN_SHARE = 1e-9  # of a class with no weight, so that its intercept is finite
+_POOR_RATIO = 1.03  # a loss this many times the empty model's is clearly worse
+_VERY_POOR_RATIO = 1.5  # and this is, even if it holds the noise of steps that the final model does not
+_POOR_MARGIN = 0.005  # in nats a row, since the empty model's loss is near zero if one class has nearly all rows
 _MAX_INTERCEPT_STEP = 1.0
 _SOFTMAX_DAMPING = 0.7  # classes that compete would overshoot if each took its own whole Newton step
 
@@ -58,12 +59,6 @@ class _Screened(NamedTuple):
     outliers: np.ndarray  # row numbers, in order
 
 
-def null_intercepts(shares: np.ndarray) -> np.ndarray:
-    """Return the intercepts of the empty model, given the classes' positive shares."""
-    logs = np.log(shares)
-    return logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean()
-
-
 def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedule, options: Options) -> FitResult:
     """Fit a new `state` to all rows but those numbered `held_out`, in place."""
     is_trained = np.ones(len(rows.y), np.bool_)
@@ -78,13 +73,13 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
         state.unit = training.mass / int(is_trained.sum())  # weights near 1 keep float32 slopes in range
         training = training.in_units_of(state.unit)
     totals = training.class_totals(state.n_outputs)
-    intercepts = null_intercepts(totals / totals.sum() + _MIN_SHARE) * schedule.fit_intercept
+    intercepts = null_intercepts(totals / totals.sum() + MIN_SHARE) * schedule.fit_intercept
 
     ordinary = stepped = training
     outliers = NO_INDICES
     if schedule.automatic:
         _set_profile(state, training, schedule)
-        capacity = split.outlier_capacity(rows.matrix, state.n_outputs)
+        capacity = split.outlier_capacity(rows.matrix, state.n_outputs, split.SGD_FIT_OUTLIER_WORK)
         ordinary, moments, outliers = _screen(state, training, schedule, capacity)
         scaling.add_moments(state, ordinary, moments)
         stepped = ordinary._replace(matrix=moments.matrix)
@@ -100,25 +95,23 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
     history = _run_epochs(state, stepped, validation, is_trained, schedule, options.seed)
 
     if not schedule.automatic:
-        empty_loss = _empty_loss(totals, schedule) / is_trained.sum()
-        is_poor = history.losses[-1] > _POOR_STREAM_RATIO * empty_loss + _POOR_MARGIN * totals.sum() / is_trained.sum()
-        return FitResult(history, is_poor)
+        return FitResult(history, _is_worse(history.losses[-1] * is_trained.sum(), _VERY_POOR_RATIO, totals, schedule))
 
     value = _finish_intercepts(state, stepped, schedule)
     if len(outliers):
         outlying = training.take(outliers)
         state.correction = correction.correct_fit(state, outlying, ordinary, schedule, options.eps)
-        state.outliers = outlying.last(_KEPT_OUTLIERS)
-    if value is None or len(outliers):
-        value = correction.objective(state.model(), training, schedule)
+        state.outliers = _kept(state, outlying)
     empty_loss = _empty_loss(totals, schedule) / training.mass
+    if value is None or len(outliers) or value > empty_loss:
+        value = correction.objective(state.model(), training, schedule)
     if math.isnan(value):
         raise DivergedError
     if value > empty_loss:
         model = state.model()
         empty = Model(np.zeros_like(model.coef), intercepts)
         state.set_model(correction.best_between(empty, model, training, schedule))
-    return FitResult(history, value > _POOR_FIT_RATIO * empty_loss)
+    return FitResult(history, _is_worse(value * training.mass, _POOR_RATIO, totals, schedule))
 
 
 def _run_epochs(
@@ -149,7 +142,7 @@ def _finish_intercepts(state: State, rows: Rows, schedule: Schedule) -> float | 
         return None
     sums = loss_sums(state, rows, np.arange(len(rows.y)))
     if schedule.fit_intercept:
-        step = sums.gradient / (sums.curvature + _MIN_SHARE * rows.mass)
+        step = sums.gradient / (sums.curvature + MIN_SHARE * rows.mass)
         step = step.clip(-_MAX_INTERCEPT_STEP, _MAX_INTERCEPT_STEP)
         state.intercepts[:] -= step if state.n_outputs == 1 else _SOFTMAX_DAMPING * step
     return sums.loss / rows.mass + state.penalty(schedule.l1, schedule.l2)
@@ -160,6 +153,11 @@ def _empty_loss(totals: np.ndarray, schedule: Schedule) -> float:
     if not schedule.fit_intercept:
         return float(totals.sum() * math.log(len(totals)))
     return float(-special.xlogy(totals, totals / totals.sum()).sum())
+
+
+def _is_worse(loss: float, ratio: float, totals: np.ndarray, schedule: Schedule) -> bool:
+    """Return whether a summed loss is clearly above `ratio` times the empty model's."""
+    return bool(loss > ratio * _empty_loss(totals, schedule) + _POOR_MARGIN * totals.sum())
 
 
 def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
@@ -178,7 +176,7 @@ def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
 def _screen(state: State, rows: Rows, schedule: Schedule, capacity: int) -> _Screened:
     """Set aside up to `capacity` outliers, and measure the other rows, if there are any."""
     moments = scaling.measure(state, rows, schedule.fit_intercept)
-    outliers = screening.find_outliers(state, rows, moments)
+    outliers, state.tail = screening.find_outliers(state, rows, moments)
     if not len(outliers):
         return _Screened(rows, moments, outliers)
     outliers = np.sort(outliers[:capacity])
@@ -202,13 +200,13 @@ def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) 
     state.unit = state.unit or rows.mass / len(rows.y)  # weights near 1 keep float32 slopes in range
     rows = rows.in_units_of(state.unit)
     if options.start:
-        state.first_rows = state.outliers = state.correction = None
+        state.first_rows = state.outliers = state.sample = state.correction = None
     elif state.first_rows or not state.mass:
         return _open_stream(state, rows, schedule, options)
     if state.outlier_run >= _SHIFT_ROWS and state.outliers:
         rows = rows.after(state.outliers)
         options = options._replace(start=state.model())
-        state.limits = state.outliers = state.correction = None
+        state.limits = state.outliers = state.sample = state.correction = None
         state.outlier_run = 0.0
     if state.limits is None and len(rows.y) >= _MIN_PROFILE_ROWS:
         _set_profile(state, rows, schedule)
@@ -245,8 +243,7 @@ def _continue_stream(state: State, rows: Rows, schedule: Schedule, options: Opti
     ordinary, moments, outliers = _screen(state, rows, schedule, len(rows.y))
     state.outlier_run = max(0.0, state.outlier_run + len(outliers) - len(ordinary.y))
     if len(outliers):
-        capacity = min(_KEPT_OUTLIERS, split.outlier_capacity(rows.matrix, state.n_outputs))
-        state.outliers = rows.take(outliers).after(state.outliers).last(capacity)
+        state.outliers = rows.take(outliers).after(state.outliers)
 
     is_poor = False
     with _undone_on_error(state, moments.matrix, schedule):
@@ -262,8 +259,26 @@ def _continue_stream(state: State, rows: Rows, schedule: Schedule, options: Opti
             centred = rows._replace(matrix=centred_sparse(rows.matrix, state.centred_columns, state.centre))
             loss = loss_sums(state, centred, outliers).loss / rows.mass
         if state.outliers:
-            state.correction = correction.correct_stream(state, state.outliers, schedule, options.eps)
+            _refit_outliers(state, state.outliers, ordinary, schedule, options.eps)
     return CallResult(state, loss, is_poor)
+
+
+def _refit_outliers(state: State, outliers: Rows, ordinary: Rows, schedule: Schedule, eps: float) -> None:
+    """Bring the kept rows and the correction up to date, after steps on the rows `ordinary`."""
+    state.outliers = _kept(state, outliers)
+    if state.outliers is None:
+        state.sample = state.correction = None
+        return
+    latest = ordinary.last(_SAMPLE_ROWS)
+    if latest.full_weight().any():
+        state.sample = latest.after(state.sample).last(_SAMPLE_ROWS)
+    state.correction = correction.correct_stream(state, state.outliers, schedule, eps)
+
+
+def _kept(state: State, outliers: Rows) -> Rows | None:
+    """Return as many outliers as every later call can afford to fit."""
+    capacity = split.outlier_capacity(outliers.matrix, state.n_outputs, split.SGD_STREAM_OUTLIER_WORK)
+    return screening.worth_keeping(state, outliers, min(_KEPT_OUTLIERS, capacity))
 
 
 def _run_epoch(state: State, rows: Rows, schedule: Schedule, seed: int | None) -> float:
@@ -274,16 +289,21 @@ def _run_epoch(state: State, rows: Rows, schedule: Schedule, seed: int | None) -
 
 def _record_loss(state: State, rows: Rows, loss: float, schedule: Schedule) -> bool:
     """Add a call's mean loss to the recent sums. Return whether it ends a run of rows that was poorly predicted."""
-    recent = np.zeros(max(state.n_outputs, 2) + 2) if state.recent is None else state.recent.copy()
-    totals = recent[:-2]
-    totals += rows.class_totals(state.n_outputs)
-    recent[-2] += loss * rows.mass
-    recent[-1] += len(rows.y)
-    if recent[-1] < _CHECKED_ROWS:
-        state.recent = recent
+    totals = rows.class_totals(state.n_outputs)
+    loss *= rows.mass
+    n_rows = len(rows.y)
+    if state.recent:
+        totals = totals + state.recent.class_totals
+        loss += state.recent.loss
+        n_rows += state.recent.n_rows
+    if n_rows < _CHECKED_ROWS:
+        state.recent = Recent(totals, loss, n_rows)
         return False
     state.recent = None
-    return bool(recent[-2] > _POOR_STREAM_RATIO * _empty_loss(totals, schedule) + _POOR_MARGIN * totals.sum())
+    # One poor run may only be the start of the stream. The losses are the last iterate's, which an average improves on.
+    ratio = _POOR_RATIO if state.was_poor and not schedule.average else _VERY_POOR_RATIO
+    state.was_poor = _is_worse(loss, _POOR_RATIO, totals, schedule)
+    return _is_worse(loss, ratio, totals, schedule)
 
 
 @contextlib.contextmanager

@@ -229,7 +229,7 @@ class Epochs:
 
 
 def _family(state: State) -> Logit | Softmax:
-    return Logit() if state.n_outputs == 1 else Softmax()
+    return Logit() if state.n_outputs == 1 else Softmax()  # type: ignore[call-arg]
 
 
 def _oriented(table: np.ndarray, matrix: Matrix) -> np.ndarray:

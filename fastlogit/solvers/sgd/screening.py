@@ -2,18 +2,21 @@
 
 No rate suits both a column's ordinary values and one that is a million times larger, so such rows are left out of
 the steps and fitted by correction.py. A column's spread is a quantile of its absolute deviations from its median,
-in a small sample of rows. A row is an outlier if one of its values lies so many spreads from the centre that its
-fourth power would swamp the column's scale.
+in a small sample of rows. Its limit is the deviation whose fourth power would swamp the column's scale, and a row's
+excess is its largest ratio of deviation to limit.
+
+Counts and incomes have long tails that pass the limits, and the steps cope with those. So the rows are taken in
+order of excess, and the outliers begin at the first wide gap.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...core.matrix import Dense, Matrix, Sparse
+from ...core.matrix import Matrix, Sparse
 from .rows import NO_INDICES, NO_VALUES, Rows, centred_sparse, read_block, stored_entries
 from .scaling import Moments
-from .split import SGD_BLOCK_ENTRIES
+from .split import SGD_COPIED_ENTRIES
 from .state import OFFSET_RATIO, Limits, State, look_up
 
 _SAMPLE_ROWS = 64
@@ -24,6 +27,13 @@ _MIN_DEVIATIONS = 5  # a column with fewer non-zero deviations in the sample has
 _FULL_SHARE = 0.75  # a sparse column is treated like a dense one if this share of the sample has it
 _SWAMPING_RATIO = 3.0  # an outlier is this many times the fourth root of its column's summed fourth powers
 _MIN_SPREADS = 10.0  # and at least this many spreads from the centre
+_TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
+_MAX_TAIL = 30.0  # a greater excess is an outlier's, gap or not
+
+
+class Outliers(NamedTuple):
+    rows: np.ndarray  # their numbers, the most extreme first
+    tail: float  # the largest excess of an ordinary row so far
 
 
 class Profile(NamedTuple):
@@ -41,43 +51,44 @@ def profile(rows: Rows, fit_intercept: bool) -> Profile:
     n_spreads = max(_MIN_SPREADS, _SWAMPING_RATIO * len(sample) ** 0.25)
     if len(sample) > _SAMPLE_ROWS:
         sample = sample[(_SAMPLE_POINTS * len(sample)).astype(np.int64)]
+    if isinstance(matrix, Sparse):
+        return _sparse_profile(matrix, sample, n_spreads, fit_intercept)
+    return _dense_profile(matrix, sample, n_spreads, fit_intercept)
 
-    if isinstance(matrix, Dense):
-        columns = np.arange(matrix.shape[1])
-        block = matrix.values[sample].T.copy()
-        default = np.inf
-    else:
-        columns, typical_size = _full_columns(matrix, sample)
-        block = read_block(matrix, sample, columns).T.copy()
-        default = n_spreads * typical_size
 
+def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
+    block = matrix.to_array()[sample].T.copy()
     centre = NO_VALUES
-    centred_columns = NO_INDICES
     if fit_intercept:
         block.sort(axis=1)
         centre = block[:, len(sample) // 2].astype(np.float64)
-        if isinstance(matrix, Dense):
-            block -= block[:, [len(sample) // 2]]
-        else:
-            deviations = np.sort(np.abs(block - centre[:, None]), axis=1)
-            spreads = deviations[:, int((1 - _OUTLIER_SHARE) * (len(sample) - 1))]
-            is_indicator = (centre == 1) & (spreads == 0)  # centring these would not repay the copy of X
-            has_offset = (np.abs(centre) > OFFSET_RATIO * spreads) & ~is_indicator
-            centre = centre[has_offset]
-            centred_columns = columns[has_offset]
-            block[has_offset] -= centre[:, None]
+        block -= centre[:, None]
     values = n_spreads * _spreads(block)
-    limits = Limits(columns, values, default, float(values.min(initial=default)))
-    return Profile(limits, centre, centred_columns)
+    return Profile(Limits(np.arange(len(values)), values, np.inf, float(values.min())), centre, NO_INDICES)
 
 
-def _full_columns(matrix: Matrix, sample: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the columns that most sampled rows store, and the typical size of the other columns' values."""
+def _sparse_profile(matrix: Sparse, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
+    """Columns that most rows store get their own limits, and may be centred. The others share one limit."""
     piece = matrix.take_rows(sample).to_array()
     columns, counts = np.unique(piece.indices, return_counts=True)
-    full = columns[counts >= _FULL_SHARE * len(sample)].astype(np.int64)
-    others = piece.data[~np.isin(piece.indices, full, kind="sort")] if len(full) else piece.data
-    return full, float(_spreads(others[None].copy())[0]) if len(others) else np.inf
+    columns = columns[counts >= _FULL_SHARE * len(sample)].astype(np.int64)
+    others = piece.data[~np.isin(piece.indices, columns, kind="sort")]
+    default = n_spreads * float(_spreads(others[None])[0]) if len(others) else np.inf
+
+    block = read_block(matrix, sample, columns).T.copy()
+    medians = np.zeros(len(columns))
+    has_offset = np.zeros(len(columns), np.bool_)
+    if fit_intercept and len(columns):
+        # In a sample of all rows, repeating a row must decide nothing that weighting it would not.
+        distinct = np.unique(block, axis=1) if len(sample) < _SAMPLE_ROWS else block
+        n_rows = distinct.shape[1]
+        medians = np.sort(distinct, axis=1)[:, n_rows // 2]
+        spreads = np.sort(np.abs(distinct - medians[:, None]), axis=1)[:, -1 - int(_OUTLIER_SHARE * n_rows)]
+        is_indicator = (medians == 1) & (spreads == 0)  # centring these would not repay the copy of X
+        has_offset = (np.abs(medians) > OFFSET_RATIO * spreads) & ~is_indicator
+    values = n_spreads * _spreads(block - (medians * has_offset)[:, None])
+    limits = Limits(columns, values, default, float(values.min(initial=default)))
+    return Profile(limits, medians[has_offset], columns[has_offset])
 
 
 def _spreads(deviations: np.ndarray) -> np.ndarray:
@@ -90,70 +101,107 @@ def _spreads(deviations: np.ndarray) -> np.ndarray:
     return np.where(counts >= _MIN_DEVIATIONS, quantiles, np.inf)
 
 
-def find_outliers(state: State, rows: Rows, moments: Moments) -> np.ndarray:
-    """Return the numbers of the outlying rows, the most extreme first.
-
-    Ordinary rows are cleared by their moments, with no further pass.
-    """
+def find_outliers(state: State, rows: Rows, moments: Moments) -> Outliers:
+    """Return the outliers among `rows`. Most rows are cleared by their moments, with no further pass."""
     limits = state.limits
+    none = Outliers(NO_INDICES, state.tail)
     if limits is None or moments.bound**0.25 <= limits.smallest:
-        return NO_INDICES
+        return none
     suspects = None
     if moments.quartics is not None:
         suspects = np.flatnonzero(~(moments.quartics <= np.float64(limits.smallest) ** 4))
-        suspects = suspects[~(moments.quartics[suspects] ** 0.25 <= _limits_of(state, limits, suspects))]
+        harmless = np.maximum(_limits_of(limits, suspects), _absorbed(state, suspects))
+        suspects = suspects[~(moments.quartics[suspects] ** 0.25 <= harmless)]
         if not len(suspects):
-            return NO_INDICES
-    matrix = centred_sparse(rows.matrix, state.centred_columns, state.centre)
-    if isinstance(matrix, Sparse):
-        excess = _sparse_excess(state, limits, matrix)
-    else:
-        assert suspects is not None
-        excess = _dense_excess(state, limits, matrix, suspects)
+            return none
+    excess = _excess(state, limits, rows.matrix, suspects)
     if not np.isfinite(excess).all():
-        return NO_INDICES  # the rows' moments are not finite either, which is reported
-    outliers = np.flatnonzero(excess > 1)
-    return outliers[np.argsort(-excess[outliers], kind="stable")]
+        return none  # the rows' moments are not finite either, which is reported
+    tail = state.tail
+    for value in np.sort(excess[excess > max(tail, 1 / _TAIL_GAP)]).tolist():
+        if value > _threshold(tail):
+            break
+        tail = value
+    outliers = np.flatnonzero(excess > _threshold(tail))
+    return Outliers(outliers[np.argsort(-excess[outliers], kind="stable")], tail)
 
 
-def _limits_of(state: State, limits: Limits, columns: np.ndarray) -> np.ndarray:
-    """Return these columns' limits, which widen as a stream's scales grow."""
-    sampled = look_up(limits.columns, limits.values, columns, limits.default)
-    return np.maximum(sampled, _SWAMPING_RATIO * np.sqrt(state.scales[columns]))
+def worth_keeping(state: State, rows: Rows, capacity: int) -> Rows | None:
+    """Return the most extreme of these outliers, and the latest among equals.
+
+    Those that a stream's growing scales and tail have caught up with are dropped.
+    """
+    if state.limits is None:
+        return rows
+    excess = _excess(state, state.limits, rows.matrix, None)
+    kept = np.argsort(excess, kind="stable")[-capacity:]
+    kept = np.sort(kept[excess[kept] > _threshold(state.tail)])
+    if len(kept) == len(rows.y):
+        return rows
+    return rows.take(kept) if len(kept) else None
+
+
+def _threshold(tail: float) -> float:
+    """Return the excess above which a row is an outlier, given the largest excess of an ordinary row."""
+    return min(max(1.0, _TAIL_GAP * tail), _MAX_TAIL)
+
+
+def _excess(state: State, limits: Limits, matrix: Matrix, suspects: np.ndarray | None) -> np.ndarray:
+    """Return each row's largest ratio of deviation to limit. Columns that are not `suspects` may be skipped."""
+    matrix = centred_sparse(matrix, state.centred_columns, state.centre)
+    if isinstance(matrix, Sparse):
+        return _sparse_excess(state, limits, matrix)
+    return _dense_excess(state, limits, matrix, np.arange(matrix.shape[1]) if suspects is None else suspects)
+
+
+def _limits_of(limits: Limits, columns: np.ndarray) -> np.ndarray:
+    return look_up(limits.columns, limits.values, columns, limits.default)
+
+
+def _absorbed(state: State, columns: np.ndarray) -> np.ndarray:
+    """Return the deviations that a stream's scales have grown to absorb. These have no excess, whatever the limits."""
+    return _SWAMPING_RATIO * np.sqrt(state.scales[columns])
 
 
 def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
-    """Return each row's largest ratio of deviation to limit, in these columns."""
     n_rows = matrix.shape[0]
-    centre = state.centre_of(columns)
-    bounds = _limits_of(state, limits, columns)
-    step = SGD_BLOCK_ENTRIES // len(columns) + 1
+    centre = state.centre_of(columns)[:, None]
+    bounds = _limits_of(limits, columns)[:, None]
+    absorbed = _absorbed(state, columns)[:, None]
+    step = SGD_COPIED_ENTRIES // len(columns) + 1
     excess = np.empty(n_rows)
     for start in range(0, n_rows, step):
-        block = read_block(matrix, np.arange(start, min(start + step, n_rows)), columns)
-        excess[start : start + step] = (np.abs(block - centre) / bounds).max(axis=1)
+        block = np.subtract(matrix.to_array()[start : start + step].T[columns], centre, order="C")
+        np.abs(block, out=block)
+        block *= block > absorbed
+        block /= bounds
+        excess[start : start + step] = block.max(axis=0)
     return excess
 
 
 def _sparse_excess(state: State, limits: Limits, matrix: Sparse) -> np.ndarray:
-    """Return each centred row's largest ratio of value to limit, or zero if that is small."""
+    """`matrix` is centred. Values far below every limit count as zero."""
     values, indices = stored_entries(matrix)
-    excess = np.zeros(matrix.shape[0])
-    large = np.flatnonzero(~(np.abs(values) <= limits.smallest))
-    if not len(large):
-        return excess
-    ratios = np.abs(values[large]) / _limits_of(state, limits, indices[large].astype(np.int64))
-    large = large[~(ratios <= 1)]
-    ratios = ratios[~(ratios <= 1)]
-    if not len(large):
-        return excess
+    large = np.flatnonzero(~(np.abs(values) <= limits.smallest / 2))
+    columns = indices[large].astype(np.int64)
+    sizes = np.abs(values[large])
+    ratios = sizes * (sizes > _absorbed(state, columns)) / _limits_of(limits, columns)
     # A rare column that is new, and whose values are commonly large, is only in other units.
-    columns, which, n_large = np.unique(indices[large].astype(np.int64), return_inverse=True, return_counts=True)
-    is_new = (state.scales[columns] == 0) & ~np.isin(columns, limits.columns, kind="sort")
+    is_new = (ratios > 1) & (state.scales[columns] == 0)
     if is_new.any():
-        at = np.searchsorted(columns, indices).clip(max=len(columns) - 1)
-        n_stored = np.bincount(at[columns[at] == indices], minlength=len(columns))
-        ratios[(is_new & (n_large > _OUTLIER_SHARE * n_stored))[which]] *= 0.0  # NaN stays NaN
+        is_new &= ~np.isin(columns, limits.columns, kind="sort")
+        new, which, n_large = np.unique(columns[is_new], return_inverse=True, return_counts=True)
+        n_stored = _count_entries(indices, new, matrix.shape[1])
+        ratios[is_new] *= (n_large <= _OUTLIER_SHARE * n_stored)[which]
     ends = np.cumsum(matrix.layout.stops - matrix.layout.starts)
+    excess = np.zeros(matrix.shape[0])
     np.maximum.at(excess, np.searchsorted(ends, large, side="right"), ratios)
     return excess
+
+
+def _count_entries(indices: np.ndarray, columns: np.ndarray, n_features: int) -> np.ndarray:
+    """Return how often each of `columns` occurs in `indices`, at a cost that the width does not set."""
+    if n_features <= len(indices):
+        return np.bincount(indices.astype(np.int64), minlength=n_features)[columns]
+    ordered = np.sort(indices)
+    return np.searchsorted(ordered, columns, side="right") - np.searchsorted(ordered, columns)

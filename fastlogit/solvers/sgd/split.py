@@ -35,7 +35,8 @@ SGD_SWEPT_FEATURES_PER_ENTRY = 4  # averaging sweeps this many features in the t
 SGD_SWEPT_FEATURES_PER_STEP = 256  # and this many in a step's fixed time
 SGD_ROWS_PER_SHUFFLED_RUN = 16_000  # with more rows than this, neighbours are shuffled together in short runs
 SGD_MAX_SHUFFLED_RUN = 4
-SGD_OUTLIER_WORK = 2e8  # multiply-adds in one Newton step on the outliers
+SGD_FIT_OUTLIER_WORK = 2e8  # multiply-adds in one Newton step on the outliers
+SGD_STREAM_OUTLIER_WORK = 1e7
 SGD_OUTLIER_ENTRIES = 4_000_000  # of the dense block that holds them
 # ---- End of the costs and thresholds. ----
 
@@ -73,12 +74,12 @@ def averaging_interval(matrix: Matrix, batch_rows: int) -> float:
     return float(matrix.shape[1] // (SGD_SWEPT_FEATURES_PER_ENTRY * batch_entries + SGD_SWEPT_FEATURES_PER_STEP) + 1)
 
 
-def outlier_capacity(matrix: Matrix, n_outputs: int) -> int:
-    """Return how many outlying rows can be fitted exactly.
+def outlier_capacity(matrix: Matrix, n_outputs: int, work: float) -> int:
+    """Return how many outlying rows can be fitted exactly, with `work` for each Newton step.
 
     A Newton step on m of them, with p features and K outputs, costs m * min(m, p)^2 * K^3.
     """
-    budget = SGD_OUTLIER_WORK / n_outputs**3
+    budget = work / n_outputs**3
     by_work = max(budget ** (1 / 3), budget / matrix.shape[1] ** 2)
     row_entries = matrix.n_entries / matrix.shape[0] + 1
     by_memory = max(math.sqrt(SGD_OUTLIER_ENTRIES / row_entries), SGD_OUTLIER_ENTRIES / matrix.shape[1] / n_outputs**2)

@@ -38,6 +38,15 @@ class Correction(NamedTuple):
     columns: np.ndarray  # sorted
     coef: np.ndarray  # one row for each of `columns`
     intercept: np.ndarray
+    shrinkage: float = 1.0  # multiplies the coefficients of all other columns
+
+
+class Recent(NamedTuple):
+    """Sums over a stream's rows since its loss was last checked."""
+
+    class_totals: np.ndarray
+    loss: float
+    n_rows: int
 
 
 def _n_counters(n_outputs: int) -> int:
@@ -59,11 +68,14 @@ class State:
     mass: float = 0.0  # the total sample weight in the scales, in units of `unit`
     unit: float = 0.0  # the weight that counts as 1
     limits: Limits | None = None
-    outliers: Rows | None = None  # the latest rows that were left out of the steps
+    tail: float = 0.0  # the largest ratio of an ordinary value to its limit
+    outliers: Rows | None = None  # rows that were left out of the steps
     correction: Correction | None = None
+    sample: Rows | None = None  # the latest ordinary rows, kept only beside outliers
     outlier_run: float = 0.0  # by how many the outliers have lately outnumbered the other rows
     first_rows: Rows | None = None  # a stream's rows, until there are enough to measure the columns
-    recent: np.ndarray | None = None  # a stream's class totals, loss and row count since its last check
+    recent: Recent | None = None
+    was_poor: bool = False  # the empty model won the last check
 
     @classmethod
     def empty(cls, n_features: int, n_outputs: int, automatic: bool, is_sparse: bool) -> "State":
@@ -98,11 +110,14 @@ class State:
             mass=stored["mass"],
             unit=stored["unit"],
             limits=Limits(*stored["limits"]) if "limits" in stored else None,
+            tail=stored.get("tail", 0.0),
             outliers=Rows.from_dict(stored["outliers"]) if "outliers" in stored else None,
             correction=Correction(*stored["correction"]) if "correction" in stored else None,
+            sample=Rows.from_dict(stored["sample"]) if "sample" in stored else None,
             outlier_run=stored.get("outlier_run", 0.0),
             first_rows=Rows.from_dict(stored["first_rows"]) if "first_rows" in stored else None,
-            recent=stored.get("recent"),
+            recent=Recent(*stored["recent"]) if "recent" in stored else None,
+            was_poor=stored.get("was_poor", False),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -117,8 +132,9 @@ class State:
             "automatic": self.automatic,
             "mass": self.mass,
             "unit": self.unit,
+            "tail": self.tail,
             "outlier_run": self.outlier_run,
-            "recent": self.recent,
+            "was_poor": self.was_poor,
         }
         if self.limits:
             stored["limits"] = tuple(self.limits)
@@ -126,6 +142,10 @@ class State:
             stored["outliers"] = self.outliers.to_dict()
         if self.correction:
             stored["correction"] = tuple(self.correction)
+        if self.recent:
+            stored["recent"] = tuple(self.recent)
+        if self.sample:
+            stored["sample"] = self.sample.to_dict()
         if self.first_rows:
             stored["first_rows"] = self.first_rows.to_dict()
         return stored
@@ -179,7 +199,9 @@ class State:
         iterate = self.iterate(features)
         if self.correction is None:
             return iterate
-        columns, coef, intercept = self.correction
+        columns, coef, intercept, shrinkage = self.correction
+        if shrinkage < 1:
+            iterate.coef[:] *= shrinkage
         if features is None:
             iterate.coef[columns] = coef
         else:
