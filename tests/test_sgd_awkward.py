@@ -194,6 +194,43 @@ def test_offsets_and_outliers_do_not_make_a_call_cost_the_width():
     np.testing.assert_allclose(lazy, X[200:] @ model.coef_[0] + model.intercept_, atol=1e-9)
 
 
+def test_the_first_small_calls_cost_their_entries_and_survive_a_failure():
+    X, y = words(40, 2**22)
+    model = stream(X[:10], y[:10], 10)
+    before = copy.deepcopy(model)
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(X[10:20] * np.nan, y[10:20])
+    assert np.array_equal(packed(copy.deepcopy(model)), packed(before))
+    tracemalloc.start()
+    model.partial_fit(X[10:], y[10:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
+    np.testing.assert_allclose(packed(model), packed(stream(X, y, 40, shuffle=False)), atol=1e-5)
+
+
+@FORMATS
+@pytest.mark.parametrize("label", [0, 1])
+def test_an_outlier_in_a_rare_indicator(form, label):
+    rng = np.random.default_rng(0)
+    X, y = table(rng, 5000, 4, 2)
+    X = np.column_stack([X, rng.random(5000) < 0.03 * y])
+    X[4000, 4] = 1e8
+    y[4000] = label
+    best = optimum_with_outliers(X, y, [4000])
+    assert objective(SGD().fit(form(X), y), X, y) < 1.01 * best
+    assert objective(stream(form(X), y, 100), X, y) < 1.06 * best
+
+
+def test_a_missing_year_may_leave_a_row_empty():
+    rng = np.random.default_rng(0)
+    X, y = table(rng, 3000, 1, 2)
+    X = 2010 + 5 * X
+    X[[100, 2000]] = 0
+    y[[100, 2000]] = [0, 1]
+    assert objective(stream(sparse.csr_array(X), y, 100), X, y) < 1.03 * optimum_with_outliers(X, y, [100, 2000])
+
+
 def test_a_stream_with_offsets_may_change_its_format():
     X, y = table(np.random.default_rng(0), 6000, 4, 2)
     X[:, 0] += 2000

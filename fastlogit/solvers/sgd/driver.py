@@ -25,7 +25,7 @@ from .state import Model, Recent, State
 _MIN_PROFILE_ROWS = 32  # fewer do not show what a column's ordinary values are
 _KEPT_OUTLIERS = 256  # a stream remembers at most this many
 _SAMPLE_ROWS = 256  # and this many ordinary rows beside them
-_SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, they are the stream's new normal
+_SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, the limits are measured again
 _CHECKED_ROWS = 2048  # a stream's loss is compared with the empty model's after each run of this many rows
 _POOR_RATIO = 1.03  # a loss this many times the empty model's is clearly worse
 _VERY_POOR_RATIO = 1.5  # and this is, even if it holds the noise of steps that the final model does not
@@ -73,7 +73,6 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
         state.unit = training.mass / int(is_trained.sum())  # weights near 1 keep float32 slopes in range
         training = training.in_units_of(state.unit)
     totals = training.class_totals(state.n_outputs)
-    intercepts = null_intercepts(totals / totals.sum() + MIN_SHARE) * schedule.fit_intercept
 
     ordinary = stepped = training
     outliers = NO_INDICES
@@ -83,7 +82,7 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
         ordinary, moments, outliers = _screen(state, training, schedule, capacity)
         scaling.add_moments(state, ordinary, moments)
         stepped = ordinary._replace(matrix=moments.matrix)
-        state.intercepts[:] = intercepts
+        state.intercepts[:] = _empty_intercepts(totals, schedule)
     if options.start:
         state.set_model(options.start)
 
@@ -102,16 +101,25 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
         outlying = training.take(outliers)
         state.correction = correction.correct_fit(state, outlying, ordinary, schedule, options.eps)
         state.outliers = _kept(state, outlying)
-    empty_loss = _empty_loss(totals, schedule) / training.mass
-    if value is None or len(outliers) or value > empty_loss:
-        value = correction.objective(state.model(), training, schedule)
+        value = None
+    return FitResult(history, _beat_empty_model(state, training, totals, value, schedule))
+
+
+def _beat_empty_model(state: State, rows: Rows, totals: np.ndarray, value: float | None, schedule: Schedule) -> bool:
+    """Shrink the model if it is worse than the empty one. Return whether it was clearly worse.
+
+    `value` is an upper bound on its objective, if one is known; that usually saves a pass.
+    """
+    empty_loss = _empty_loss(totals, schedule) / rows.mass
+    if value is None or value > empty_loss:
+        value = correction.objective(state.model(), rows, schedule)
     if math.isnan(value):
         raise DivergedError
     if value > empty_loss:
         model = state.model()
-        empty = Model(np.zeros_like(model.coef), intercepts)
-        state.set_model(correction.best_between(empty, model, training, schedule))
-    return FitResult(history, _is_worse(value * training.mass, _POOR_RATIO, totals, schedule))
+        empty = Model(np.zeros_like(model.coef), _empty_intercepts(totals, schedule))
+        state.set_model(correction.best_between(empty, model, rows, schedule))
+    return _is_worse(value * rows.mass, _POOR_RATIO, totals, schedule)
 
 
 def _run_epochs(
@@ -146,6 +154,10 @@ def _finish_intercepts(state: State, rows: Rows, schedule: Schedule) -> float | 
         step = step.clip(-_MAX_INTERCEPT_STEP, _MAX_INTERCEPT_STEP)
         state.intercepts[:] -= step if state.n_outputs == 1 else _SOFTMAX_DAMPING * step
     return sums.loss / rows.mass + state.penalty(schedule.l1, schedule.l2)
+
+
+def _empty_intercepts(totals: np.ndarray, schedule: Schedule) -> np.ndarray:
+    return null_intercepts(totals / totals.sum() + MIN_SHARE) * schedule.fit_intercept
 
 
 def _empty_loss(totals: np.ndarray, schedule: Schedule) -> float:
@@ -202,7 +214,9 @@ def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) 
     if options.start:
         state.first_rows = state.outliers = state.sample = state.correction = None
     elif state.first_rows or not state.mass:
-        return _open_stream(state, rows, schedule, options)
+        rows = rows.after(state.first_rows)
+        with _undone_on_error(state, rows.matrix, schedule):
+            return _open_stream(state.cleared(rows.matrix), rows, schedule, options)
     if state.outlier_run >= _SHIFT_ROWS and state.outliers:
         rows = rows.after(state.outliers)
         options = options._replace(start=state.model())
@@ -214,16 +228,11 @@ def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) 
 
 
 def _open_stream(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
-    """Start afresh on all rows kept so far, and keep them until they are enough and have two classes.
+    """Fit a cleared state to all rows so far, and keep them until they are enough and have two classes.
 
     So no outlier among the first few rows can set a column's scale. And rows of one class take no steps: their best
     coefficients are zero, and their vanishing slopes would drive the automatic rate up without bound.
     """
-    rows = rows.after(state.first_rows)
-    if state.mass:
-        unit = state.unit
-        state = State.empty(state.n_features, state.n_outputs, True, isinstance(rows.matrix, Sparse))
-        state.unit = unit
     totals = rows.class_totals(state.n_outputs)
     if schedule.fit_intercept:
         state.intercepts[:] = null_intercepts(totals / (totals.sum() or 1.0) + 1 / len(rows.y))

@@ -23,10 +23,10 @@ _SAMPLE_ROWS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLE_POINTS = np.sort(np.arange(1, _SAMPLE_ROWS + 1) * _GOLDEN_RATIO % 1)  # even, but in step with no period
 _OUTLIER_SHARE = 0.2  # the spread ignores this share of the deviations; large values that are commoner are ordinary
-_MIN_DEVIATIONS = 5  # a column with fewer non-zero deviations in the sample has no spread of its own
+_MIN_DEVIATIONS = 5  # a column with fewer non-zero deviations in the sample gets a far wider limit
 _FULL_SHARE = 0.75  # a sparse column is treated like a dense one if this share of the sample has it
-_SWAMPING_RATIO = 3.0  # an outlier is this many times the fourth root of its column's summed fourth powers
-_MIN_SPREADS = 10.0  # and at least this many spreads from the centre
+_SWAMPING_RATIO = 3.0  # a limit is this many spreads times the fourth root of the number of rows,
+_MIN_SPREADS = 10.0  # and at least this many spreads
 _TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
 _MAX_TAIL = 30.0  # a greater excess is an outlier's, gap or not
 
@@ -92,13 +92,13 @@ def _sparse_profile(matrix: Sparse, sample: np.ndarray, n_spreads: float, fit_in
 
 
 def _spreads(deviations: np.ndarray) -> np.ndarray:
-    """Return a quantile of each row's non-zero sizes, or infinity if it has too few. Overwrites `deviations`."""
+    """Return a quantile of each row's non-zero sizes, or infinity if it has none. Overwrites `deviations`."""
     sizes = np.abs(deviations, out=deviations)
     sizes.sort(axis=1)
     counts = (sizes > 0).sum(axis=1)
     n_ignored = (_OUTLIER_SHARE * counts).astype(np.int64)
     quantiles = sizes[np.arange(len(sizes)), -1 - n_ignored].astype(np.float64)
-    return np.where(counts >= _MIN_DEVIATIONS, quantiles, np.inf)
+    return np.where(counts > 0, quantiles * np.where(counts >= _MIN_DEVIATIONS, 1, _MAX_TAIL), np.inf)
 
 
 def find_outliers(state: State, rows: Rows, moments: Moments) -> Outliers:
@@ -110,7 +110,7 @@ def find_outliers(state: State, rows: Rows, moments: Moments) -> Outliers:
     suspects = None
     if moments.quartics is not None:
         suspects = np.flatnonzero(~(moments.quartics <= np.float64(limits.smallest) ** 4))
-        harmless = np.maximum(_limits_of(limits, suspects), _absorbed(state, suspects))
+        harmless = np.maximum(_limits_of(state, limits, suspects), _absorbed(state, suspects))
         suspects = suspects[~(moments.quartics[suspects] ** 0.25 <= harmless)]
         if not len(suspects):
             return none
@@ -154,19 +154,22 @@ def _excess(state: State, limits: Limits, matrix: Matrix, suspects: np.ndarray |
     return _dense_excess(state, limits, matrix, np.arange(matrix.shape[1]) if suspects is None else suspects)
 
 
-def _limits_of(limits: Limits, columns: np.ndarray) -> np.ndarray:
-    return look_up(limits.columns, limits.values, columns, limits.default)
+def _limits_of(state: State, limits: Limits, columns: np.ndarray) -> np.ndarray:
+    """Return these columns' limits. One that the sample could not judge gets a wide one from a stream's scales."""
+    sampled = look_up(limits.columns, limits.values, columns, limits.default)
+    absorbed = _absorbed(state, columns)
+    return np.where(np.isinf(sampled) & (absorbed > 0), _MAX_TAIL * absorbed, sampled)
 
 
 def _absorbed(state: State, columns: np.ndarray) -> np.ndarray:
     """Return the deviations that a stream's scales have grown to absorb. These have no excess, whatever the limits."""
-    return _SWAMPING_RATIO * np.sqrt(state.scales[columns])
+    return _TAIL_GAP * np.sqrt(state.scales[columns])
 
 
 def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
     n_rows = matrix.shape[0]
     centre = state.centre_of(columns)[:, None]
-    bounds = _limits_of(limits, columns)[:, None]
+    bounds = _limits_of(state, limits, columns)[:, None]
     absorbed = _absorbed(state, columns)[:, None]
     step = SGD_COPIED_ENTRIES // len(columns) + 1
     excess = np.empty(n_rows)
@@ -185,7 +188,7 @@ def _sparse_excess(state: State, limits: Limits, matrix: Sparse) -> np.ndarray:
     large = np.flatnonzero(~(np.abs(values) <= limits.smallest / 2))
     columns = indices[large].astype(np.int64)
     sizes = np.abs(values[large])
-    ratios = sizes * (sizes > _absorbed(state, columns)) / _limits_of(limits, columns)
+    ratios = sizes * (sizes > _absorbed(state, columns)) / _limits_of(state, limits, columns)
     # A rare column that is new, and whose values are commonly large, is only in other units.
     is_new = (ratios > 1) & (state.scales[columns] == 0)
     if is_new.any():

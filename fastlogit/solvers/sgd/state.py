@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import threads
-from ...core.matrix import Sparse, aligned
+from ...core.matrix import Matrix, Sparse, aligned
 from ...kernels import sgd, sgd_tables
 from ...kernels.layouts import CACHED_BYTES
-from .rows import NO_INDICES, NO_VALUES, Rows
+from .rows import NO_INDICES, NO_VALUES, Rows, stored_entries
 
 _NO_AVERAGE = np.empty((0, 0))
 _COUNTER_MARGIN = 16  # keeps threads' counters off each other's cache lines
@@ -89,6 +89,19 @@ class State:
         counters = np.zeros(_n_counters(n_outputs))
         counters[sgd.L2] = _FIRST_L2[dtype] if automatic else 1.0
         return cls(table, counters, _NO_AVERAGE, NO_VALUES, NO_INDICES, NO_INDICES, n_features, automatic)
+
+    def cleared(self, matrix: Matrix) -> "State":
+        """Return a state that has learnt nothing, given a `matrix` of all rows that this one has stepped on.
+
+        It takes over this state's table, and clears only what those rows have touched.
+        """
+        self.table[stored_entries(matrix)[1] if isinstance(matrix, Sparse) else slice(None)] = 0.0
+        counters = np.zeros_like(self.counters)
+        counters[sgd.L2] = _FIRST_L2[self.table.dtype.type]
+        average = _NO_AVERAGE if self.counters[sgd.AVERAGED] else self.average
+        return State(
+            self.table, counters, average, NO_VALUES, NO_INDICES, NO_INDICES, self.n_features, True, unit=self.unit
+        )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "State":
