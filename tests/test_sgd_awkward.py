@@ -102,7 +102,7 @@ def spoiled(seed):
     return X, y, outliers, [np.asarray, sparse.csr_array][seed % 2], rng.choice([7, 100, 500])
 
 
-@pytest.mark.parametrize("seed", range(16, 32))
+@pytest.mark.parametrize("seed", [*range(16, 32), 1008])
 def test_outliers_leave_fits_and_streams_near_the_optimum(seed):
     X, y, outliers, form, n_rows = spoiled(seed)
     best = optimum_with_outliers(X, y, outliers)

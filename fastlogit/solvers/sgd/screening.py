@@ -28,6 +28,7 @@ _FULL_SHARE = 0.75  # a sparse column is treated like a dense one if this share 
 _SWAMPING_RATIO = 3.0  # a limit is this many spreads times the fourth root of the number of rows,
 _MIN_SPREADS = 10.0  # and at least this many spreads
 _TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
+_MIN_ABSORBED = 2.0  # times the root of the scale: a deviation that any stream takes as ordinary
 _MAX_TAIL = 30.0  # a greater excess is an outlier's, gap or not
 
 
@@ -163,7 +164,8 @@ def _limits_of(state: State, limits: Limits, columns: np.ndarray) -> np.ndarray:
 
 def _absorbed(state: State, columns: np.ndarray) -> np.ndarray:
     """Return the deviations that a stream's scales have grown to absorb. These have no excess, whatever the limits."""
-    return _TAIL_GAP * np.sqrt(state.scales[columns])
+    # Each absorbed value raises the scale, and so admits larger ones. Only a stream with long tails may climb fast.
+    return min(max(_MIN_ABSORBED, _TAIL_GAP * state.tail), _TAIL_GAP) * np.sqrt(state.scales[columns])
 
 
 def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
