@@ -77,8 +77,8 @@ class StepEffect(NamedTuple):
 
     product: np.ndarray  # of the Hessian with the step, in float64
     n_shifted: float  # rows with a probability that changes by more than the limit
-    n_fading: float  # rows that lose over half of some curvature in the step
-    fading_diagonal: Any
+    fading_decrease: float  # the sum of |change of slope * change of score| over rows that lose curvature in the step
+    fading_diagonal: Any  # of those rows
     faded_diagonal: Any  # of the curvature that the origin had, and this point has lost
 
 
@@ -121,7 +121,11 @@ class Curvature(ABC):
         """Return Fisher's expected second derivatives in place of the true ones, where that is cheap."""
         return self
 
-    def blended(self, earlier: "Curvature") -> "Curvature":
+    @abstractmethod
+    def damped(self, barrier: float) -> "Curvature":
+        """Return this curvature plus that of a logarithmic barrier of this weight around each row's boundary."""
+
+    def blended(self, earlier: "Curvature", share: float) -> "Curvature":
         """Return this curvature mixed with some of an earlier one's, where that is cheap and saves products."""
         return self
 

@@ -59,6 +59,14 @@ class _Whole(NamedTuple):
     class_weights: np.ndarray
 
 
+class _Prepared(NamedTuple):
+    """The answers that came with a pass. Only those that were wanted mean anything."""
+
+    want: Want
+    grams: Any = None
+    moments: Any = None
+
+
 def _share_of(request: GramRequest, whole: _Whole, piece: Memory) -> GramRequest:
     n_drawn = request.n_drawn
     if n_drawn >= whole.n_rows:
@@ -72,16 +80,19 @@ def _share_of(request: GramRequest, whole: _Whole, piece: Memory) -> GramRequest
     return request._replace(n_drawn=max(share * n_drawn, tuning.CHUNK_MIN_DRAWS))
 
 
-def _evaluate(coef: np.ndarray, want: Want, whole: _Whole, piece: Memory) -> Sums:
+def _evaluate(coef: np.ndarray, barrier: float, want: Want, whole: _Whole, piece: Memory) -> Sums:
     """Return the loss, the gradient, the Gram matrices and the two moments; 0.0 stands for what is not wanted."""
     request = want.grams and _share_of(want.grams, whole, piece)
     loss, gradient, curvature = piece.evaluate(coef, Want(request))
+    if barrier:
+        curvature = curvature.damped(barrier)
     grams = curvature.grams(request) if request else 0.0
     return loss, gradient, grams, *(curvature.moments() if want.moments else (0.0, 0.0))
 
 
-def _multiply(coef: np.ndarray, direction: np.ndarray, dtype: Any, piece: Memory) -> Sums:
-    return (piece.evaluate(coef).curvature.product(dtype)(direction),)
+def _multiply(coef: np.ndarray, barrier: float, direction: np.ndarray, dtype: Any, piece: Memory) -> Sums:
+    curvature = piece.evaluate(coef).curvature
+    return ((curvature.damped(barrier) if barrier else curvature).product(dtype)(direction),)
 
 
 def _effect(coef: np.ndarray, question: StepQuestion, origin: np.ndarray | None, piece: Memory) -> Sums:
@@ -129,9 +140,14 @@ class Chunked(Backend):
         return self._sample.sample(_SAMPLE_SURPLUS * n_rows)
 
     def evaluate(self, coef: np.ndarray, want: Want = NOTHING) -> Evaluation:
-        job = partial(_evaluate, coef, want, _Whole(self.sizes.n_rows, self.class_weights))
+        loss, gradient, prepared = self.prepare(coef, 0.0, want)
+        return Evaluation(loss, gradient, _ChunkedCurvature(self, coef, 0.0, prepared))
+
+    def prepare(self, coef: np.ndarray, barrier: float, want: Want) -> tuple[float, np.ndarray, _Prepared]:
+        """Make a pass. Return the loss, its gradient, and what is wanted of the curvature under this damping."""
+        job = partial(_evaluate, coef, barrier, want, _Whole(self.sizes.n_rows, self.class_weights))
         loss, gradient, grams, *moments = self.map_sum(job)
-        return Evaluation(float(loss), gradient, _ChunkedCurvature(self, coef, want, grams, Moments(*moments)))
+        return float(loss), gradient, _Prepared(want, grams, Moments(*moments))
 
     def along(self, coef: np.ndarray, direction: np.ndarray) -> Line:
         def at(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -150,29 +166,31 @@ class Chunked(Backend):
 class _ChunkedCurvature(Curvature):
     """Holds what its evaluation was asked to prepare. Anything else takes a pass."""
 
-    def __init__(self, data: Chunked, coef: np.ndarray, prepared: Want, grams: np.ndarray, moments: Moments) -> None:
+    def __init__(self, data: Chunked, coef: np.ndarray, barrier: float, prepared: _Prepared) -> None:
         self.coef = coef
         self._data = data
+        self._barrier = barrier
         self._prepared = prepared
-        self._grams = grams
-        self._moments = moments
+
+    def damped(self, barrier: float) -> Curvature:
+        return _ChunkedCurvature(self._data, self.coef, barrier, _Prepared(NOTHING))
 
     def product(self, dtype: Any, negligible: float = 0.0) -> Product:
         def multiply(direction: np.ndarray) -> np.ndarray:
-            (total,) = self._data.map_sum(partial(_multiply, self.coef, direction, dtype))
+            (total,) = self._data.map_sum(partial(_multiply, self.coef, self._barrier, direction, dtype))
             return total.astype(dtype, copy=False)
 
         return multiply
 
     def moments(self) -> Moments:
-        if self._prepared.moments:
-            return Moments(*map(np.copy, self._moments))
-        return self._data.evaluate(self.coef, Want(moments=True)).curvature.moments()
+        if self._prepared.want.moments:
+            return Moments(*map(np.copy, self._prepared.moments))
+        return self._data.prepare(self.coef, self._barrier, Want(moments=True))[2].moments
 
     def grams(self, request: GramRequest) -> np.ndarray:
-        if self._prepared.grams and self._prepared.grams.matches(request):
-            return self._grams.copy()
-        return self._data.evaluate(self.coef, Want(request)).curvature.grams(request)
+        if self._prepared.want.grams and self._prepared.want.grams.matches(request):
+            return self._prepared.grams.copy()
+        return self._data.prepare(self.coef, self._barrier, Want(request))[2].grams
 
     def effect_of(self, question: StepQuestion) -> StepEffect:
         origin = None if question.origin is None or question.origin is self else question.origin.coef

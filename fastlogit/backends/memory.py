@@ -38,7 +38,10 @@ from .row_space import find_basis
 
 _NO_FRAME = Frame(NO_VALUES, NO_VALUES)
 _CHUNK_NUMBERS = 2**16  # NumPy works on this many scores, or entries of X, at a time
-_FADING = 0.5  # a step under which a row keeps less of its curvature or slope has left the quadratic model
+# An exact Newton step leaves an outlier 1 / e of its slope and curvature. A Hessian that is several times too stiff
+# leaves it more, so the finish looks out for a smaller loss of curvature.
+_FADING_SLOPE = 0.5
+_FADING_CURVATURE = 0.9
 _FADED = 3.0  # a Hessian that gives a row this many times its present curvature is out of date for that row
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
 _HARMLESS_LOGIT_MOVE = 0.02
@@ -213,7 +216,7 @@ class Memory(Backend):
             return np.abs(self.family.row_terms(scores + moves, self.targets).slopes)
 
         before = slope_sizes(0.0)
-        is_fading = slope_sizes(self.matrix.scores(direction)) < _FADING * before
+        is_fading = slope_sizes(self.matrix.scores(direction)) < _FADING_SLOPE * before
         for other in unless:
             is_fading &= slope_sizes(self.matrix.scores(other)) <= before
         return self.with_targets(self.family.without_margins(self.targets, is_fading))
@@ -299,12 +302,9 @@ class RowCurvature(Curvature):
     def _diagonal(self) -> np.ndarray:
         return self._data.family.diagonal(self.stored, self._data.targets.weight)
 
-    def _is_worth_thinning(self) -> bool:
-        return self._data.matrix.is_sparse and self._data.sizes.pass_work > tuning.CG_THINNING_MIN_WORK
-
     def product(self, dtype: Any, negligible: float = 0.0) -> Product:
         data = self._data
-        if negligible and isinstance(data.matrix, Sparse) and self._is_worth_thinning():
+        if negligible and isinstance(data.matrix, Sparse) and data.sizes.pass_work > tuning.CG_SKIPPING_MIN_WORK:
             # Confident rows have next to no curvature, and in a well-fitted text model they are many.
             sizes = self._diagonal().sum(axis=0) * (data.matrix.squared_norms + 1)
             curved = np.flatnonzero(sizes >= min(negligible, tuning.CG_FLAT_SHARE * sizes.mean()))
@@ -327,11 +327,21 @@ class RowCurvature(Curvature):
         values = np.where(weight > 0, weight * data.family.link.information(scores, data.targets.y, observed), 0.0)
         return SignedCurvature(data, self.coef, values[None])
 
-    def blended(self, earlier: Curvature) -> Curvature:
-        # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
-        if not (isinstance(earlier, RowCurvature) and self._is_worth_thinning()):
+    def damped(self, barrier: float) -> Curvature:
+        data = self._data
+        data.count_passes(0.5)
+        stored = data.matrix.scores(self.coef, data.targets.offset)
+        weight = row_weights(data.targets)
+        height = max(_CHUNK_NUMBERS // len(stored), 1)
+        for start in range(0, len(weight), height):
+            rows = slice(start, start + height)
+            stored[:, rows] = data.family.damp(self.stored[:, rows], stored[:, rows], weight[rows], barrier)
+        return RowCurvature(data, self.coef, stored)
+
+    def blended(self, earlier: Curvature, share: float) -> Curvature:
+        if not isinstance(earlier, RowCurvature):
             return self
-        stored = self._data.family.blend(self.stored, earlier.stored, tuning.CG_CURVATURE_MEMORY)
+        stored = self._data.family.blend(self.stored, earlier.stored, share)
         return RowCurvature(self._data, self.coef, stored)
 
     def moments(self) -> Moments:
@@ -352,23 +362,26 @@ class RowCurvature(Curvature):
         moves = np.empty(data.matrix.shape[0])
         product = self._multiply(data.plan, question.direction, moves).copy()
         harmless = _HARMLESS_LOGIT_MOVE if family.is_canonical else _HARMLESS_MOVE
-        n_shifted = n_fading = 0
+        n_shifted = 0
+        fading_decrease = 0.0
         fading_diagonal: Any = 0.0
         # Only the few rows that move far are examined further.
         for _, some in data.chunks(np.flatnonzero(~(moves <= harmless))):
             some.count_passes(1)
             scores = some.matrix.scores(self.coef, some.targets.offset)
             before = family.row_terms(scores, some.targets)
-            after = family.row_terms(scores + some.matrix.scores(question.direction), some.targets)
+            changes = some.matrix.scores(question.direction)
+            after = family.row_terms(scores + changes, some.targets)
             # A slope is the weight times the probability's error under the logit, and changes no less under others.
-            shifts = np.abs(after.slopes - before.slopes).max(axis=0)
-            n_shifted += int(np.count_nonzero(~(shifts <= question.shift_limit * row_weights(some.targets))))
-            is_fading = after.curvature < _FADING * before.curvature
+            shifts = np.abs(after.slopes - before.slopes)
+            is_settled = shifts.max(axis=0) <= question.shift_limit * row_weights(some.targets)
+            n_shifted += int(np.count_nonzero(~is_settled))
+            diagonal = family.diagonal(before.curvature, some.targets.weight)
+            is_fading = family.diagonal(after.curvature, some.targets.weight) < _FADING_CURVATURE * diagonal
             if is_fading.any():
-                n_fading += int(np.count_nonzero(is_fading.any(axis=0)))
-                lost = family.diagonal(before.curvature, some.targets.weight) * is_fading
-                fading_diagonal = fading_diagonal + _centred_diagonal(some, lost, question.centre)
-        return StepEffect(product, n_shifted, n_fading, fading_diagonal, self._faded_diagonal(question))
+                fading_decrease += abs(float(np.vdot((after.slopes - before.slopes) * is_fading.any(axis=0), changes)))
+                fading_diagonal = fading_diagonal + _centred_diagonal(some, diagonal * is_fading, question.centre)
+        return StepEffect(product, n_shifted, fading_decrease, fading_diagonal, self._faded_diagonal(question))
 
     def _faded_diagonal(self, question: StepQuestion) -> Any:
         origin = question.origin

@@ -22,6 +22,7 @@ from .links import LOGIT, Link
 from .matrix import NO_OFFSET, NO_VALUES, padded
 
 _LEAST_SHARE = 1e-12  # of the weight: what the null model gives a class that has none
+_LARGEST_BARRIER = 0.05  # well below the logit's largest curvature
 _IMPOSSIBLE = -1e300  # an offset that makes a probability exactly zero
 
 
@@ -62,6 +63,10 @@ class Family(ABC):
         """Return the stored curvature that lies `share` of the way to `other`."""
 
     @abstractmethod
+    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+        """Return the stored curvature with that of a barrier added to each margin; see `_barrier_curvature`."""
+
+    @abstractmethod
     def without_margins(self, targets: Targets, mask: np.ndarray) -> Targets:
         """Return targets under which the margins in `mask`, shaped like scores, add nothing to the loss."""
 
@@ -94,6 +99,16 @@ class Family(ABC):
         class_scores = self.class_scores(scores)
         powers = np.exp(class_scores - class_scores.max(axis=0))
         return powers / powers.sum(axis=0)
+
+
+def _barrier_curvature(margins: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+    """Return the curvature of -barrier * log(distance), for each unit of a row's weight.
+
+    The distance is from the margin, of either sign, to where the row's loss begins to bend by as much as the barrier.
+    """
+    unit_barrier = np.minimum(barrier / np.maximum(weight, 1e-300), _LARGEST_BARRIER)
+    distance = np.maximum(np.abs(margins) + np.log(unit_barrier), 0.0) + 1.0
+    return unit_barrier / distance**2
 
 
 @cache
@@ -129,6 +144,9 @@ class Binary(Family):
 
     def blend(self, curvature: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
         return curvature + share * (other - curvature)
+
+    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+        return curvature + weight * _barrier_curvature(scores, weight, barrier)
 
     def without_margins(self, targets: Targets, mask: np.ndarray) -> Targets:
         return targets._replace(weight=np.where(mask[0], 0.0, targets.weight if len(targets.weight) else 1.0))
@@ -174,7 +192,10 @@ class Multinomial(Family):
         return _pairwise_shape(self.n_outputs) if coupled else _diagonal_shape(self.n_outputs)
 
     def diagonal(self, curvature: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        # Near 1, a probability's complement is lost in rounding, but not the sum of the others.
+        is_top = curvature > 0.5
         variances = 1.0 - curvature
+        np.copyto(variances, curvature.sum(axis=0, where=~is_top), where=is_top)
         variances *= curvature
         if len(weight):
             variances *= weight
@@ -186,6 +207,11 @@ class Multinomial(Family):
         blended += curvature
         blended /= blended.sum(axis=0)  # rounding in the probabilities would give the flat direction curvature
         return blended
+
+    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+        # A class's probability is its curvature against the top class.
+        damped = curvature + _barrier_curvature(scores - scores.max(axis=0), weight, barrier)
+        return damped / damped.sum(axis=0)
 
     def without_margins(self, targets: Targets, mask: np.ndarray) -> Targets:
         is_rival = np.arange(self.n_classes)[:, None] != targets.y

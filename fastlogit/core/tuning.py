@@ -66,7 +66,12 @@ SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton 
 
 # A method hands over once it has used this many passes plus the work of this many steps of the next method.
 HANDOVER_PASSES = 40
-HANDOVER_STEPS = 6
+HANDOVER_STEPS = 2
+SAFE_CG_STEP_PASSES = 100  # for this rule: safe conjugate gradients gain only where the fast ones are in trouble
+MOST_INEXACT_PASSES = 280  # after these, an exact Hessian takes over if it costs no more than the next number
+BEARABLE_HESSIAN_WORK = 1.2e9  # about 3,000 coefficients
+FAST_ITERATIONS = 25  # after which a safe method takes over
+SAFE_ITERATIONS = 60  # after which any further safe method does
 HANDOVER_FAILURES = 4  # a fast method hands over to a safe one after this many failed steps or finishes [credit-raw]
 SAFE_CG_FACTOR = 5  # conjugate gradients are the first safe method if an exact Hessian costs this many of their solves
 SAFE_FREE_WORK = 2e8  # ... and a twentieth of a second
@@ -113,7 +118,8 @@ DUAL_RUN_ROWS = (12_000, 32)  # rows are shuffled in runs, one longer for each 1
 
 CG_DATA_SHARE = 0.1  # of the Hessian in the preconditioner; a fifth to a half fewer products than 1 [counts]
 CG_FLOAT32_MIN_WORK = 1e5  # of a pass; below it float32 products save nothing
-CG_THINNING_MIN_WORK = 1e6  # of a pass; above it sparse products skip flat rows [counts]
+CG_SKIPPING_MIN_WORK = 2e5  # of a pass; above it sparse products skip flat rows [counts]
+CG_THINNING_MIN_WORK = 1e6  # ... and above this, also rows that are merely negligible beside the penalty
 CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
 CG_MIN_SKIPPED_SHARE = 0.1
 CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]

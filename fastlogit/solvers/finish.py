@@ -32,8 +32,7 @@ _SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
 _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
 
 # The error of the quadratic model, as a share of the step's decrease.
-_MODEL_ERROR = 0.25  # while no row loses half its curvature
-_FADING_MODEL_ERROR = 1.0  # a row in the loss's exponential tail leaves 2 / e of its decrease
+_MODEL_ERROR = 0.25  # rows that lose curvature add all of their own decrease to this
 _FISHER_MODEL_ERROR = 3.0  # the expected curvature of a loss that is not convex is no Hessian
 
 # "far": the gap is too large. "shifting": probabilities still change. "stale": the approximate Hessian is out of date.
@@ -53,10 +52,8 @@ def _shift_limit(relative_gap: float) -> float:
     return max(_SHIFT_LIMIT, _SHIFT_PER_ROOT_GAP * math.sqrt(relative_gap))
 
 
-def _model_error(problem: Problem, has_fading: bool = False) -> float:
-    if not problem.family.link.is_convex:
-        return _FISHER_MODEL_ERROR
-    return _FADING_MODEL_ERROR if has_fading else _MODEL_ERROR
+def _model_error(problem: Problem) -> float:
+    return _MODEL_ERROR if problem.family.link.is_convex else _FISHER_MODEL_ERROR
 
 
 def is_promising(problem: Problem, step: Step, target: float) -> bool:
@@ -100,7 +97,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
         image *= problem.free
     decrease = -float(np.vdot(direction, point.gradient + 0.5 * image)) - penalty.l1_change(point.coef, coef)
     residual = centre_gradient(point.gradient + image, approximation.centre)
-    model_error = _model_error(problem, effect.n_fading > 0) * max(abs(decrease), abs(step.decrease))
+    model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.fading_decrease
     bound = math.inf
     if not approximation.is_matrix:
         bound = ridge_bound(problem, penalty.steepest(coef, residual), approximation.diagonal)

@@ -16,9 +16,9 @@ from scipy.linalg import get_blas_funcs
 from ..backends.base import Curvature, GramRequest
 from ..core import tuning
 from . import hessian
-from .problem import Point, Problem, uncentre_step
+from .problem import Problem, uncentre_step
 
-MAX_PRODUCTS = 250  # in one solve
+MAX_PRODUCTS = 120  # in one solve
 _FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square, that float32 products resolve
 _FLOAT32_MEAN_LOSS = 1e-4  # confident rows cancel in softmax's products, so a smaller loss needs float64
@@ -36,13 +36,13 @@ StopRule = Callable[[float, float, np.ndarray], bool]
 class Preconditioner:
     """The centres and the diagonal of the Hessian at one point, and on demand the block of its common columns."""
 
-    def __init__(self, problem: Problem, point: Point, is_exact: bool) -> None:
+    def __init__(self, problem: Problem, curvature: Curvature, value: float, is_exact: bool) -> None:
         penalty = problem.penalty
         self._problem = problem
         self._is_exact = is_exact
-        self.origin = point.curvature
-        self.value = point.value
-        first, diagonal = point.curvature.moments()
+        self.origin = curvature
+        self.value = value
+        first, diagonal = curvature.moments()
         self.centre = first[:-1] / max(first[-1], 1e-300) * penalty.has_free_intercept
         squares = diagonal[:-1] @ np.ones(problem.shape[1])
         if not math.isfinite(squares.sum()):
@@ -58,15 +58,13 @@ class Preconditioner:
             diagonal.max() < _FLOAT32_RANGE
             and smallest > 1 / _FLOAT32_RANGE
             and spread.min(initial=1) > _FLOAT32_SPREAD
-            and point.value > _FLOAT32_MEAN_LOSS * problem.data.sizes.n_rows
+            and value > _FLOAT32_MEAN_LOSS * problem.data.sizes.n_rows
         )
 
-    def inverse(self, dtype: type, damping: np.ndarray | None = None) -> np.ndarray:
+    def inverse(self, dtype: type) -> np.ndarray:
         """Return the inverse of the mixed diagonal, with zeros for the coefficients that cannot move."""
         mixed = self.diagonal * tuning.CG_DATA_SHARE
         mixed += (1 - tuning.CG_DATA_SHARE) * self._problem.penalty.l2
-        if damping is not None:
-            mixed += damping
         inverse = np.divide(1, mixed, out=np.zeros(mixed.shape, dtype), where=mixed > 1e-300)
         if self._problem.free is not None:
             inverse *= self._problem.free
@@ -107,9 +105,9 @@ class Preconditioner:
             hessian.hold_fixed(block.blocks, free[rows])
         return rows, hessian.Factored(block)
 
-    def function(self, inverse: np.ndarray, free: np.ndarray | None = None, uses_block: bool = True) -> Precondition:
+    def function(self, inverse: np.ndarray, free: np.ndarray | None = None) -> Precondition:
         """Return the preconditioner with this inverse diagonal, for the `free` coefficients or else for all."""
-        solver = self.block_solver(free) if uses_block else None
+        solver = self.block_solver(free)
         n_outputs = inverse.shape[1]
         is_balanced = self._problem.is_symmetric and self._problem.penalty.is_smooth
         subtract_outer = get_blas_funcs("ger", (inverse,))
@@ -145,16 +143,13 @@ class Operator:
         centre: np.ndarray,
         dtype: type,
         negligible: float = 0.0,
-        damping: np.ndarray | None = None,
     ) -> None:
         self.dtype = dtype
         self.n_products = 0
         self._free = problem.free
         self._product = curvature.product(dtype, negligible)
         self._centre: np.ndarray = centre.astype(dtype)
-        self._ridge: np.ndarray = (problem.penalty.l2 if damping is None else problem.penalty.l2 + damping).astype(
-            dtype
-        )
+        self._ridge: np.ndarray = problem.penalty.l2.astype(dtype)
         self._spare: np.ndarray = np.empty(problem.shape, dtype)
         self._axpy, self._ger = get_blas_funcs(("axpy", "ger"), (self._spare,))
 

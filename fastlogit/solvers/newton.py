@@ -24,8 +24,9 @@ _FAR = 0.02  # beyond this, the last step suggests the next one's length
 _ROUGH_MARGIN = 3.0  # the gap, over a step's predicted decrease, where no finish is needed
 _VANISHED = 1e-10  # of the total weight: an unpenalised loss this small suggests that the classes are separated
 _POOR_START = 1.05  # times the null model's loss: a start above this is compared with the null model
-_FAILED_LENGTH = 0.1  # a step that the line search cuts to less has failed
-_FULL_STEPS = 10  # after these, cheap steps count less
+_FAILED_LENGTH = 0.25  # a step that the line search cuts to less has failed
+_FULL_STEPS = 10  # after these, a step counts less if it is cheap, or if it lowers the objective by this share:
+_LARGE_GAIN = 0.1
 _RELAXATIONS = 4
 
 
@@ -88,13 +89,22 @@ class _Run:
         return bool(n_rungs)
 
     def _review_method(self) -> None:
-        """Hand over if the present method keeps failing, or has cost more than the next one would."""
-        if self._n_failures >= tuning.HANDOVER_FAILURES and not self._rung.is_safe:
+        """Hand over if the present method keeps failing or is slow, or the fit has cost more than a later one would."""
+        pass_work = self._problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK
+        spent = self._earlier_work + self._work
+        for at in range(len(self._ladder) - 1, 0, -1):
+            step_work = self._ladder[at].step_work
+            if self._work > tuning.HANDOVER_PASSES * pass_work + tuning.HANDOVER_STEPS * step_work:
+                self._hand_over(at)
+                return
+            is_bearable = self._ladder[at].name in tuning.MATRIX_METHODS and step_work <= tuning.BEARABLE_HESSIAN_WORK
+            if is_bearable and spent > tuning.MOST_INEXACT_PASSES * pass_work:
+                self._hand_over(at)
+                return
+        allowance = tuning.SAFE_ITERATIONS if self._rung.is_safe else tuning.FAST_ITERATIONS
+        is_failing = self._n_failures >= tuning.HANDOVER_FAILURES and not self._rung.is_safe
+        if is_failing or self._n_iter > allowance:
             self._hand_over()
-        elif len(self._ladder) > 1:
-            passes = tuning.HANDOVER_PASSES * (self._problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
-            if self._work > passes + tuning.HANDOVER_STEPS * self._ladder[1].step_work:
-                self._hand_over(1)
 
     def _result(self, point: Point | finish.Verdict, gap: float, stop: Stop, step: Step | None = None) -> Result:
         diagonal = step.approximation.diagonal if step and step.approximation else None
@@ -161,9 +171,10 @@ class _Run:
                     continue
                 return self._end_at_rounding(point, step, target)
             self._method.moved(point, found.point, found.length)
+            counts_less = step.is_cheap or found.point.value < (1 - _LARGE_GAIN) * point.value
             point = found.point
             length = found.next_length
-            self._n_iter += CHEAP_STEP if step.is_cheap and self._n_iter >= _FULL_STEPS else 1
+            self._n_iter += CHEAP_STEP if counts_less and self._n_iter >= _FULL_STEPS else 1
             self._n_steps += 1
             self._n_failures += found.length < _FAILED_LENGTH
             del step, found  # they hold the last point's curvature and factor

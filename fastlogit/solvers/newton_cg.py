@@ -19,6 +19,7 @@ from .steps import Approximation, Method, Step
 _UNBOUNDED_MARGIN = 1e4
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for, which leaves room for the model's error
 _LAST_STEP = 2.0  # times the target: a step that gains less may be the last, and is solved to that accuracy
+_NEGLIGIBLE_SHARE = 1e-5  # of the penalty's curvature: even an exact product may skip a row that adds less
 _FLOAT32_GAP = 1e-11  # relative; float32 products cannot reach a smaller one
 _KEPT_WHILE = 1.4  # the preconditioner is kept while the objective stays within this factor
 _FIRST_STEPS = 2  # ... but not in the first steps
@@ -37,30 +38,33 @@ class HessianFree(Method):
         self._n_steps = 0
 
     @property
-    def want(self) -> Want:
-        return Want(moments=self._is_safe or self._preconditioner is None or self._n_steps < _FIRST_STEPS)
+    def _measures_anew(self) -> bool:
+        return self._is_safe or self._preconditioner is None or self._n_steps < _FIRST_STEPS
 
-    def _prepare(
-        self, point: Point, target: float, is_last: bool
-    ) -> tuple[Preconditioner, Operator, np.ndarray | None]:
-        """Return the preconditioner, the Hessian and the damping for a step from `point`."""
+    @property
+    def want(self) -> Want:
+        return Want(moments=self._measures_anew and not self._barrier)
+
+    def _prepare(self, point: Point, target: float, is_last: bool) -> tuple[Preconditioner, Operator]:
+        """Return the preconditioner and the Hessian for a step from `point`."""
         problem = self.problem
+        curvature = self._curvature(point)
         kept = self._preconditioner
-        if kept is None or self.want.moments or not 1 / _KEPT_WHILE < point.value / kept.value < _KEPT_WHILE:
+        if kept is None or self._measures_anew or not 1 / _KEPT_WHILE < point.value / kept.value < _KEPT_WHILE:
             kept = self._preconditioner = None  # free it first
-            kept = self._preconditioner = Preconditioner(problem, point, self._is_safe)
+            kept = self._preconditioner = Preconditioner(problem, curvature, point.value, self._is_safe)
         self._n_steps += 1
         self._needs_float64 |= not kept.suits_float32 or target < _FLOAT32_GAP * point.value
         dtype = np.float64 if self._needs_float64 else np.float32
-        damping = self._damping(point, kept.centre)
-        curvature = point.curvature
-        negligible = 0.0
-        if not (self._is_safe or is_last):
+        negligible = _NEGLIGIBLE_SHARE * problem.penalty.convexity
+        sizes = problem.data.sizes
+        if not (self._is_safe or is_last) and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
+            # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
             negligible = problem.penalty.convexity
             if negligible and self._last_curvature:
-                curvature = curvature.blended(self._last_curvature)
+                curvature = curvature.blended(self._last_curvature, tuning.CG_CURVATURE_MEMORY)
             self._last_curvature = curvature
-        return kept, Operator(problem, curvature, kept.centre, dtype, negligible, damping), damping
+        return kept, Operator(problem, curvature, kept.centre, dtype, negligible)
 
     def _count(self, operator: Operator, is_finished: bool) -> None:
         self.work += operator.n_products * (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
@@ -110,16 +114,16 @@ class NewtonCg(HessianFree):
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         is_last = self._last_decrease < tuning.CG_EXACT_WITHIN * target
-        preconditioner, operator, damping = self._prepare(point, target, is_last)
+        preconditioner, operator = self._prepare(point, target, is_last)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        precondition = preconditioner.function(preconditioner.inverse(operator.dtype, damping), None, damping is None)
+        precondition = preconditioner.function(preconditioner.inverse(operator.dtype))
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
         self._count(operator, solution.is_finished)
         self._last_decrease = solution.decrease
         direction = uncentre_step(solution.step.astype(np.float64), centre)
-        if damping is not None or not solution.is_finished:
+        if self._barrier or not solution.is_finished:
             return Step(direction, solution.decrease, math.inf, None)
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:

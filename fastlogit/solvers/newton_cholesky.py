@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..backends.base import Curvature, Want
+from ..backends.base import NOTHING, Curvature, Want
 from . import hessian
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
@@ -27,31 +27,30 @@ class NewtonCholesky(Method):
 
     @property
     def want(self) -> Want:
-        return Want(self._sampler.request())
+        return NOTHING if self._barrier else Want(self._sampler.request())
 
-    def _factor(self, curvature: Curvature, damping: np.ndarray | None) -> hessian.Factored:
+    def _factor(self, curvature: Curvature) -> hessian.Factored:
         problem = self.problem
         sampler = self._sampler
         self.work += sampler.work
         return hessian.Factored(
-            hessian.build(problem.family, problem.penalty, curvature, sampler.request(), sampler.centre, damping)
+            hessian.build(problem.family, problem.penalty, curvature, sampler.request(), sampler.centre)
         )
 
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         centre = self._sampler.centre
-        damping = self._damping(point, centre)
         factored = None
-        if not problem.family.link.is_convex and self._last_decrease < _NEAR * point.value:
-            factored = self._factor(point.curvature.observed(), damping)
+        if not (problem.family.link.is_convex or self._barrier) and self._last_decrease < _NEAR * point.value:
+            factored = self._factor(point.curvature.observed())
         if factored is None or not factored.is_resolved or factored.diagonal.min() < 0:
-            factored = self._factor(point.curvature, damping)
+            factored = self._factor(self._curvature(point))
         gradient = centre_gradient(point.gradient, centre)
         step = -factored.solve(gradient)
         decrease = -0.5 * float(np.vdot(step, gradient))
         self._last_decrease = decrease
         direction = uncentre_step(problem.balance(step), centre)
-        if damping is not None:
+        if self._barrier:
             return Step(direction, decrease, 0.0, None)
         margin = MARGIN if factored.is_resolved else UNRESOLVED_MARGIN
 

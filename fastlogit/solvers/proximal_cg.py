@@ -45,23 +45,23 @@ class ProximalCg(HessianFree):
         problem = self.problem
         penalty = problem.penalty
         is_last = self._last_decrease < tuning.CG_EXACT_WITHIN * target
-        preconditioner, operator, damping = self._prepare(point, target, is_last)
+        preconditioner, operator = self._prepare(point, target, is_last)
         centre = preconditioner.centre
         coef = point.coef.copy()
         gradient = centre_gradient(point.gradient, centre)
         decrease = problem.rebalance(coef, gradient)
-        inverse = preconditioner.inverse(operator.dtype, damping)
+        inverse = preconditioner.inverse(operator.dtype)
         l1 = np.repeat(penalty.l1, problem.shape[1], axis=1)
         move: np.ndarray = np.zeros(problem.shape, operator.dtype)
         state = proximal.Iterate(coef, gradient, coef.copy(), move, inverse, l1, *penalty.limits)
         gain, is_finished = self._descend(operator, state, target)
         decrease += gain
-        if self._is_safe and damping is None:
+        if self._is_safe:
             decrease += self._descend_faces(operator, preconditioner, state, max(target, _TRUNCATION**2 * decrease))
         self._count(operator, is_finished)
         self._last_decrease = decrease
         direction = uncentre_step(coef - point.coef, centre)
-        if damping is not None:
+        if self._barrier:
             return Step(direction, decrease, math.inf, None)
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:

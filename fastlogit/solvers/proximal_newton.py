@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ..backends.base import Want
+from ..backends.base import NOTHING, Want
 from ..kernels import proximal
 from . import hessian
 from .linalg import Cholesky
@@ -102,7 +102,8 @@ class _Subproblem:
         before = 0.0
         for _ in range(_MAX_ROUNDS):
             self.descend_faces()
-            if not self.decrease - before > (_ROUGH_ROUND if self.decrease > target else _FINE_ROUND) * self.decrease:
+            share = _ROUGH_ROUND if self.decrease > target else _FINE_ROUND
+            if not self.decrease - before > share * max(self.decrease, _FINE_ROUND * target):
                 return True
             before = self.decrease
             self.sweep(_FINE_LEVEL)
@@ -134,14 +135,13 @@ class ProximalNewton(Method):
 
     @property
     def want(self) -> Want:
-        return Want(self._sampler.request())
+        return NOTHING if self._barrier else Want(self._sampler.request())
 
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         sampler = self._sampler
         centre = sampler.centre
-        damping = self._damping(point, centre)
-        built = hessian.build(problem.family, problem.penalty, point.curvature, sampler.request(), centre, damping)
+        built = hessian.build(problem.family, problem.penalty, self._curvature(point), sampler.request(), centre)
         self.work += sampler.work
         (matrix,) = built.blocks
         model = _Subproblem(problem, matrix, point.coef, centre_gradient(point.gradient, centre))
@@ -158,7 +158,7 @@ class ProximalNewton(Method):
             sampler.grow()
         self._last_decrease = model.decrease
         direction = uncentre_step(model.coef - point.coef, centre)
-        if damping is not None or not is_solved:
+        if self._barrier or not is_solved:
             return Step(direction, model.decrease, 0.0, None)
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:

@@ -35,8 +35,7 @@ _FIRST_BLOCK_SCALE = 0.6
 _BLOCK_SCALES = (0.1, 1.5)
 _BLOCK_LIFETIME = 5.0  # in steps, at least: only the pairs learn how classes interact
 _EARLY_REBUILD = 0.6  # of the lifetime, while far from the optimum
-_OVERSHOT_BLOCKS = 0.3  # a step length. One rare class's overshoot is then holding all the others back.
-_OVERSHOT = 0.1
+_OVERSHOT = 0.2  # a step length
 
 
 class _Pair(NamedTuple):
@@ -90,20 +89,21 @@ class QuasiNewton(Method):
         if not (self._is_blockwise and is_same):
             self._pairs.clear()
         self._factor = None  # free it first
-        self._is_damped &= self._is_far(point)
+        if not self._is_far(point):
+            self._barrier = 0.0
         problem = self.problem
         sampler = self._sampler
         is_rough = target > _NEAR * point.value or math.inf > self._last_decrease > _FAR * point.value
-        damping = self._damping(point, sampler.centre)
+        curvature = self._curvature(point)
         while True:
             request = sampler.request(is_rough)
             self.work += sampler.work
             factored = hessian.Factored(
-                hessian.build(problem.family, problem.penalty, point.curvature, request, sampler.centre, damping)
+                hessian.build(problem.family, problem.penalty, curvature, request, sampler.centre)
             )
             if sampler.accepts(factored.least_share):
                 break
-        self._factor = _Factor(factored, point.curvature, point.value, damping is not None)
+        self._factor = _Factor(factored, point.curvature, point.value, self._barrier > 0)
         self._age = 0
         return self._factor
 
@@ -165,10 +165,11 @@ class QuasiNewton(Method):
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         self._age += 1
-        if self._is_blockwise and length < _OVERSHOT_BLOCKS and not self._is_damped and self._is_far(new):
-            self._is_damped = True
-            self._factor = None
-        elif length < _OVERSHOT:
+        if length < _OVERSHOT or not (self._factor and self._factor.is_damped):
+            super().moved(old, new, length if length < _OVERSHOT else 1.0)
+        else:
+            self._barrier = min(self._barrier, 0.01 * (old.value - new.value))
+        if length < _OVERSHOT:
             self._factor = None
             if self._age == 1:
                 self._sampler.grow()

@@ -8,14 +8,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..backends.base import NOTHING, Curvature, Want
-from .problem import Point, Problem, centre_gradient
+from .problem import Point, Problem
 
 # "vanished": with an unpenalised direction, the loss has all but reached zero.
 Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow"]
 CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
 
-_DAMPED_MOVE = 5.0  # in logits: about the most that one damped coefficient moves a typical row
-_SHORT_STEP = 0.05  # a step that the line search cuts to less than this turns damping on
+# The damping's barrier; see Method._curvature.
+_SHORT_STEP = 0.5  # a step that the line search cuts to less than this raises the barrier
+_FIRST_BARRIER = 1e-4  # of the decrease that the step promised
+_BARRIER_FACTOR = 10.0  # by which it rises and falls
+_LARGEST_BARRIER = 0.1  # of the objective after a short step, and of the gain after a long one
+_LEAST_BARRIER = 1e-6  # of the gain
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Method(ABC):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.work = 0.0  # spent on steps so far
-        self._is_damped = False
+        self._barrier = 0.0
 
     @property
     def want(self) -> Want:
@@ -83,25 +87,27 @@ class Method(ABC):
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         """Hear that `length` times the last step was taken."""
+        gain = max(old.value - new.value, 0.0)
         if length < _SHORT_STEP:
-            self._is_damped = True
-        elif length >= 1:
-            self._is_damped = False
+            promised = min(gain / length, new.value)
+            raised = max(_BARRIER_FACTOR * self._barrier, _FIRST_BARRIER * promised)
+            self._barrier = min(raised, _LARGEST_BARRIER * new.value)
+        else:
+            self._barrier = min(self._barrier / _BARRIER_FACTOR, _LARGEST_BARRIER * gain)
+            if self._barrier < _LEAST_BARRIER * gain:
+                self._barrier = 0.0
 
     def refresh(self) -> bool:
         """Drop what was kept from earlier points, and any damping. Return whether the next step can differ."""
-        was_damped = self._is_damped
-        self._is_damped = False
+        was_damped = self._barrier > 0
+        self._barrier = 0.0
         return was_damped
 
-    def _damping(self, point: Point, centre: np.ndarray) -> np.ndarray | None:
-        """Return curvature to add to the Hessian's diagonal after a step has overshot, or None.
+    def _curvature(self, point: Point) -> Curvature:
+        """Return the curvature for a step from `point`, which is damped after steps have overshot.
 
-        Where a column's rows are all saturated its curvature vanishes, and Newton's step has no limit. Curvature in
-        proportion to the gradient bounds the step, and fades at the optimum (Li, Fukushima, Qi and Yamashita 2004).
+        A row far from the boundary has no curvature, so Newton's step can throw it across. The curvature of a
+        logarithmic barrier on each margin prevents that, as in an interior-point method, and in any units. Its
+        weight rises and falls with the steps' success, as Levenberg and Marquardt's damping does.
         """
-        if not self._is_damped:
-            return None
-        slopes = self.problem.penalty.steepest(point.coef, centre_gradient(point.gradient, centre))
-        sizes = np.append(self.problem.data.stats.typical_size, 1.0)
-        return np.abs(slopes) * (sizes / _DAMPED_MOVE)[:, None]
+        return point.curvature.damped(self._barrier) if self._barrier else point.curvature

@@ -53,7 +53,8 @@ def choose(
         or (costs.hessian_bytes(sizes, 1) > sizes.memory and exact_work > tuning.SAFE_FREE_WORK)
         or is_exact_dear
     ):
-        safe.insert(0, Stage("safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg", cg_work))
+        name = "safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg"
+        safe.insert(0, Stage(name, tuning.SAFE_CG_STEP_PASSES * sizes.pass_work))
     start = None
     if settings.method == "auto" and settings.max_iter >= tuning.SHORTCUT_MIN_ITER:
         start = _start(sizes, penalty, family, fast[0], has_start, settings.start_is_near)
