@@ -317,8 +317,7 @@ class RowCurvature(Curvature):
         return self if self._data.family.link.is_convex else self._information(observed=True)
 
     def expected(self) -> Curvature:
-        family = self._data.family
-        return self if family.is_canonical or not family.link.is_convex else self._information(observed=False)
+        return self if self._data.family.is_canonical else self._information(observed=False)
 
     def _information(self, observed: bool) -> Curvature:
         data = self._data

@@ -76,7 +76,6 @@ HANDOVER_FAILURES = 4  # a fast method hands over to a safe one after this many 
 SAFE_CG_FACTOR = 5  # conjugate gradients are the first safe method if an exact Hessian costs this many of their solves
 SAFE_FREE_WORK = 2e8  # ... and a twentieth of a second
 CONFIRMATION_SHARE = 0.25  # of the work so far: an exact Hessian this cheap confirms conjugate gradients' estimate
-MATRIX_METHODS = ("newton-cholesky", "proximal-newton")
 
 # ---- Sampled Hessians
 

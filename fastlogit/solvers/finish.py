@@ -78,8 +78,9 @@ def _is_carried(diagonal: np.ndarray | float, approximation: Approximation, prob
     """Return whether rows with this diagonal of their own Hessian carry some free coefficient."""
     if not np.ndim(diagonal):
         return False
-    is_carried = ~(diagonal <= _CARRIED_SHARE * approximation.unshared)
-    return bool((is_carried if problem.free is None else is_carried & problem.free).any())
+    if problem.free is not None:
+        diagonal = diagonal * problem.free
+    return not np.all(diagonal <= _CARRIED_SHARE * approximation.unshared())
 
 
 def examine_step(problem: Problem, point: Point, step: Step, target: float) -> Verdict:

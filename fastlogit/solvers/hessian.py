@@ -21,11 +21,10 @@ from .problem import Problem
 
 # A float32 Gram matrix is good to about 1e-7 of its diagonal, so smaller pivots than this share of it are not trusted.
 _FLOAT32_PIVOT = 1e-5
-_SHARED_ALLOWANCE = 100  # a column's unshared curvature counts as this many times its pivot, up to its diagonal
 
 
 class Hessian(NamedTuple):
-    """Diagonal blocks of equal size. Only their upper triangles are valid, unless `is_symmetric`."""
+    """Diagonal blocks of equal size. Only their upper triangles are valid, unless the penalty is not smooth."""
 
     blocks: list[np.ndarray]
     diagonal: np.ndarray  # shaped like the coefficients
@@ -89,17 +88,16 @@ class Factored:
 
     def __init__(self, hessian: Hessian) -> None:
         blocks = hessian.blocks
-        n_parts = threads.parts(len(blocks) * costs.factor_work(len(blocks[0]))) if len(blocks) > 1 else 1
-        self._factors = threads.each(Cholesky, blocks, n_parts)
+        self._n_parts = threads.parts(len(blocks) * costs.factor_work(len(blocks[0]))) if len(blocks) > 1 else 1
+        self._factors = threads.each(Cholesky, blocks, self._n_parts)
         self.diagonal = hessian.diagonal
         self.least_share = min(factor.least_share for factor in self._factors)
         self.is_resolved = all(factor.is_resolved for factor in self._factors)
 
-    @property
     def unshared(self) -> np.ndarray:
-        """The curvature of each coefficient that others could not supply, generously counted."""
-        pivots = from_blocks(np.array([factor.pivots for factor in self._factors]), self.diagonal.shape)
-        return np.minimum(self.diagonal, _SHARED_ALLOWANCE * pivots)
+        """Return the curvature of each coefficient that the others could not supply."""
+        diagonals = threads.each(Cholesky.conditional_diagonal, self._factors, self._n_parts)
+        return from_blocks(np.array(diagonals), self.diagonal.shape)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         parts = to_blocks(gradient, len(self._factors))

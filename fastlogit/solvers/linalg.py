@@ -20,11 +20,16 @@ class Cholesky:
             self.factor, failed = lapack.dpotrf(work.T, lower=1, clean=0, overwrite_a=1)
             if not failed:
                 break
-        self.pivots = self.factor.diagonal() ** 2  # each diagonal entry, less what earlier columns explain
-        shares = self.pivots[is_positive] / diagonal[is_positive]
+        pivots = self.factor.diagonal() ** 2  # each diagonal entry, less what earlier columns explain
+        shares = pivots[is_positive] / diagonal[is_positive]
         self.least_share = float(shares.min(initial=1.0)) if jitter == _JITTERS[0] else 0.0
         # If not, the jitter supplies much of the curvature in some direction, and the factor is too stiff there.
         self.is_resolved = self.least_share > _TRUSTED_PIVOT * _JITTERS[0]
+
+    def conditional_diagonal(self) -> np.ndarray:
+        """Return each diagonal entry less what all the other columns explain: 1 / diag(inverse)."""
+        inverse_factor = np.tril(lapack.dtrtri(self.factor, lower=1)[0])
+        return 1 / np.einsum("ij,ij->j", inverse_factor, inverse_factor)
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         half = blas.dtrsv(self.factor, vector, lower=1)

@@ -124,11 +124,11 @@ class NewtonCg(HessianFree):
         self._last_decrease = solution.decrease
         direction = uncentre_step(solution.step.astype(np.float64), centre)
         if self._barrier or not solution.is_finished:
-            return Step(direction, solution.decrease, math.inf, None)
+            return Step(direction, solution.decrease, math.inf, None, is_cut_short=not solution.is_finished)
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             return _UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, operator.dtype)
 
         leftover = min(ridge_bound(problem, solution.residual, diagonal), estimate_gap(point.coef, solution.residual))
-        approximation = Approximation(preconditioner.origin, centre, diagonal, diagonal, estimate_gap, False)
+        approximation = Approximation(preconditioner.origin, centre, diagonal, lambda: diagonal, estimate_gap, False)
         return Step(direction, solution.decrease, leftover, approximation, is_cheap=True)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core import threads, tuning
 from ..kernels import proximal
-from .hessian_free import MAX_PRODUCTS, Operator, Preconditioner
+from .hessian_free import Operator, Preconditioner
 from .newton_cg import HessianFree, truncation
 from .problem import Point, centre_gradient, uncentre_step
 from .proximal_newton import projected_trials
@@ -34,7 +34,9 @@ _DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's s
 _BLOCK_MARGIN = 3.0
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
-_FACE_ROUNDS = 4
+_MOST_PRODUCTS = 60  # in one solve of the fast version
+_PRODUCTS_BEFORE_FACES = 12
+_FACE_ROUNDS = 3
 
 
 class ProximalCg(HessianFree):
@@ -76,13 +78,17 @@ class ProximalCg(HessianFree):
                 gap += _BLOCK_MARGIN * block_gap
             return gap
 
-        # A coefficient that stays at a kink or a bound rests on no curvature.
-        unshared = np.where(direction == 0, np.inf, preconditioner.diagonal)
+        def unshared() -> np.ndarray:
+            # A coefficient that stays at a kink or a bound rests on no curvature.
+            return np.where(direction == 0, np.inf, preconditioner.diagonal)
+
         approximation = Approximation(
             preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, False
         )
         leftover = 0.0 if decrease <= _LAST_STEP * target else decrease
-        return Step(direction, decrease, leftover, approximation, is_cheap=is_finished)
+        return Step(
+            direction, decrease, leftover, approximation, is_cheap=True, is_cut_short=not (is_finished or self._is_safe)
+        )
 
     def _descend(self, operator: Operator, state: proximal.Iterate, target: float) -> tuple[float, bool]:
         """Minimise the model in place. Return its decrease, and whether that has levelled off."""
@@ -98,7 +104,7 @@ class ProximalCg(HessianFree):
 
         decrease = momentum = last_gain = 0.0
         is_finished = False
-        for count in range(1, MAX_PRODUCTS):
+        for count in range(1, _PRODUCTS_BEFORE_FACES if self._is_safe else _MOST_PRODUCTS):
             slope = aim(self._rate, momentum)
             if not slope < 0 and momentum:
                 slope = aim(self._rate, 0.0)

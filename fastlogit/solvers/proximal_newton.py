@@ -22,6 +22,7 @@ _FACE_FLOPS = 3e9  # that one descent along faces may spend on factoring
 _SWEEPS = 20  # cost about one factorisation
 _FREE_SWEEP_ENTRIES = 150_000  # ... and this many more entries of the Hessian cost no more than the call
 _PROJECTED_LENGTHS = (1.0, 0.5, 0.2, 0.05)
+_MAX_OBSTACLES = 200  # passed with one factor
 _SAMPLED_MARGIN = 3.0
 
 # Sweeps end when one gains less than this share of all so far.
@@ -82,19 +83,23 @@ class _Subproblem:
             step = -factor.solve(slope[moving])
             start = coef[moving]
             lengths, ends, room = projected_trials(start, step, floor[moving], ceiling[moving])
-            moves = ends - start
-            gains = -(moves * (slope[moving] + 0.5 * moves @ block)).sum(axis=1)
+            gains = _gains(block, slope[moving], ends - start)
+            if room.min() < 1 and gains.argmax() == len(lengths) - 1:  # no projection beat the first obstacle
+                ends = np.vstack([ends[-1], _walk(factor, start, step, floor[moving], ceiling[moving])])
+                gains = _gains(block, slope[moving], ends - start)
             best = int(gains.argmax())
             if not gains[best] >= 0:
                 break
-            change = moves[best] @ rows
+            change = (ends[best] - start) @ rows
             coef[moving] = ends[best]
             slope = slope + change
             self._gradient += change
             self.decrease += gains[best]
             if room.min() >= 1:
                 break
-            moving = moving[room > lengths[best]]
+            is_stopped = (ends[best] != start) | (room == 0)
+            is_stopped &= (ends[best] == floor[moving]) | (ends[best] == ceiling[moving])
+            moving = moving[~is_stopped]
         self.coef = hessian.from_blocks(coef, shape)
 
     def finish(self, target: float) -> bool:
@@ -110,6 +115,44 @@ class _Subproblem:
         return False
 
 
+def _gains(matrix: np.ndarray, slope: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Return the decrease of the quadratic for each row of `moves`."""
+    return -(moves * (slope + 0.5 * moves @ matrix)).sum(axis=1)
+
+
+def _room(start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the side of the box that each coefficient is heading for, and the length at which it gets there."""
+    obstacle = np.where(step > 0, ceiling, floor)
+    return obstacle, np.where(step == 0, np.inf, (obstacle - start) / step)
+
+
+def _walk(factor: Cholesky, start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+    """Follow a Newton `step` from obstacle to obstacle, fixing each coefficient that meets one, and return the end.
+
+    Fixing coefficient j subtracts c c' / c_j from the inverse Hessian, with c its column j. So one factor serves many.
+    """
+    end = start.copy()
+    is_free = np.ones(len(start), np.bool_)
+    downdates = np.empty((min(len(start), _MAX_OBSTACLES), len(start)))
+    for count in range(len(downdates)):
+        obstacle, room = _room(end, step, floor, ceiling)
+        j = int(room.argmin())
+        length = min(max(room[j], 0.0), 1.0)
+        end += length * step
+        if length == 1.0:
+            break
+        end[j] = obstacle[j]
+        is_free[j] = False
+        unit = np.zeros(len(start))
+        unit[j] = 1.0
+        column = factor.solve(unit) - downdates[:count, j] @ downdates[:count]
+        if not column[j] > 0:
+            break
+        downdates[count] = column / math.sqrt(column[j])
+        step = (1 - length) * (step - column * (step[j] / column[j])) * is_free
+    return np.clip(end, floor, ceiling)
+
+
 def projected_trials(
     start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,8 +160,7 @@ def projected_trials(
 
     Going to the first obstacle always gains. Projecting a longer step may gain more, and fixes many at once.
     """
-    obstacle = np.where(step > 0, ceiling, floor)
-    room = np.where(step == 0, np.inf, (obstacle - start) / step)
+    obstacle, room = _room(start, step, floor, ceiling)
     first = min(room.min(), 1.0)
     lengths = np.array([length for length in _PROJECTED_LENGTHS if length > first] + [first])
     return lengths, np.where(room <= lengths[:, None], obstacle, start + lengths[:, None] * step), room
@@ -170,9 +212,12 @@ class ProximalNewton(Method):
             return (MARGIN if self._is_safe else _SAMPLED_MARGIN) * abs(rest.decrease)
 
         leftover = 0.0 if sampler.takes_all_rows else _SAMPLED_MARGIN * rate * model.decrease
-        # A coefficient that stays at a kink or a bound rests on no curvature.
-        is_held = (direction == 0) & (problem.penalty.face(point.coef, point.gradient).slope == 0)
-        unshared = np.where(is_held, np.inf, built.diagonal * min(1.0, 100 * model.least_share))
+        least_share = model.least_share
+
+        def unshared() -> np.ndarray:
+            # A coefficient that stays at a kink or a bound rests on no curvature.
+            return np.where(direction == 0, np.inf, least_share * built.diagonal)
+
         approximation = Approximation(point.curvature, centre, built.diagonal, unshared, estimate_gap, True)
         return Step(direction, model.decrease, leftover, approximation)
 

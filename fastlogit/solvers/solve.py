@@ -8,7 +8,8 @@ import numpy as np
 
 from ..core import costs, threads, tuning
 from .dual import from_dual_epochs
-from .newton import Rung, minimise
+from .ladder import Rung
+from .newton import minimise
 from .newton_cg import NewtonCg
 from .newton_cholesky import NewtonCholesky
 from .problem import Problem
@@ -27,10 +28,14 @@ _FAST: dict[str, Callable[[Problem], Method]] = {
     "sampled-proximal-newton": partial(ProximalNewton, is_safe=False),
     "proximal-cg": partial(ProximalCg, is_safe=False),
 }
-_SAFE: dict[str, Callable[[Problem], Method]] = {
+_EXACT: dict[str, Callable[[Problem], Method]] = {
     "newton-cholesky": NewtonCholesky,
-    "safe-newton-cg": partial(NewtonCg, is_safe=True),
     "proximal-newton": partial(ProximalNewton, is_safe=True),
+}
+_METHODS: dict[str, Callable[[Problem], Method]] = {
+    **_FAST,
+    **_EXACT,
+    "safe-newton-cg": partial(NewtonCg, is_safe=True),
     "safe-proximal-cg": partial(ProximalCg, is_safe=True),
 }
 
@@ -43,7 +48,7 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
         start = problem.admit(start)
     strategy = _strategy(problem, start, settings)
     if strategy.uses_working_set:
-        result = solve_on_working_sets(problem, start, replace(settings, gap=strategy.gap), _solve_directly)
+        result = solve_on_working_sets(problem, start, settings, _solve_directly)
     else:
         result = _follow(strategy, problem, start, settings)
     return result._replace(coef=problem.balance(result.coef))
@@ -64,8 +69,7 @@ def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, sett
         raise ValueError(
             f"solver='newton-cholesky' cannot hold a Hessian of {sizes.n_coefficients} coefficients; use 'auto'."
         )
-    settings = replace(settings, gap=strategy.gap)
-    ladder = [Rung(name, (_FAST | _SAFE)[name], work, name in _SAFE) for name, work in strategy.ladder]
+    ladder = [Rung(name, _METHODS[name], work, name not in _FAST, name in _EXACT) for name, work in strategy.ladder]
     early = None
     if strategy.start == "subsample":
         early = from_subsample(problem, settings, _solve_directly)
@@ -74,8 +78,8 @@ def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, sett
     elif strategy.start == "dual-epochs":
         early = from_dual_epochs(problem, settings)
     if early is None:
-        return minimise(problem, start, ladder, settings)
+        return minimise(problem, start, ladder, settings, strategy.gap)
     if early.stop == "converged":
         return early
     left = replace(settings, max_iter=settings.max_iter - early.n_iter)
-    return minimise(problem, early.coef, ladder, left).after(early.n_iter, *early.route)
+    return minimise(problem, early.coef, ladder, left, strategy.gap).after(early.n_iter, *early.route)

@@ -54,7 +54,7 @@ class Approximation(NamedTuple):
     origin: Curvature  # where it was taken
     centre: np.ndarray
     diagonal: np.ndarray  # with the penalty; shaped like the coefficients
-    unshared: np.ndarray  # the part of the diagonal that other columns could not supply, as far as is known
+    unshared: Callable[[], np.ndarray]  # the part of the diagonal that other columns could not supply, if known
     # From coefficients and the smooth terms' centred gradient there, a cautious estimate of their gap.
     estimate_gap: Callable[[np.ndarray, np.ndarray], float]
     is_matrix: bool  # if not, `centre` is the curvature-weighted mean, and ill-conditioning can go unseen
@@ -66,6 +66,7 @@ class Step(NamedTuple):
     leftover: float  # the gap that the method expects to remain after the step
     approximation: Approximation | None  # None if the step is damped or unfinished, and so no evidence of the gap
     is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
+    is_cut_short: bool = False  # an iterative solve ran out of products
 
 
 class Method(ABC):

@@ -19,7 +19,7 @@ class Stage(NamedTuple):
 
 
 class Strategy(NamedTuple):
-    gap: float  # at most that of the settings
+    gap: float  # to aim for: at most that of the settings
     uses_working_set: bool  # if so, each subset of the features gets a strategy of its own
     start: str | None  # "subsample", "row-space" or "dual-epochs". A start may decline.
     ladder: tuple[Stage, ...]
