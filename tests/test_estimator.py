@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
-from fastlogit.data import validation as inputs
+from fastlogit.data import validation
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = reference.gaussian(0, 200, 4)
@@ -61,15 +61,15 @@ def test_every_form_of_input_gives_the_same_model(form):
 )
 def test_large_integer_input_is_read_in_place(form, monkeypatch):
     expected = LogisticRegression().fit(form(X).astype(float), y)
-    monkeypatch.setattr(inputs, "_IN_PLACE_ENTRIES", 0)
-    assert inputs.as_matrix(form(X)).dtype.kind in "iu"
+    monkeypatch.setattr(validation, "_IN_PLACE_ENTRIES", 0)
+    assert validation.as_matrix(form(X)).dtype.kind in "iu"
     assert_allclose(LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0))
 
 
 def test_memmap_is_fitted_in_place(tmp_path):
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    assert np.shares_memory(inputs.as_matrix(mapped).to_array(), mapped)
+    assert np.shares_memory(validation.as_matrix(mapped).to_array(), mapped)
     assert_array_equal(LogisticRegression().fit(mapped, y).coef_, LogisticRegression().fit(X, y).coef_)
 
 

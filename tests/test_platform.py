@@ -142,9 +142,9 @@ def test_outer_thread_limits_are_respected(python):
 def test_ctrl_c_is_heard_inside_a_pass_and_leaves_all_in_order(python):
     script = """
         import signal
-        from fastlogit.core import matrix
+        from fastlogit.core import tuning
         from fastlogit.core import threads
-        matrix.CALL_WORK, run, calls = 1000, threads.run, []
+        tuning.CALL_WORK, run, calls = 4000, threads.run, []
 
         def interrupted(function, *args):
             calls.append(function.__name__)

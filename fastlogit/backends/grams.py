@@ -70,11 +70,3 @@ def weighted_grams(
         threads.run(kernel, n_parts, matrix.layout, rows, *arguments, out)
     threads.run(grams.finish_grams, threads.parts(tuning.GRAM_COPY_WORK * out.size), scale, n_features, out)
     return out[:, 0, :size, :size]
-
-
-def shift_centre(upper_grams: np.ndarray, shift: np.ndarray) -> None:
-    """Turn upper Gram matrices of [Z, 1], in place, into those of [Z + shift, 1]."""
-    for gram in upper_grams:
-        sums = gram[:-1, -1] + 0.5 * gram[-1, -1] * shift
-        gram[:-1, :-1] += np.outer(sums, shift) + np.outer(shift, sums)
-        gram[:-1, -1] += gram[-1, -1] * shift

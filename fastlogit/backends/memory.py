@@ -46,6 +46,7 @@ _FADED = 3.0  # a Hessian that gives a row this many times its present curvature
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
 _HARMLESS_LOGIT_MOVE = 0.02
 _HARMLESS_MOVE = 5e-4  # the same for any link: the cloglog's curvature underflows before it falls faster
+_CANCELLATION = 1e-13
 _LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
 _LARGEST_LEVERAGE = 1e100
 
@@ -317,7 +318,8 @@ class RowCurvature(Curvature):
         return self if self._data.family.link.is_convex else self._information(observed=True)
 
     def expected(self) -> Curvature:
-        return self if self._data.family.is_canonical else self._information(observed=False)
+        family = self._data.family
+        return self if family.is_canonical or not family.link.is_convex else self._information(observed=False)
 
     def _information(self, observed: bool) -> Curvature:
         data = self._data
@@ -404,6 +406,7 @@ def _centred_diagonal(data: Memory, curvature: np.ndarray, centre: np.ndarray) -
     diagonal = data.matrix.weighted_sums(curvature, squared=True, plan=data.plan)
     if centre.any():
         sums = data.matrix.weighted_sums(curvature, plan=data.plan)
+        diagonal[:-1] *= 1 - _CANCELLATION  # so that a constant column's rounding is not taken for curvature
         diagonal[:-1] += centre[:, None] * (centre[:, None] * sums[-1] - 2 * sums[:-1])
     return diagonal
 

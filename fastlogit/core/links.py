@@ -18,9 +18,7 @@ from ..kernels.simd import MAX_LANES
 from . import threads, tuning
 
 _SCIPY_ROWS = 32_768  # per call, so that SciPy's temporaries stay in the cache and Ctrl-C is heard
-_CORNER_REACH = 1e-2  # of the interquartile range, as are the next two
-_CORNER_ROUNDING = 1e-12
-_DIFFERENCE_STEP = 3e-4  # balances rounding against the fourth-order error
+_DIFFERENCE_STEP = 3e-4  # of the interquartile range: balances rounding against the fourth-order error
 
 
 class LossTerms(NamedTuple):
@@ -104,9 +102,6 @@ class Distribution(Link):
         self.spread = float(self.quantile(0.75) - self.quantile(0.25))
         if not self.spread > 0:
             raise ValueError("its parameters are invalid")
-        self._ends = [
-            (end, inward) for end, inward in zip(distribution.support(), (1, -1), strict=True) if np.isfinite(end)
-        ]
 
     def log_density_slope(self, scores: np.ndarray) -> np.ndarray:
         """Differentiate by the five-point central difference."""
@@ -127,21 +122,9 @@ class Distribution(Link):
                 out.loss[rows] = -np.where(is_positive, logs[1], logs[0])
                 out.slope[rows] = np.where(is_positive, -hazards[1], hazards[0])
                 out.curvature[rows] = hazards[0] * hazards[1]
-                self._mirror_curvature(scores[rows], out.curvature[rows])
 
         threads.each(fill, range(0, len(scores), _SCIPY_ROWS))
         return out
-
-    def _mirror_curvature(self, scores: np.ndarray, curvature: np.ndarray) -> None:
-        """Give the rows just outside the support the curvature of their mirror images inside.
-
-        The loss has a corner at an end of the support, and only the inner side's curvature holds a row there.
-        """
-        for end, inward in self._ends:
-            is_near = (inward * (end - scores) >= 0) & (np.abs(end - scores) < _CORNER_REACH * self.spread)
-            if is_near.any():
-                images = end + inward * np.maximum(np.abs(end - scores[is_near]), _CORNER_ROUNDING * self.spread)
-                curvature[is_near] = np.exp(2 * self.log_density(images) - self.tails(images, True).sum(axis=1))
 
     def tails(self, scores: np.ndarray, logarithm: bool) -> np.ndarray:
         wide = np.asarray(scores, np.float64)

@@ -111,6 +111,9 @@ DUAL_PART_WORK_SHARE = 1 / 8  # an epoch gains less from a thread than a pass do
 DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
 DUAL_MERGES = 4
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
+DUAL_HARD_ROW = 6.0  # times the mean gap
+DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
+DUAL_REVISITS = 3
 DUAL_RUN_ROWS = (12_000, 32)  # rows are shuffled in runs, one longer for each 12,000 rows, and at most 32 [nsmc-chars]
 
 # ---- Conjugate gradients
@@ -122,10 +125,8 @@ CG_THINNING_MIN_WORK = 1e6  # ... and above this, also rows that are merely negl
 CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
 CG_MIN_SKIPPED_SHARE = 0.1
 CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]
-CG_EXACT_WITHIN = 30  # times the target: after a step that gained less, products skip no rows [imdb-counts]
-CG_BLOCK_SHARE = 0.1  # of the Hessian in the preconditioner's block
-CG_BLOCK_ROWS_PER_COLUMN = 30
-CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the preconditioner [imdb-counts]
+CG_BLOCK_ROWS_PER_COLUMN = 30  # drawn for the block of a fast method
+CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the safe preconditioner
 
 # ---- Working sets
 

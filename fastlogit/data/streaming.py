@@ -17,7 +17,7 @@ from ..backends.survey import Survey
 from ..core import tuning
 from ..core.matrix import Matrix
 from .dataset import Dataset, Overview, Preparation, as_piece, make_dataset, prepare
-from .validation import refuse_values
+from .validation import is_dask, refuse_values
 
 _SHAPES = "(X, y), (X, y, sample_weight) or (X, y, sample_weight, offset)"
 
@@ -143,3 +143,12 @@ def dask_dataset(
     cluster = Cluster(client, dask_chunks.persisted(client, X, companions), read, reader.piece_bytes, n_jobs)
     survey = _require_rows(cluster.survey(reader.piece_bytes))
     yield _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))
+
+
+def computed_together(*arguments: Any) -> tuple[Any, ...]:
+    """Bring any Dask collections among `arguments` into memory in one graph, which keeps their rows paired."""
+    if not any(map(is_dask, arguments)):
+        return arguments
+    from . import dask_chunks
+
+    return dask_chunks.in_memory(*arguments)

@@ -22,15 +22,6 @@ def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__")
 
 
-def computed_together(*arguments: Any) -> tuple[Any, ...]:
-    """Bring any Dask collections among `arguments` into memory in one graph, which keeps their rows paired."""
-    if not any(map(is_dask, arguments)):
-        return arguments
-    from . import dask_chunks
-
-    return dask_chunks.in_memory(*arguments)
-
-
 def is_plain(X: Any) -> bool:
     """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
     known = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from ..core.families import take_targets
 from ..core.matrix import Matrix
 from ..data.dataset import as_piece, prepare
-from ..data.validation import computed_together
+from ..data.streaming import computed_together
 from ..fitting.driver import Fitter
 from ..fitting.folds import fit_folds
 from ..fitting.spec import Strength

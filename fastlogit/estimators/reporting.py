@@ -66,6 +66,11 @@ def warn_of(fit: Fit, fitter: Fitter, names: np.ndarray | None, subject: str = "
         distance = f"its objective is an estimated {fit.result.gap:.1e} (relative) above the optimum"
         if fit.result.stop == "max_iter":
             cause = f"in max_iter={fitter.spec.settings.max_iter} iterations: {distance}. Raise max_iter."
+        elif not fitter.spec.link.is_compiled:
+            cause = (
+                f"because no step gains more: {distance}. Rounding error in the link does that, and so do the corners "
+                "that a link with a bounded support gives the likelihood. A named link has neither."
+            )
         else:
             cause = (
                 f"because of rounding error: {distance}. Extreme values or nearly collinear columns put the optimum "

@@ -36,6 +36,7 @@ _LARGEST_LOG_RATIO = 50.0  # of a dual probability to its primal one, as far as 
 
 class DualState(NamedTuple):
     slopes: np.ndarray  # (n_rows, n_outputs): each row's dual variable, q - onehot(y)
+    gaps: np.ndarray  # each row's weighted share of the duality gap, when it was last met
     norms: np.ndarray  # the rows' squared norms
     inverse_strength: float  # 1 / alpha
     constant_square: float  # the square of the constant feature that carries the intercept
@@ -180,6 +181,7 @@ def dual_round(
                 store(coef, intercept + k, count, moved)
                 store(row, k, None, changes * -rate)
             add_outer(X, i, row, ahead, None, coef)
+        state.gaps[np.uint64(i)] = weight * row_gap
         gap += weight * row_gap
         loss -= weight * math.log(likelihood + 1e-16)
     threads.totals[part, GAP] += gap

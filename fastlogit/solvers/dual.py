@@ -73,12 +73,14 @@ class _Ascent:
         self.slopes = np.zeros((n_rows, n_outputs), np.float32)
         self._state = dual.DualState(
             self.slopes,
+            np.zeros(n_rows, np.float32),
             matrix.squared_norms,
             inverse_strength=1 / self._alpha,
             constant_square=constant_square,
             sigma_prime=sigma_prime,
             relaxation=max(_LEAST_RELAXATION, _RELAXATION_TIMES_SIGMA / sigma_prime),
         )
+        self.n_visits = 0
         self._rows = rows
         self._seed = seed
         self._order = np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
@@ -87,6 +89,28 @@ class _Ascent:
         self.coef = aligned(problem.shape, np.float32, fill=True) if n_parts > 1 else self._copies[0]
         self._anchor = problem.null()[-1].astype(np.float32)  # what the intercept is penalised toward
         self.coef[-1] = self._anchor
+
+    def _round(self, order: np.ndarray) -> np.ndarray:
+        """Give each thread an equal share of the rows `order`, then merge their updates. Return the kernel's totals."""
+        n_parts = len(self._copies)
+        own = dual.Threads(self._copies, self._scratch, np.zeros((n_parts, 16)))
+        threads.run(dual.dual_round, n_parts, order, self._rows.matrix.layout, self._rows.targets, self._state, own)
+        if n_parts > 1:
+            n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
+            threads.run(dual.merge, n_mergers, self._state.sigma_prime, self.coef, self._copies)
+        self.n_visits += len(order)
+        return own.totals.sum(axis=0)
+
+    def _revisit(self, gap: float) -> None:
+        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them several times more."""
+        gaps = self._state.gaps
+        hard = np.flatnonzero(gaps > tuning.DUAL_HARD_ROW * gap / len(gaps)).astype(self._order.dtype)
+        n_parts = len(self._copies)
+        if len(hard) < n_parts or gaps[hard].sum() < tuning.DUAL_HARD_SHARE * gap:
+            return
+        shuffle(self._seed, 1, hard)
+        shares = hard[: len(hard) // n_parts * n_parts].reshape(n_parts, -1)  # no row may go to two threads
+        self._round(np.tile(shares, tuning.DUAL_REVISITS).ravel())
 
     def epoch(self) -> tuple[float, float]:
         """Update every row once. Return the duality gap and the objective, as the rows met them on the way."""
@@ -100,14 +124,8 @@ class _Ascent:
         self._seed += 1
         rows_per_run, longest_run = tuning.DUAL_RUN_ROWS
         shuffle(self._seed, min(1 + len(self._order) // rows_per_run, longest_run), self._order)
-        n_parts = len(self._copies)
-        own = dual.Threads(self._copies, self._scratch, np.zeros((n_parts, 16)))
-        for order in np.array_split(self._order, self._n_rounds):
-            threads.run(dual.dual_round, n_parts, order, self._rows.matrix.layout, self._rows.targets, self._state, own)
-            if n_parts > 1:
-                n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
-                threads.run(dual.merge, n_mergers, self._state.sigma_prime, self.coef, self._copies)
-        totals = own.totals.sum(axis=0)
+        totals = sum(self._round(order) for order in np.array_split(self._order, self._n_rounds))
+        self._revisit(totals[dual.GAP])
         features = self.coef[:-1]
         value = totals[dual.LOSS] + 0.5 * self._alpha * np.vdot(features, features)
         return float(totals[dual.GAP]), float(value)
@@ -139,8 +157,9 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
     gaps: list[float] = []
     n_examined = 0
     while len(gaps) < max_epochs and n_examined < _MAX_EXAMINATIONS:
+        n_visits = ascent.n_visits
         gap, value = ascent.epoch()
-        problem.data.count_passes(1)
+        problem.data.count_passes((ascent.n_visits - n_visits) / len(ascent.slopes))
         if not (math.isfinite(gap + value) and value > 0):
             return None
         gaps.append(gap / value)

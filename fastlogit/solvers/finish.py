@@ -18,7 +18,7 @@ approximate Hessian was taken. If such rows carry a column, the step proves noth
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from .steps import Approximation, Step
 _SHIFT_LIMIT = 0.01
 _SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
 _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
+# The ridge bound uses only the approximation's centres, which curvature of a few times the penalty's hardly moves.
+_BOUND_SLACK = 100.0
 
 # The error of the quadratic model, as a share of the step's decrease.
 _MODEL_ERROR = 0.25  # rows that lose curvature add all of their own decrease to this
@@ -74,13 +76,13 @@ def ridge_bound(problem: Problem, slopes: np.ndarray, diagonal: np.ndarray) -> f
     return 0.5 * float(np.vdot(features, features)) / penalty.convexity + intercepts
 
 
-def _is_carried(diagonal: np.ndarray | float, approximation: Approximation, problem: Problem) -> bool:
-    """Return whether rows with this diagonal of their own Hessian carry some free coefficient."""
+def _is_carried(diagonal: np.ndarray | float, approximation: Approximation, problem: Problem, slack: Any = 0.0) -> bool:
+    """Return whether rows with this diagonal of their own Hessian, less `slack`, carry some free coefficient."""
     if not np.ndim(diagonal):
         return False
     if problem.free is not None:
         diagonal = diagonal * problem.free
-    return not np.all(diagonal <= _CARRIED_SHARE * approximation.unshared())
+    return not np.all(diagonal <= _CARRIED_SHARE * approximation.unshared() + slack)
 
 
 def examine_step(problem: Problem, point: Point, step: Step, target: float) -> Verdict:
@@ -106,7 +108,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     gap = model_error + (bound if is_bound else approximation.estimate_gap(coef, residual))
 
     finding: Finding = "done"
-    if _is_carried(effect.faded_diagonal, approximation, problem):
+    if _is_carried(effect.faded_diagonal, approximation, problem, is_bound * _BOUND_SLACK * penalty.l2):
         finding = "stale"
     elif _is_carried(effect.fading_diagonal, approximation, problem):
         finding = "fading"

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import Curvature, GramRequest
-from ..backends.grams import shift_centre
 from ..core import costs, threads, tuning
 from ..core.costs import HessianShape
 from ..core.families import Family
@@ -37,6 +36,14 @@ def to_blocks(values: np.ndarray, n_blocks: int) -> np.ndarray:
 
 def from_blocks(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(values.reshape(shape[::-1]).T)
+
+
+def shift_centre(upper_grams: np.ndarray, shift: np.ndarray) -> None:
+    """Turn upper Gram matrices of [Z, 1], in place, into those of [Z + shift, 1]."""
+    for gram in upper_grams:
+        sums = gram[:-1, -1] + 0.5 * gram[-1, -1] * shift
+        gram[:-1, :-1] += np.outer(sums, shift) + np.outer(shift, sums)
+        gram[:-1, -1] += gram[-1, -1] * shift
 
 
 def build(

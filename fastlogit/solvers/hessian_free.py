@@ -2,7 +2,8 @@
 
 Columns are centred at their curvature-weighted means, which decouples the intercepts. The preconditioner is the
 Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The most common columns of sparse data,
-such as frequent words or a few numeric columns, are also the correlated ones, and get an exact block.
+such as frequent words or a few numeric columns, are also the correlated ones, and the safe methods give them
+an exact block. The fast ones use that block only to estimate their gap, since on text it saves no products.
 """
 
 import math
@@ -89,10 +90,10 @@ class Preconditioner:
         n_drawn = sizes.n_rows if self._is_exact else tuning.CG_BLOCK_ROWS_PER_COLUMN * (len(columns) + 1)
         pairs = problem.family.hessian_shape(is_coupled).pairs
         request = GramRequest(pairs, n_drawn, np.float64, data.stats.restrict(columns).frame, True, columns)
-        penalty = problem.penalty.restrict(columns).scaled(1 / tuning.CG_BLOCK_SHARE)
+        penalty = problem.penalty.restrict(columns).scaled(1 / tuning.CG_DATA_SHARE)
         block = hessian.build(problem.family, penalty, self.origin, request, self.centre[columns])
         for matrix in block.blocks:
-            matrix *= tuning.CG_BLOCK_SHARE
+            matrix *= tuning.CG_DATA_SHARE
         return np.append(columns, sizes.n_features), block
 
     def block_solver(self, free: np.ndarray | None = None) -> tuple[np.ndarray, hessian.Factored] | None:
@@ -105,9 +106,9 @@ class Preconditioner:
             hessian.hold_fixed(block.blocks, free[rows])
         return rows, hessian.Factored(block)
 
-    def function(self, inverse: np.ndarray, free: np.ndarray | None = None) -> Precondition:
+    def function(self, inverse: np.ndarray, free: np.ndarray | None = None, *, has_block: bool) -> Precondition:
         """Return the preconditioner with this inverse diagonal, for the `free` coefficients or else for all."""
-        solver = self.block_solver(free)
+        solver = self.block_solver(free) if has_block else None
         n_outputs = inverse.shape[1]
         is_balanced = self._problem.is_symmetric and self._problem.penalty.is_smooth
         subtract_outer = get_blas_funcs("ger", (inverse,))

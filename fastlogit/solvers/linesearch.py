@@ -22,6 +22,7 @@ ROUNDING = 1e-14  # the relative noise of a summed loss
 _SUFFICIENT_DECREASE = 1e-3  # Armijo's constant
 _FLAT_ENOUGH = 0.1  # Wolfe's: the share of the first slope that may remain
 _STILL_STEEP = 0.25  # after a whole step. In the loss's exponential tail 1 / e remains, and longer steps pay.
+_MILD_OVERSHOOT = 0.1
 _GROWTH = 4.0  # of the length, until the minimum is bracketed
 _SHRINKAGE = 1e-3  # while the bracket starts at zero
 _LONGEST_GUESS = 2.5
@@ -67,12 +68,19 @@ def search(
         found = Found(first, length, min(max(length / (1 - steepness), 1.0), _LONGEST_GUESS))
         if not (extends and steepness > _STILL_STEEP and _longest(problem, point.coef, direction) > _LONGEST_GUESS):
             return found
+    if not extends and math.isfinite(rise):
+        # A mild overshoot is a parabola's, and its vertex costs one pass where the exact search costs two.
+        vertex = -slope * length**2 / (2 * (rise - slope * length))
+        if vertex > _MILD_OVERSHOOT * length:
+            first = problem.at(penalty.confine(point.coef + vertex * direction), want)
+            if first.value - point.value <= _SUFFICIENT_DECREASE * vertex * slope:
+                return Found(first, vertex, 1.0)
     if not problem.family.link.is_convex:
         return found or _backtrack(problem, point, direction, length * slope, length)
     best = _minimise_on_line(problem, point, direction, length)
-    if not best or best == length:
-        return found or (Found(first, length, 1.0) if best else None)
-    del first, found
+    if not best or (found and best == length):
+        return found
+    del first, found  # and their rows' curvature
     return Found(problem.at(penalty.confine(point.coef + best * direction), want), best, 1.0)
 
 

@@ -36,6 +36,7 @@ class HessianFree(Method):
         self._preconditioner: Preconditioner | None = None
         self._last_curvature: Curvature | None = None
         self._n_steps = 0
+        self._last_decrease = math.inf
 
     @property
     def _measures_anew(self) -> bool:
@@ -45,7 +46,7 @@ class HessianFree(Method):
     def want(self) -> Want:
         return Want(moments=self._measures_anew and not self._barrier)
 
-    def _prepare(self, point: Point, target: float, is_last: bool) -> tuple[Preconditioner, Operator]:
+    def _prepare(self, point: Point, target: float) -> tuple[Preconditioner, Operator]:
         """Return the preconditioner and the Hessian for a step from `point`."""
         problem = self.problem
         curvature = self._curvature(point)
@@ -58,7 +59,9 @@ class HessianFree(Method):
         dtype = np.float64 if self._needs_float64 else np.float32
         negligible = _NEGLIGIBLE_SHARE * problem.penalty.convexity
         sizes = problem.data.sizes
-        if not (self._is_safe or is_last) and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
+        # A step that gained less than the target and did not end the fit calls for exact products.
+        is_exact = self._is_safe or self._last_decrease < target
+        if not is_exact and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
             # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
             negligible = problem.penalty.convexity
             if negligible and self._last_curvature:
@@ -66,7 +69,8 @@ class HessianFree(Method):
             self._last_curvature = curvature
         return kept, Operator(problem, curvature, kept.centre, dtype, negligible)
 
-    def _count(self, operator: Operator, is_finished: bool) -> None:
+    def _record(self, operator: Operator, decrease: float, is_finished: bool) -> None:
+        self._last_decrease = decrease
         self.work += operator.n_products * (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
         self._needs_float64 |= not is_finished
 
@@ -109,26 +113,31 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float) -> StopRul
 
 
 class NewtonCg(HessianFree):
-    _last_decrease = math.inf
-
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
-        is_last = self._last_decrease < tuning.CG_EXACT_WITHIN * target
-        preconditioner, operator = self._prepare(point, target, is_last)
+        preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        precondition = preconditioner.function(preconditioner.inverse(operator.dtype))
+        inverse = preconditioner.inverse(operator.dtype)
+        precondition = preconditioner.function(inverse, has_block=self._is_safe)
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
-        self._count(operator, solution.is_finished)
-        self._last_decrease = solution.decrease
+        self._record(operator, solution.decrease, solution.is_finished)
         direction = uncentre_step(solution.step.astype(np.float64), centre)
-        if self._barrier or not solution.is_finished:
-            return Step(direction, solution.decrease, math.inf, None, is_cut_short=not solution.is_finished)
+        if not solution.is_finished:
+            return Step(direction, solution.decrease, math.inf, None, is_cheap=True, is_cut_short=True)
+
+        is_damped = self._barrier > 0
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
-            return _UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, operator.dtype)
+            if is_damped:  # the ridge bound holds for any step, but an estimate would rest on the damping
+                return math.inf
+            with_block = precondition if self._is_safe else preconditioner.function(inverse, has_block=True)
+            return _UNBOUNDED_MARGIN * preconditioned_size(with_block, residual, operator.dtype)
 
-        leftover = min(ridge_bound(problem, solution.residual, diagonal), estimate_gap(point.coef, solution.residual))
+        leftover = ridge_bound(problem, solution.residual, diagonal)
+        if is_damped and leftover > target:
+            return Step(direction, solution.decrease, math.inf, None, is_cheap=True)
+        leftover = min(leftover, _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype))
         approximation = Approximation(preconditioner.origin, centre, diagonal, lambda: diagonal, estimate_gap, False)
         return Step(direction, solution.decrease, leftover, approximation, is_cheap=True)

@@ -41,13 +41,11 @@ _FACE_ROUNDS = 3
 
 class ProximalCg(HessianFree):
     _rate = _FIRST_RATE
-    _last_decrease = math.inf
 
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         penalty = problem.penalty
-        is_last = self._last_decrease < tuning.CG_EXACT_WITHIN * target
-        preconditioner, operator = self._prepare(point, target, is_last)
+        preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         coef = point.coef.copy()
         gradient = centre_gradient(point.gradient, centre)
@@ -60,8 +58,7 @@ class ProximalCg(HessianFree):
         decrease += gain
         if self._is_safe:
             decrease += self._descend_faces(operator, preconditioner, state, max(target, _TRUNCATION**2 * decrease))
-        self._count(operator, is_finished)
-        self._last_decrease = decrease
+        self._record(operator, decrease, is_finished)
         direction = uncentre_step(coef - point.coef, centre)
         if self._barrier:
             return Step(direction, decrease, math.inf, None)
@@ -141,7 +138,7 @@ class ProximalCg(HessianFree):
         is_moving = floor < ceiling
         decrease = 0.0
         for _ in range(_FACE_ROUNDS):
-            precondition = preconditioner.function(state.inverse, is_moving)
+            precondition = preconditioner.function(state.inverse, is_moving, has_block=True)
             is_enough = truncation(self.problem, preconditioner.diagonal, target)
             step = operator.solve(slope * is_moving, precondition, is_enough).step
             lengths, ends, room = projected_trials(state.coef.ravel(), step.ravel(), floor.ravel(), ceiling.ravel())

@@ -15,7 +15,7 @@ Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow"]
 CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
 
 # The damping's barrier; see Method._curvature.
-_SHORT_STEP = 0.5  # a step that the line search cuts to less than this raises the barrier
+_SHORT_STEP = 0.2  # a step that the line search cuts to less than this raises the barrier
 _FIRST_BARRIER = 1e-4  # of the decrease that the step promised
 _BARRIER_FACTOR = 10.0  # by which it rises and falls
 _LARGEST_BARRIER = 0.1  # of the objective after a short step, and of the gain after a long one

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import special
 
 from ..backends.base import Curvature, GramRequest
-from ..backends.grams import shift_centre
 from ..core import threads, tuning
 from ..core.links import as_link
 from ..core.matrix import frozen
 from ..data.dataset import Preparation, as_piece, prepare
 from ..data.validation import as_matrix, finite_floats, result_dtype
 from ..kernels.predict import sigmoid_pass
+from ..solvers.hessian import shift_centre
 
 
 def sigmoid(x: Any) -> Any:
