@@ -90,7 +90,7 @@ def test_constant_rate_takes_exact_steps(form, n_features, n_classes, size, alph
 @FORMATS
 @pytest.mark.parametrize(("size", "entries"), [(None, 10**6), (10_000, 10**6), (None, 9000)])
 def test_batches_shared_among_threads_and_calls_stay_exact(form, size, entries, monkeypatch):
-    monkeypatch.setattr("fastlogit.solvers.sgd.split.SGD_BLOCK_ENTRIES", entries)
+    monkeypatch.setattr("fastlogit.core.tuning.SGD_BLOCK_ENTRIES", entries)
     X, y = problem(20_001, 40, 3)
     model = constant(eta0=0.5, alpha=0.01, batch_size=size, max_iter=1).fit(form(X), y).partial_fit(form(X), y)
     expected = numpy_steps(X, y, np.ones(len(y)), size or len(y), 0.5, 0.01, 2)[-1]
@@ -324,3 +324,31 @@ def test_models_of_version_0_1_0_predict_and_go_on(name, is_saved):
 def test_scikit_learn_checks():
     results = check_estimator(SGD(), on_fail=None, on_skip=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_dask_arguments_are_computed_together(method):
+    da = pytest.importorskip("dask.array")
+    X, y = problem()
+    rng = np.random.default_rng(0)
+    orders = []
+
+    def shuffled(block):
+        orders.append(rng.permutation(len(block)))
+        return block[orders[-1]]
+
+    weight = 1.0 + y
+    rows = da.from_array(np.column_stack([X, y, weight]), chunks=-1).map_blocks(shuffled, meta=np.empty((0, 0)))
+    options = {"classes": [0, 1]} if method == "partial_fit" else {}
+    model = getattr(SGD(), method)(rows[:, :-2], rows[:, -2], sample_weight=rows[:, -1], **options)
+    (order,) = orders
+    expected = getattr(SGD(), method)(X[order], y[order], sample_weight=weight[order], **options)
+    np.testing.assert_allclose(model.coef_, expected.coef_)
+
+
+def test_a_regression_target_warns_and_a_table_beyond_memory_is_refused(monkeypatch):
+    with pytest.warns(UserWarning, match="regression problem"):
+        SGD(max_iter=20, tol=None).fit(np.eye(30), np.arange(30))
+    monkeypatch.setattr("fastlogit.core.costs.machine_bytes", lambda: 2**30)
+    with pytest.raises(ValueError, match="GiB"):
+        SGD().partial_fit(sparse.eye_array(2, 2**24, format="csr"), [0, 1], classes=range(100))

@@ -206,7 +206,7 @@ def test_the_first_small_calls_cost_their_entries_and_survive_a_failure():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**22
-    np.testing.assert_allclose(packed(model), packed(stream(X, y, 40, shuffle=False)), atol=1e-5)
+    assert np.array_equal(packed(model), packed(before.partial_fit(X[10:], y[10:])))
 
 
 @FORMATS
@@ -262,7 +262,7 @@ def test_rows_of_one_class_give_that_class_and_are_checked():
 
 @FORMATS
 @pytest.mark.parametrize("n_first", [10, 500])
-def test_kept_rows_survive_pickling_and_saving(form, n_first, tmp_path):
+def test_remembered_outliers_survive_pickling_and_saving(form, n_first, tmp_path):
     X, y = table(np.random.default_rng(0), 600, 4, 3)
     X[[4, 5]] = 1e6
     y[:6] = [0, 1, 2, 0, 1, 2]
@@ -320,3 +320,41 @@ def test_poor_results_warn():
     model.coef_ = wrong
     with pytest.warns(ConvergenceWarning, match="this stream"):
         model.partial_fit(X, y)
+
+
+@FORMATS
+@pytest.mark.parametrize("share", [0.3, 0.4])
+def test_sentinels_may_be_a_large_minority(form, share):
+    rng = np.random.default_rng(0)
+    X, y = table(rng, 3000, 5, 2)
+    outliers = np.flatnonzero(rng.random(3000) < share)
+    X[outliers] = 999_999
+    assert objective(SGD().fit(form(X), y), X, y) < 1.01 * optimum_with_outliers(X, y, outliers)
+
+
+@FORMATS
+@pytest.mark.parametrize("row", [0, 1, 10])
+def test_a_stream_of_single_rows_starts_again_after_an_early_outlier(form, row):
+    X, y = table(np.random.default_rng(0), 1500, 4, 2)
+    X[row] = 1e8
+    with pytest.warns(ConvergenceWarning, match="started this stream again"):
+        model = stream(form(X), y, 1)
+    assert objective(model, X[20:], y[20:]) < 1.1 * optimum(X[20:], y[20:])
+
+
+def test_a_stream_of_single_sparse_rows_centres_only_offsets():
+    text, y = words(100, 2**12)
+    years = 2010.0 + np.arange(100) % 7
+    model = stream(sparse.hstack([0.3 * text, years[:, None]], format="csr"), y, 1)
+    assert model.state_["centred_columns"].tolist() == [2**12]
+
+
+def test_a_stream_outgrows_the_coefficients_that_a_fit_held():
+    X, y = table(np.random.default_rng(0), 4000, 3, 2)
+    first = X[:1000].copy()
+    first[[5, 6], 0] = 1e8
+    model = SGD().fit(first, np.where(np.arange(1000) == 5, 1 - y[6], y[:1000]))
+    held = model.coef_[0, 0]
+    assert model.partial_fit(X[1000:1500], y[1000:1500]).coef_[0, 0] == held
+    before = objective(model, X, y)
+    assert objective(model.partial_fit(X[1500:], y[1500:]), X, y) < 1.1 * optimum(X, y) < before

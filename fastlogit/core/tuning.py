@@ -140,3 +140,25 @@ FOLD_MAX_THREADS_EACH = 4  # ... unless that would leave more than this many thr
 SEPARATION_FREE_WORK = 4e8  # a tenth of a second
 SEPARATION_FREE_BYTES = 1e8  # for rows in memory
 SEPARATION_PASSES = 5  # ... and about half of a fit's passes may go on a Hessian
+
+# ---- Stochastic descent [bench/sgd.py]
+
+SGD_CALL_WORK = CALL_WORK / 4  # shuffled steps take several times as long as a pass over the same rows
+SGD_ROW_OVERHEAD = 50  # work to fetch a shuffled row and its label
+SGD_MERGE_WORK = 4  # work to average one entry of a replica
+SGD_LOCAL_WORK_PER_MERGE = 2  # a thread that takes whole batches must work this many times its merge
+SGD_SHARED_WORK_PER_MERGE = 4  # likewise one that shares each batch
+SGD_ROUND_WORK_PER_MERGE = 16  # likewise in each round, if an epoch is to have several
+SGD_MAX_ROUNDS = 4  # the most merges in an epoch, unless calls would be too long: each stops all threads
+SGD_MIN_LOCAL_STEPS = 32  # each thread needs this many steps an epoch, or averaging wastes them
+SGD_BLOCK_ENTRIES = 1_000_000  # bounds a thread's scores, however large the batch
+SGD_GATHERED_ROWS = 64  # dense rows copied together into a block that stays in cache
+SGD_COPIED_ENTRIES = 65_536  # a piece of a dense matrix that stays in cache while it is transposed
+SGD_COPY_SPEEDUP = 8  # a plain copy of the table over an indexed one, entry for entry
+SGD_SWEPT_FEATURES_PER_ENTRY = 4  # averaging sweeps this many features in the time that a step takes per entry
+SGD_SWEPT_FEATURES_PER_STEP = 256  # ... and this many in a step's fixed time
+SGD_ROWS_PER_SHUFFLED_RUN = 16_000  # with more rows, neighbours stay together, since they are fetched together
+SGD_MAX_SHUFFLED_RUN = 4  # the most neighbours that do, so that a batch still mixes several runs
+SGD_FIT_OUTLIER_WORK = 2e8  # multiply-adds in one Newton step on the outliers, of which a fit takes dozens
+SGD_STREAM_OUTLIER_WORK = 1e7  # less in a stream, where every call pays it
+SGD_OUTLIER_ENTRIES = 4_000_000  # bounds the dense block that holds them to 32 MB

@@ -1,6 +1,5 @@
 """The SGDLogisticRegression estimator: its parameters and attributes. fitting/sgd.py does the work."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,14 +7,14 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from ..core import threads
+from ..core.alerts import warn
 from ..data import validation
-from ..data.dataset import require_two_classes
+from ..data.targets import require_two_classes
 from ..fitting import sgd
-from ..fitting.prediction import LABELS, predict
 from ..solvers.sgd.schedule import Schedule
 from ..solvers.sgd.state import Model
-from .base import LinearClassifier, as_labels
-from .parameters import choice, flag, number, thread_count
+from .base import LinearClassifier
+from .parameters import choice, flag, number, seed, thread_count
 
 _RATES = ("auto", "constant", "optimal", "invscaling", "adaptive")
 _ELASTIC_NET_L1_RATIO = 0.15  # scikit-learn's default
@@ -82,7 +81,8 @@ class SGDLogisticRegression(LinearClassifier):
     validation_curve_ : list of float
         Each epoch's held-out log-loss, with `early_stopping`.
     state_ : dict
-        The optimiser's arrays, from which `partial_fit` goes on.
+        The optimiser's arrays, from which `partial_fit` goes on. They hold sums over the rows and, in a stream, the
+        outlying cells and the labels of outliers.
     n_features_in_, feature_names_in_
         As in scikit-learn.
     """
@@ -159,7 +159,8 @@ class SGDLogisticRegression(LinearClassifier):
         """
         with self._fitting():
             spec = self._spec()
-            y = as_labels(self, y)
+            X, y, sample_weight = validation.computed_together(X, y, sample_weight)
+            y = self._labels(y)
             matrix, dtype = self._read(X, reset=True)
             classes, codes = sgd.encode(y)
             require_two_classes(classes)
@@ -173,7 +174,7 @@ class SGDLogisticRegression(LinearClassifier):
             self.loss_curve_ = fitted.history.losses
             self.validation_curve_ = fitted.history.validation_losses
         if fitted.warning:
-            warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=2)
+            warn(fitted.warning, ConvergenceWarning)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -189,7 +190,8 @@ class SGDLogisticRegression(LinearClassifier):
         """
         with self._fitting():
             spec = self._spec()
-            y = as_labels(self, y)
+            X, y, sample_weight = validation.computed_together(X, y, sample_weight)
+            y = self._labels(y)
             if spec.validation_fraction is not None:
                 raise ValueError("early_stopping should be False with partial_fit.")
             if isinstance(self.class_weight, str):
@@ -211,7 +213,7 @@ class SGDLogisticRegression(LinearClassifier):
             self.t_ = t + fitted.n_rows
             self.__dict__.setdefault("loss_curve_", []).extend(fitted.history.losses)
         if fitted.warning:
-            warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=2)
+            warn(fitted.warning, ConvergenceWarning)
         return self
 
     def _keep(self, fitted: sgd.Fitted, classes: np.ndarray) -> None:
@@ -256,19 +258,15 @@ class SGDLogisticRegression(LinearClassifier):
             if narrowed is None:
                 return super()._predict(X, offset, mode)
             matrix, coef = narrowed
-            intercept = np.full(len(coef), self.intercept_, np.float64)
-            offset = validation.as_offset(offset, matrix.shape[0], len(coef))
-            out = predict(matrix, coef, intercept, offset, mode, np.result_type(dtype, coef.dtype))
-        if mode == LABELS:
-            return np.asarray(self.classes_).take(out[:, 0].astype(np.intp))
-        return out[:, 0] if out.shape[1] == 1 else out
+            return self._apply(coef, matrix, dtype, offset, mode)
 
     def _spec(self) -> sgd.Spec:
         """Check the parameters."""
         fraction = None
         if flag("early_stopping", self.early_stopping):
             fraction = float(number("validation_fraction", self.validation_fraction, 0, 1, "()"))
-        return sgd.Spec(self._schedule(), self._seed(), flag("shuffle", self.shuffle), self.class_weight, fraction)
+        shuffle = flag("shuffle", self.shuffle)
+        return sgd.Spec(self._schedule(), seed(self.random_state), shuffle, self.class_weight, fraction)
 
     def _schedule(self) -> Schedule:
         choice("loss", self.loss, ("log_loss",))
@@ -299,13 +297,6 @@ class SGDLogisticRegression(LinearClassifier):
             patience=number("n_iter_no_change", self.n_iter_no_change, 1, integer=True),
             verbose=number("verbose", self.verbose, 0, integer=True) > 0,
         )
-
-    def _seed(self) -> int:
-        if self.random_state is None:
-            return 0
-        if isinstance(self.random_state, np.random.RandomState):
-            return int(self.random_state.randint(2**31))
-        return int(number("random_state", self.random_state, 0, 2**32, integer=True))
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         return {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}

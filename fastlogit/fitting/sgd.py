@@ -8,20 +8,19 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..core.matrix import Matrix, Sparse
+from ..core.families import Family, family_for
+from ..core.matrix import NO_VALUES, Matrix, Sparse
 from ..data import validation
-from ..data.dataset import class_factors, require_two_classes
+from ..data.dataset import Overview, columns_worth_keeping, require_memory
+from ..data.targets import class_factors, require_two_classes, warn_if_regression
 from ..kernels.sgd import EFFECTIVE_STEPS
 from ..solvers.sgd import driver
-from ..solvers.sgd.rows import NO_INDICES, NO_VALUES, Rows, in_row_order
+from ..solvers.sgd.rows import NO_INDICES, Rows, in_row_order
 from ..solvers.sgd.schedule import DivergedError, History, Schedule, epoch_seed
 from ..solvers.sgd.split import has_few_entries
 from ..solvers.sgd.state import Model, State
 
-# Empty columns are left out of a fit when that more than halves the table.
-_ENTRIES_PER_COEFFICIENT = 4  # with more entries than this, few columns are empty
-_MAX_USED_SHARE = 0.5
-_MIN_SAVED_COLUMNS = 1000
+_BYTES_PER_TABLE_ENTRY = 12  # at the least: a float32 table, and the float64 coefficients that are read from it
 
 Stored = dict[str, Any]
 
@@ -46,8 +45,12 @@ class Batch(NamedTuple):
     sample_weight: Any
 
     @property
+    def family(self) -> Family:
+        return family_for(len(self.classes))
+
+    @property
     def coef_shape(self) -> tuple[int, int]:
-        return count_outputs(len(self.classes)), self.matrix.shape[1]
+        return self.family.n_outputs, self.matrix.shape[1]
 
 
 class Fitted(NamedTuple):
@@ -57,16 +60,10 @@ class Fitted(NamedTuple):
     warning: str | None
 
 
-def count_outputs(n_classes: int) -> int:
-    return n_classes if n_classes > 2 else 1
-
-
 def checked_start(shape: tuple[int, int], coef: Any, intercept: Any) -> Model:
     """Return the user's coefficients and intercepts as a model. None stands for zeros."""
-    coef = np.zeros(shape) if coef is None else np.atleast_2d(validation.finite_floats(coef, "coef_init"))
+    coef = np.zeros(shape) if coef is None else validation.as_start(coef, "coef_init (or coef_)", (shape,))
     intercept = validation.finite_floats(0.0 if intercept is None else intercept, "intercept_init")
-    if coef.shape != shape:
-        raise ValueError(f"coef_init (or coef_) must have shape {shape}, got {coef.shape}.")
     if intercept.shape not in ((), shape[:1]):
         raise ValueError(f"intercept_init (or intercept_) must have shape {shape[:1]}, got {intercept.shape}.")
     return Model(coef.T, intercept)
@@ -87,17 +84,17 @@ def encode(y: np.ndarray, classes: np.ndarray | None = None) -> tuple[np.ndarray
 def fit(spec: Spec, batch: Batch, start: Model | None, earlier: Stored | None) -> Fitted:
     """Fit from `start`, or from the empty model. The steps begin as small as those of `earlier` had become."""
     schedule = spec.schedule
-    n_outputs, n_features = batch.coef_shape
     rows = _weighted_rows(batch, spec.class_weight)
-    require_two_classes(batch.classes, rows.class_totals(n_outputs))
-    used = None if start else _used_columns(batch.matrix, n_outputs)
+    require_two_classes(batch.classes, rows.class_totals())
+    warn_if_regression(len(batch.classes), len(rows.y))
+    used = None if start else _used_columns(batch)
     if used is not None:
         rows = rows._replace(matrix=batch.matrix.take_columns(used))
     held_out = None
     if spec.validation_fraction is not None:
         held_out = _held_out(batch.codes, spec.validation_fraction, spec.seed)
 
-    state = State.empty(rows.matrix.shape[1], n_outputs, schedule.automatic, isinstance(rows.matrix, Sparse))
+    state = _empty_state(rows, schedule)
     if earlier:
         state.counters[EFFECTIVE_STEPS] = State.from_dict(earlier).counters[EFFECTIVE_STEPS]
     options = driver.Options(spec.seed if spec.shuffle else None, start, float(np.finfo(batch.dtype).eps))
@@ -106,7 +103,8 @@ def fit(spec: Spec, batch: Batch, start: Model | None, earlier: Stored | None) -
     except DivergedError:
         _refuse(batch.matrix, schedule)
     if used is not None:
-        state.leave_out_columns(used, n_features)
+        state.columns = used
+        state.n_features = batch.matrix.shape[1]
     n_rows = len(rows.y) - (0 if held_out is None else len(held_out))
     return Fitted(_store(state, batch.dtype, spec.seed), history, n_rows, _fit_warning(schedule, history, is_poor))
 
@@ -114,23 +112,27 @@ def fit(spec: Spec, batch: Batch, start: Model | None, earlier: Stored | None) -
 def partial_fit(spec: Spec, batch: Batch, start: Model | None, earlier: Stored | None, n_seen: float) -> Fitted:
     """Run one epoch from `start`, or else from `earlier`, which a failure leaves as it was."""
     schedule = spec.schedule
-    n_outputs, n_features = batch.coef_shape
     rows = _weighted_rows(batch, spec.class_weight)
     seed = earlier["seed"] if earlier else spec.seed
     if earlier and earlier["automatic"] == schedule.automatic:
         state = State.from_dict(earlier)
         dtype = earlier["dtype"]
     else:
-        state = State.empty(n_features, n_outputs, schedule.automatic, isinstance(rows.matrix, Sparse))
+        state = _empty_state(rows, schedule)
         dtype = batch.dtype
     options = driver.Options(epoch_seed(seed if spec.shuffle else None, n_seen), start, float(np.finfo(dtype).eps))
     try:
-        state, loss, is_poor = driver.partial_fit(state, rows, schedule, options)
+        state, loss, is_poor, has_restarted = driver.partial_fit(state, rows, schedule, options)
     except DivergedError:
         _refuse(batch.matrix, schedule)
     if schedule.verbose:
         print(f"Rows {int(n_seen)} to {int(n_seen) + len(rows.y) - 1}: loss {loss:.6f}")
     warning = _stream_warning(schedule) if is_poor else None
+    if has_restarted:
+        warning = (
+            "SGD started this stream again, because its first rows had values that dwarf the later ones. The model "
+            "ignores those rows, and may predict them badly. A first call of 32 rows or more avoids this."
+        )
     return Fitted(_store(state, dtype, seed), History([loss], [], has_stalled=False), len(rows.y), warning)
 
 
@@ -150,6 +152,16 @@ def narrowed(stored: Stored, matrix: Matrix) -> tuple[Matrix, np.ndarray] | None
     return narrow, State.from_dict(stored).model(used).coef.astype(stored["dtype"], copy=False).T
 
 
+def _empty_state(rows: Rows, schedule: Schedule) -> State:
+    n_features = rows.matrix.shape[1]
+    n_outputs = rows.family.n_outputs
+    require_memory(
+        _BYTES_PER_TABLE_ENTRY * n_features * (n_outputs + 1),
+        f"it has {rows.family.n_classes:,} classes and {n_features:,} features. Use fewer of either.",
+    )
+    return State.empty(n_features, n_outputs, schedule.automatic, rows.matrix.is_sparse)
+
+
 def _store(state: State, dtype: Any, seed: int) -> Stored:
     intercept = state.model(NO_INDICES).intercept.astype(dtype)
     return state.to_dict() | {"dtype": intercept.dtype.char, "seed": seed, "intercept": intercept}
@@ -167,16 +179,17 @@ def _weighted_rows(batch: Batch, class_weight: Any) -> Rows:
         totals = np.bincount(codes, sample_weight, len(batch.classes))
         factors = class_factors(class_weight, batch.classes, totals)[codes]
         weight = factors if sample_weight is None else factors * sample_weight
-    return Rows(in_row_order(batch.matrix), codes, weight, counts)
+    return Rows(in_row_order(batch.matrix), batch.family, codes, weight, counts)
 
 
-def _used_columns(matrix: Matrix, n_outputs: int) -> np.ndarray | None:
+def _used_columns(batch: Batch) -> np.ndarray | None:
     """Return the columns that have entries, if leaving the others out saves more than it costs."""
-    n_features = matrix.shape[1]
-    if not (isinstance(matrix, Sparse) and _ENTRIES_PER_COEFFICIENT * n_outputs * n_features > matrix.n_entries > 0):
-        return None
-    used = matrix.used_columns()
-    return used if len(used) < _MAX_USED_SHARE * n_features - _MIN_SAVED_COLUMNS else None
+    matrix = batch.matrix
+    used_columns = matrix.used_columns if isinstance(matrix, Sparse) else None
+    overview = Overview(
+        batch.classes, None, *matrix.shape, n_pieces=1, n_entries=matrix.n_entries, used_columns=used_columns
+    )
+    return columns_worth_keeping(overview, batch.family.n_outputs)
 
 
 def _held_out(codes: np.ndarray, fraction: float, seed: int) -> np.ndarray:

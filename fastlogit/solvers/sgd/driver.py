@@ -11,27 +11,32 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from ...core.matrix import Matrix, Sparse
+from ...core import tuning
+from ...core.families import Family
+from ...core.matrix import Matrix
 from ...kernels import sgd
 from . import correction, scaling, screening, split
-from .correction import MIN_SHARE, null_intercepts
+from .correction import constant_loss, empty_intercepts
 from .epochs import Epochs, batch_rows, loss_sums
-from .rows import NO_INDICES, Rows, centred_sparse, stored_entries
+from .rows import NO_INDICES, Rows, centred_sparse
 from .schedule import STREAM_RATE_FACTOR, DivergedError, History, Schedule, epoch_seed, run_until_stalled
-from .state import Model, Recent, State
+from .state import Held, Model, Recent, State
 
-_MIN_PROFILE_ROWS = 32  # fewer do not show what a column's ordinary values are
+_PROFILE_ROWS = 32  # limits from fewer rows are measured again on a larger call
+_MIN_SCREENING_ROWS = 6  # fewer in one call do not show what a column's ordinary values are,
+_MIN_SCALED_ROWS = 16  # nor do fewer than this in the scales
+_OPENING_ROWS = 64  # for so long, a stream of small calls checks the centres and scales that its first rows gave
+_DWARFED_ROWS = 8  # it starts again if a column's scale dwarfs this many in a row
 _KEPT_OUTLIERS = 256  # a stream remembers at most this many
-_SAMPLE_ROWS = 256  # and this many ordinary rows beside them
 _SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, the limits are measured again
 _CHECKED_ROWS = 2048  # a stream's loss is compared with the empty model's after each run of this many rows
 _POOR_RATIO = 1.03  # a loss this many times the empty model's is clearly worse
 _VERY_POOR_RATIO = 1.5  # and this is, even if it holds the noise of steps that the final model does not
 _POOR_MARGIN = 0.005  # in nats a row, since the empty model's loss is near zero if one class has nearly all rows
 _MAX_INTERCEPT_STEP = 1.0
-_SOFTMAX_DAMPING = 0.7  # classes that compete would overshoot if each took its own whole Newton step
+_MIN_CURVATURE = 1e-9  # of a row, so that the step on the intercepts is finite
+_COMPETING_DAMPING = 0.7  # classes that compete would overshoot if each took its own whole Newton step
 
 
 class Options(NamedTuple):
@@ -51,6 +56,7 @@ class CallResult(NamedTuple):
     state: State
     loss: float
     is_poor: bool  # the latest rows were predicted clearly worse than by the empty model
+    has_restarted: bool = False  # outliers among the first rows had set the scales, so those rows were forgotten
 
 
 class _Screened(NamedTuple):
@@ -72,17 +78,17 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
     if schedule.automatic:
         state.unit = training.mass / int(is_trained.sum())  # weights near 1 keep float32 slopes in range
         training = training.in_units_of(state.unit)
-    totals = training.class_totals(state.n_outputs)
+    totals = training.class_totals()
 
     ordinary = stepped = training
     outliers = NO_INDICES
     if schedule.automatic:
         _set_profile(state, training, schedule)
-        capacity = split.outlier_capacity(rows.matrix, state.n_outputs, split.SGD_FIT_OUTLIER_WORK)
+        capacity = split.outlier_capacity(rows.matrix, state.n_outputs, tuning.SGD_FIT_OUTLIER_WORK)
         ordinary, moments, outliers = _screen(state, training, schedule, capacity)
         scaling.add_moments(state, ordinary, moments)
         stepped = ordinary._replace(matrix=moments.matrix)
-        state.intercepts[:] = _empty_intercepts(totals, schedule)
+        state.intercepts[:] = empty_intercepts(rows.family, totals, schedule)
     if options.start:
         state.set_model(options.start)
 
@@ -94,15 +100,20 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
     history = _run_epochs(state, stepped, validation, is_trained, schedule, options.seed)
 
     if not schedule.automatic:
-        return FitResult(history, _is_worse(history.losses[-1] * is_trained.sum(), _VERY_POOR_RATIO, totals, schedule))
+        loss = history.losses[-1] * is_trained.sum()
+        return FitResult(history, _is_worse(loss, _VERY_POOR_RATIO, rows.family, totals, schedule))
 
     value = _finish_intercepts(state, stepped, schedule)
-    if len(outliers):
-        outlying = training.take(outliers)
-        state.correction = correction.correct_fit(state, outlying, ordinary, schedule, options.eps)
-        state.outliers = _kept(state, outlying)
-        value = None
-    return FitResult(history, _beat_empty_model(state, training, totals, value, schedule))
+    if not len(outliers):
+        return FitResult(history, _beat_empty_model(state, training, totals, value, schedule))
+    outlying = training.take(outliers)
+    state.correction = correction.correct_fit(state, outlying, ordinary, schedule, options.eps)
+    has_moved = state.correction is not None
+    is_poor = _beat_empty_model(state, training, totals, None, schedule)
+    if has_moved:
+        columns = np.unique(screening.outlying_cells(state, outlying.matrix).indices).astype(np.int64)
+        state.held = Held(columns, state.model(columns).coef, until=2 * state.mass)
+    return FitResult(history, is_poor)
 
 
 def _beat_empty_model(state: State, rows: Rows, totals: np.ndarray, value: float | None, schedule: Schedule) -> bool:
@@ -110,16 +121,16 @@ def _beat_empty_model(state: State, rows: Rows, totals: np.ndarray, value: float
 
     `value` is an upper bound on its objective, if one is known; that usually saves a pass.
     """
-    empty_loss = _empty_loss(totals, schedule) / rows.mass
+    empty_loss = _empty_loss(rows.family, totals, schedule) / rows.mass
     if value is None or value > empty_loss:
         value = correction.objective(state.model(), rows, schedule)
     if math.isnan(value):
         raise DivergedError
     if value > empty_loss:
         model = state.model()
-        empty = Model(np.zeros_like(model.coef), _empty_intercepts(totals, schedule))
+        empty = Model(np.zeros_like(model.coef), empty_intercepts(rows.family, totals, schedule))
         state.set_model(correction.best_between(empty, model, rows, schedule))
-    return _is_worse(value * rows.mass, _POOR_RATIO, totals, schedule)
+    return _is_worse(value * rows.mass, _POOR_RATIO, rows.family, totals, schedule)
 
 
 def _run_epochs(
@@ -150,32 +161,28 @@ def _finish_intercepts(state: State, rows: Rows, schedule: Schedule) -> float | 
         return None
     sums = loss_sums(state, rows, np.arange(len(rows.y)))
     if schedule.fit_intercept:
-        step = sums.gradient / (sums.curvature + MIN_SHARE * rows.mass)
+        step = sums.gradient / (sums.curvature + _MIN_CURVATURE * rows.mass)
         step = step.clip(-_MAX_INTERCEPT_STEP, _MAX_INTERCEPT_STEP)
-        state.intercepts[:] -= step if state.n_outputs == 1 else _SOFTMAX_DAMPING * step
+        state.intercepts[:] -= _COMPETING_DAMPING * step if rows.family.is_shift_invariant else step
     return sums.loss / rows.mass + state.penalty(schedule.l1, schedule.l2)
 
 
-def _empty_intercepts(totals: np.ndarray, schedule: Schedule) -> np.ndarray:
-    return null_intercepts(totals / totals.sum() + MIN_SHARE) * schedule.fit_intercept
-
-
-def _empty_loss(totals: np.ndarray, schedule: Schedule) -> float:
+def _empty_loss(family: Family, totals: np.ndarray, schedule: Schedule) -> float:
     """Return the summed loss of the empty model, given the classes' total weights."""
-    if not schedule.fit_intercept:
-        return float(totals.sum() * math.log(len(totals)))
-    return float(-special.xlogy(totals, totals / totals.sum()).sum())
+    return constant_loss(family, empty_intercepts(family, totals, schedule), totals)
 
 
-def _is_worse(loss: float, ratio: float, totals: np.ndarray, schedule: Schedule) -> bool:
+def _is_worse(loss: float, ratio: float, family: Family, totals: np.ndarray, schedule: Schedule) -> bool:
     """Return whether a summed loss is clearly above `ratio` times the empty model's."""
-    return bool(loss > ratio * _empty_loss(totals, schedule) + _POOR_MARGIN * totals.sum())
+    return bool(loss > ratio * _empty_loss(family, totals, schedule) + _POOR_MARGIN * totals.sum())
 
 
 def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
-    """Take the limits from `rows`, and the first centre unless the state has one."""
+    """Take the limits from `rows`, and the first centre unless the state has one or knows more than they do."""
     found = screening.profile(rows, schedule.fit_intercept)
     state.limits = found.limits
+    if state.mass and found.limits.n_rows < _MIN_SCREENING_ROWS:
+        return
     if len(found.centre) and not len(state.centre):
         state.move_centre(found.centre, found.centred_columns)
     elif len(found.centred_columns):
@@ -188,6 +195,8 @@ def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
 def _screen(state: State, rows: Rows, schedule: Schedule, capacity: int) -> _Screened:
     """Set aside up to `capacity` outliers, and measure the other rows, if there are any."""
     moments = scaling.measure(state, rows, schedule.fit_intercept)
+    if not capacity:
+        return _Screened(rows, moments, NO_INDICES)
     outliers, state.tail = screening.find_outliers(state, rows, moments)
     if not len(outliers):
         return _Screened(rows, moments, outliers)
@@ -202,7 +211,7 @@ def _screen(state: State, rows: Rows, schedule: Schedule, capacity: int) -> _Scr
 
 def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
     """Run one epoch on `rows`. If this fails, the arrays that `state` shares with a stored state are as they were."""
-    state.adapt_to(isinstance(rows.matrix, Sparse))
+    state.adapt_to(rows.matrix.is_sparse)
     if not schedule.automatic:
         with _undone_on_error(state, rows.matrix, schedule):
             if options.start:
@@ -211,83 +220,81 @@ def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) 
 
     state.unit = state.unit or rows.mass / len(rows.y)  # weights near 1 keep float32 slopes in range
     rows = rows.in_units_of(state.unit)
+    has_restarted = False
     if options.start:
-        state.first_rows = state.outliers = state.sample = state.correction = None
-    elif state.first_rows or not state.mass:
-        rows = rows.after(state.first_rows)
-        with _undone_on_error(state, rows.matrix, schedule):
-            return _open_stream(state.cleared(rows.matrix), rows, schedule, options)
-    if state.outlier_run >= _SHIFT_ROWS and state.outliers:
-        rows = rows.after(state.outliers)
-        options = options._replace(start=state.model())
-        state.limits = state.outliers = state.sample = state.correction = None
+        state.outliers = state.first_totals = None
+    elif state.limits and state.limits.n_rows < _PROFILE_ROWS and 0 < state.mass < _OPENING_ROWS:
+        state.dwarfed = screening.dwarfed(state, rows.matrix)
+        has_restarted = state.dwarfed is not None and state.dwarfed.n_rows >= _DWARFED_ROWS
+        if has_restarted:
+            unit = state.unit
+            state = State.empty(state.n_features, state.n_outputs, True, rows.matrix.is_sparse)
+            state.unit = unit
+        elif len(state.centred_columns):
+            state.centre_offsets_only()
+    if schedule.fit_intercept and not options.start and (state.first_totals is not None or not state.mass):
+        _start_intercepts(state, rows)
+
+    has_shifted = state.outlier_run >= _SHIFT_ROWS
+    if has_shifted:
+        options = options._replace(start=options.start or state.model())
         state.outlier_run = 0.0
-    if state.limits is None and len(rows.y) >= _MIN_PROFILE_ROWS:
+    n_weighted = np.count_nonzero(rows.full_weight())
+    if state.limits is None or has_shifted or state.limits.n_rows < min(n_weighted, _PROFILE_ROWS):
         _set_profile(state, rows, schedule)
-    return _continue_stream(state, rows, schedule, options)
+    assert state.limits is not None
+    has_scales = state.mass >= _MIN_SCALED_ROWS and not has_shifted
+    can_screen = has_scales or state.limits.n_rows >= _MIN_SCREENING_ROWS
+    screened = _screen(state, rows, schedule, len(rows.y) if can_screen else 0)
+    with _undone_on_error(state, screened.moments.matrix, schedule):
+        result = _continue_stream(state, rows, screened, schedule, options)
+    return result._replace(has_restarted=has_restarted)
 
 
-def _open_stream(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
-    """Fit a cleared state to all rows so far, and keep them until they are enough and have two classes.
+def _start_intercepts(state: State, rows: Rows) -> None:
+    """Set the intercepts from the classes' counts, which are kept until they show a second class.
 
-    So no outlier among the first few rows can set a column's scale. And rows of one class take no steps: their best
-    coefficients are zero, and their vanishing slopes would drive the automatic rate up without bound.
+    Until then no steps are taken: the best coefficients are zero, and the vanishing slopes would drive the automatic
+    rate up without bound.
     """
-    totals = rows.class_totals(state.n_outputs)
-    if schedule.fit_intercept:
-        state.intercepts[:] = null_intercepts(totals / (totals.sum() or 1.0) + 1 / len(rows.y))
-    has_one_class = schedule.fit_intercept and np.count_nonzero(totals) < 2
-    is_opening = has_one_class or len(rows.y) < _MIN_PROFILE_ROWS
-    state.first_rows = rows.last(_MIN_PROFILE_ROWS) if is_opening else None
-    if has_one_class:
-        values = stored_entries(rows.matrix)[0] if isinstance(rows.matrix, Sparse) else rows.matrix.to_array()
-        if not np.isfinite(values).all():
-            raise DivergedError
-        return CallResult(state, correction.constant_loss(state.intercepts, totals) / rows.mass, False)
-    _set_profile(state, rows, schedule)
-    return _continue_stream(state, rows, schedule, options)
+    totals = rows.class_totals().astype(np.float64)
+    if state.first_totals is not None:
+        totals += state.first_totals.clip(max=_PROFILE_ROWS)  # a long run of one class says little about the rest
+    state.intercepts[:] = rows.family.null_intercepts(totals + 1)
+    state.first_totals = totals if np.count_nonzero(totals) < 2 else None
 
 
-def _continue_stream(state: State, rows: Rows, schedule: Schedule, options: Options) -> CallResult:
-    ordinary, moments, outliers = _screen(state, rows, schedule, len(rows.y))
+def _continue_stream(state: State, rows: Rows, screened: _Screened, schedule: Schedule, options: Options) -> CallResult:
+    """Step on the ordinary rows, then fit all the outliers that the stream remembers."""
+    ordinary, moments, outliers = screened
     state.outlier_run = max(0.0, state.outlier_run + len(outliers) - len(ordinary.y))
-    if len(outliers):
-        state.outliers = rows.take(outliers).after(state.outliers)
+    if ordinary.mass and not math.isfinite(moments.bound):
+        raise DivergedError
+    # A long run of one class stays out of the scales, whose growth is what slows the first steps down.
+    if ordinary.mass and (state.first_totals is None or state.mass < _OPENING_ROWS):
+        scaling.add_moments(state, ordinary, moments)
+    if options.start:
+        state.set_model(options.start)
+    if state.held and state.mass >= state.held.until:
+        state.held = None
 
     is_poor = False
-    with _undone_on_error(state, moments.matrix, schedule):
-        has_steps = not len(outliers) or ordinary.mass > 0
-        if has_steps:
-            scaling.add_moments(state, ordinary, moments)
-        if options.start:
-            state.set_model(options.start)
-        if has_steps:
-            loss = _run_epoch(state, ordinary._replace(matrix=moments.matrix), schedule, options.seed)
-            is_poor = _record_loss(state, ordinary, loss, schedule)
-        else:
-            centred = rows._replace(matrix=centred_sparse(rows.matrix, state.centred_columns, state.centre))
-            loss = loss_sums(state, centred, outliers).loss / rows.mass
-        if state.outliers:
-            _refit_outliers(state, state.outliers, ordinary, schedule, options.eps)
+    if state.first_totals is not None:
+        loss = constant_loss(rows.family, state.intercepts, rows.class_totals()) / rows.mass
+    elif ordinary.mass:
+        loss = _run_epoch(state, ordinary._replace(matrix=moments.matrix), schedule, options.seed)
+        is_poor = _record_loss(state, ordinary, loss, schedule)
+    else:
+        centred = rows._replace(matrix=centred_sparse(rows.matrix, state.centred_columns, state.centre))
+        loss = loss_sums(state, centred, outliers).loss / rows.mass
+
+    if len(outliers) or state.outliers:
+        capacity = split.outlier_capacity(rows.matrix, state.n_outputs, tuning.SGD_STREAM_OUTLIER_WORK)
+        new = rows.take(outliers) if len(outliers) else None
+        state.outliers = screening.remember(state, new, min(_KEPT_OUTLIERS, capacity))
+    if state.first_totals is None:
+        state.correction = correction.correct_stream(state, ordinary, schedule, options.eps)
     return CallResult(state, loss, is_poor)
-
-
-def _refit_outliers(state: State, outliers: Rows, ordinary: Rows, schedule: Schedule, eps: float) -> None:
-    """Bring the kept rows and the correction up to date, after steps on the rows `ordinary`."""
-    state.outliers = _kept(state, outliers)
-    if state.outliers is None:
-        state.sample = state.correction = None
-        return
-    latest = ordinary.last(_SAMPLE_ROWS)
-    if latest.full_weight().any():
-        state.sample = latest.after(state.sample).last(_SAMPLE_ROWS)
-    state.correction = correction.correct_stream(state, state.outliers, schedule, eps)
-
-
-def _kept(state: State, outliers: Rows) -> Rows | None:
-    """Return as many outliers as every later call can afford to fit."""
-    capacity = split.outlier_capacity(outliers.matrix, state.n_outputs, split.SGD_STREAM_OUTLIER_WORK)
-    return screening.worth_keeping(state, outliers, min(_KEPT_OUTLIERS, capacity))
 
 
 def _run_epoch(state: State, rows: Rows, schedule: Schedule, seed: int | None) -> float:
@@ -298,7 +305,7 @@ def _run_epoch(state: State, rows: Rows, schedule: Schedule, seed: int | None) -
 
 def _record_loss(state: State, rows: Rows, loss: float, schedule: Schedule) -> bool:
     """Add a call's mean loss to the recent sums. Return whether it ends a run of rows that was poorly predicted."""
-    totals = rows.class_totals(state.n_outputs)
+    totals = rows.class_totals()
     loss *= rows.mass
     n_rows = len(rows.y)
     if state.recent:
@@ -311,8 +318,8 @@ def _record_loss(state: State, rows: Rows, loss: float, schedule: Schedule) -> b
     state.recent = None
     # One poor run may only be the start of the stream. The losses are the last iterate's, which an average improves on.
     ratio = _POOR_RATIO if state.was_poor and not schedule.average else _VERY_POOR_RATIO
-    state.was_poor = _is_worse(loss, _POOR_RATIO, totals, schedule)
-    return _is_worse(loss, ratio, totals, schedule)
+    state.was_poor = _is_worse(loss, _POOR_RATIO, rows.family, totals, schedule)
+    return _is_worse(loss, ratio, rows.family, totals, schedule)
 
 
 @contextlib.contextmanager
@@ -323,12 +330,12 @@ def _undone_on_error(state: State, matrix: Matrix, schedule: Schedule) -> Iterat
         size = batch_rows(schedule, n_rows)
         if state.counters[sgd.PENDING] + n_rows / size + 1 >= split.averaging_interval(matrix, size):
             state.average = state.average.copy()
-    if not (isinstance(matrix, Sparse) and split.has_few_entries(matrix, split.SGD_COPY_SPEEDUP)):
+    if not split.has_few_entries(matrix, tuning.SGD_COPY_SPEEDUP):
         state.table = state.table.copy(order="K")
         yield
         return
     table = state.table
-    touched = stored_entries(matrix)[1]
+    touched = matrix.storage()[1]
     saved = table.take(touched, axis=0)
     try:
         yield

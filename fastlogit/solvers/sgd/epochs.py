@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core import threads
-from ...core.matrix import Matrix, Sparse, aligned, padded
+from ...core import costs, threads, tuning
+from ...core.matrix import Matrix, aligned, padded
 from ...kernels import sgd, sgd_tables
-from ...kernels.families import Logit, Softmax
 from ...kernels.random import shuffle
 from . import split
 from .rows import Rows, kernel_view
@@ -49,7 +48,7 @@ def loss_sums(state: State, rows: Rows, chosen: np.ndarray) -> LossSums:
     n_outputs = state.n_outputs
     work = split.row_work(rows.matrix, n_outputs) * len(chosen)
     n_parts = threads.parts(work)
-    n_pieces = n_parts * (int(work // (split.SGD_LOSS_CALL_WORK * n_parts)) + 1)
+    n_pieces = n_parts * costs.n_calls(work, n_parts)
     bounds = split.even_bounds(0, len(chosen), n_pieces)
     X = kernel_view(rows.matrix, state.centre)
     table = _oriented(state.table, rows.matrix)
@@ -57,7 +56,7 @@ def loss_sums(state: State, rows: Rows, chosen: np.ndarray) -> LossSums:
     sums = np.zeros((n_parts, 2 * n_outputs + _MARGIN))
     for piece in range(0, n_pieces, n_parts):
         visit = sgd.Visit(bounds[piece:], chosen, rows.y, rows.weight)
-        threads.run(sgd.add_loss_sums, n_parts, X, _family(state), visit, table, state.counters, scratch, sums)
+        threads.run(sgd.add_loss_sums, n_parts, X, rows.family.compiled, visit, table, state.counters, scratch, sums)
     total = sums.sum(axis=0)
     return LossSums(total[:n_outputs], total[n_outputs : 2 * n_outputs], float(total[2 * n_outputs]))
 
@@ -89,7 +88,7 @@ class Epochs:
             _copies(state.average, self._split.n_parts),
         )
         mean_weight = rows.weight.sum() / len(order) if len(rows.weight) else 1.0
-        self._zero_model_loss = math.log(max(state.n_outputs, 2)) * max(mean_weight, 1e-300)
+        self._zero_model_loss = math.log(rows.family.n_classes) * max(mean_weight, 1e-300)
 
     def _make_rule(self) -> sgd.Rule:
         schedule = self._schedule
@@ -124,7 +123,7 @@ class Epochs:
         counters = self._replicas.counters
         if seed is not None and self._batch_rows < n_rows:
             # Neighbouring rows come from memory together; with many rows, short runs mix as well.
-            run = min(1 + n_rows // split.SGD_ROWS_PER_SHUFFLED_RUN, split.SGD_MAX_SHUFFLED_RUN)
+            run = min(1 + n_rows // tuning.SGD_ROWS_PER_SHUFFLED_RUN, tuning.SGD_MAX_SHUFFLED_RUN)
             shuffle(seed, run if automatic else 1, self._order)
         counters[:, sgd.LOSS] = 0.0
         if automatic:
@@ -189,7 +188,7 @@ class Epochs:
         """Give each thread a share of order[start:stop], then average their replicas."""
         n_parts = self._split.n_parts if this_round.n_replicas > 1 else 1
         visit = sgd.Visit(split.even_bounds(start, stop, n_parts), self._order, self._rows.y, self._rows.weight)
-        family = _family(self._state)
+        family = self._rows.family.compiled
         threads.run(
             sgd.take_steps, n_parts, self._X, family, visit, this_round, self._rule, self._replicas, self._scratch
         )
@@ -228,13 +227,9 @@ class Epochs:
         counters[:, [sgd.L1, sgd.L2]] /= counters[0, sgd.L2]
 
 
-def _family(state: State) -> Logit | Softmax:
-    return Logit() if state.n_outputs == 1 else Softmax()  # type: ignore[call-arg]
-
-
 def _oriented(table: np.ndarray, matrix: Matrix) -> np.ndarray:
     """Swap between the state's orientation of the table and the kernels'."""
-    return table if isinstance(matrix, Sparse) else table.T
+    return table if matrix.is_sparse else table.T
 
 
 def _copies(array: np.ndarray, count: int) -> np.ndarray:
@@ -250,10 +245,10 @@ def _scratch(state: State, matrix: Matrix, n_parts: int, n_rows: int) -> sgd.Scr
     n_outputs = state.n_outputs
     dtype = state.table.dtype
     width = padded(n_rows)
-    if isinstance(matrix, Sparse):
+    if matrix.is_sparse:
         row_shape = (1, padded(n_outputs) + 2 * _MARGIN)
     else:
-        row_shape = (n_outputs + min(n_rows, split.SGD_GATHERED_ROWS), matrix.shape[1])
+        row_shape = (n_outputs + min(n_rows, tuning.SGD_GATHERED_ROWS), matrix.shape[1])
     return sgd.Scratch(
         blocks=np.zeros((n_parts, 4, n_outputs, width), dtype),  # the fourth is a margin
         labels=np.zeros((n_parts, width + _MARGIN), np.int32),

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core import threads
-from ...core.matrix import Dense, Matrix, Sparse, padded
+from ...core import costs, threads
+from ...core.matrix import NO_VALUES, Dense, Matrix, max_summing_parts, padded
 from ...kernels import passes, sgd, sgd_tables
-from .rows import NO_VALUES, Rows, centred_sparse, kernel_view, read_block, stored_entries
+from .rows import Rows, centred_sparse, kernel_view, read_block
 from .schedule import DivergedError
-from .split import SGD_SCALING_CALL_WORK, SGD_SCALING_WORK_PER_FEATURE, has_few_entries
+from .split import has_few_entries
 from .state import State
 
 _CENTRE_ROWS = 256  # about this many rows of a call estimate its mean
@@ -36,8 +36,8 @@ def measure(state: State, rows: Rows, fit_intercept: bool) -> Moments:
     """Return the moments of `rows`, and change nothing."""
     centre = _next_centre(state, rows) if fit_intercept else state.centre
     matrix = centred_sparse(rows.matrix, state.centred_columns, centre)
-    if isinstance(matrix, Sparse) and has_few_entries(matrix):
-        values = stored_entries(matrix)[0]
+    if has_few_entries(matrix):
+        values = matrix.storage()[0]
         largest = np.maximum(float(values.max(initial=0)), -float(values.min(initial=0)))
         return Moments(centre, matrix, None, largest**4 * len(values) * rows.weight.max(initial=1))
     quartics = _quartics(matrix, centre, rows.weight)
@@ -82,8 +82,8 @@ def _next_centre(state: State, rows: Rows) -> np.ndarray:
 def _quartics(matrix: Matrix, centre: np.ndarray, weight: np.ndarray) -> np.ndarray:
     n_features = matrix.shape[1]
     work = matrix.work(1)
-    n_parts = min(threads.parts(work), 1 + int(work // (SGD_SCALING_WORK_PER_FEATURE * n_features + 1)))
-    n_pieces = n_parts * (int(work // (SGD_SCALING_CALL_WORK * n_parts)) + 1)
+    n_parts = min(threads.parts(work), max_summing_parts(work, n_features + 1, matrix.n_bytes))
+    n_pieces = n_parts * costs.n_calls(work, n_parts)
     bounds = matrix.split(n_pieces)
     sums = np.empty((n_parts, padded(n_features + 16)))  # the margin keeps threads off each other's cache lines
     for piece in range(0, n_pieces, n_parts):

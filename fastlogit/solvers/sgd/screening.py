@@ -12,17 +12,19 @@ order of excess, and the outliers begin at the first wide gap.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from ...core.matrix import Matrix, Sparse
-from .rows import NO_INDICES, NO_VALUES, Rows, centred_sparse, read_block, stored_entries
+from ...core import tuning
+from ...core.matrix import NO_VALUES, Matrix
+from .rows import NO_INDICES, Rows, centred_sparse, read_block
 from .scaling import Moments
-from .split import SGD_COPIED_ENTRIES
-from .state import OFFSET_RATIO, Limits, State, look_up
+from .state import OFFSET_RATIO, Dwarfed, Limits, Outliers, State, look_up
 
 _SAMPLE_ROWS = 64
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLE_POINTS = np.sort(np.arange(1, _SAMPLE_ROWS + 1) * _GOLDEN_RATIO % 1)  # even, but in step with no period
-_OUTLIER_SHARE = 0.2  # the spread ignores this share of the deviations; large values that are commoner are ordinary
+_OUTLIER_SHARE = 0.2  # the spread ignores this share of the deviations,
+_SENTINEL_GAP = 1e3  # or up to half of them, if they are this many times all the others
 _MIN_DEVIATIONS = 5  # a column with fewer non-zero deviations in the sample gets a far wider limit
 _FULL_SHARE = 0.75  # a sparse column is treated like a dense one if this share of the sample has it
 _SWAMPING_RATIO = 3.0  # a limit is this many spreads times the fourth root of the number of rows,
@@ -30,9 +32,10 @@ _MIN_SPREADS = 10.0  # and at least this many spreads
 _TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
 _MIN_ABSORBED = 2.0  # times the root of the scale: a deviation that any stream takes as ordinary
 _MAX_TAIL = 30.0  # a greater excess is an outlier's, gap or not
+_DWARFED_RATIO = 100.0  # a column's spread dwarfs values that are this many times smaller
 
 
-class Outliers(NamedTuple):
+class Found(NamedTuple):
     rows: np.ndarray  # their numbers, the most extreme first
     tail: float  # the largest excess of an ordinary row so far
 
@@ -52,9 +55,11 @@ def profile(rows: Rows, fit_intercept: bool) -> Profile:
     n_spreads = max(_MIN_SPREADS, _SWAMPING_RATIO * len(sample) ** 0.25)
     if len(sample) > _SAMPLE_ROWS:
         sample = sample[(_SAMPLE_POINTS * len(sample)).astype(np.int64)]
-    if isinstance(matrix, Sparse):
-        return _sparse_profile(matrix, sample, n_spreads, fit_intercept)
-    return _dense_profile(matrix, sample, n_spreads, fit_intercept)
+    measure = _sparse_profile if matrix.is_sparse else _dense_profile
+    found = measure(matrix, sample, n_spreads, fit_intercept)
+    if np.isinf(found.limits.smallest):  # every limit will come from a stream's scales, and may be small
+        return found._replace(limits=found.limits._replace(smallest=0.0))
+    return found
 
 
 def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
@@ -65,15 +70,18 @@ def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_int
         centre = block[:, len(sample) // 2].astype(np.float64)
         block -= centre[:, None]
     values = n_spreads * _spreads(block)
-    return Profile(Limits(np.arange(len(values)), values, np.inf, float(values.min())), centre, NO_INDICES)
+    limits = Limits(np.arange(len(values)), values, np.inf, float(values.min()), len(sample))
+    return Profile(limits, centre, NO_INDICES)
 
 
-def _sparse_profile(matrix: Sparse, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
+def _sparse_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
     """Columns that most rows store get their own limits, and may be centred. The others share one limit."""
     piece = matrix.take_rows(sample).to_array()
     columns, counts = np.unique(piece.indices, return_counts=True)
     columns = columns[counts >= _FULL_SHARE * len(sample)].astype(np.int64)
     others = piece.data[~np.isin(piece.indices, columns, kind="sort")]
+    if len(sample) == 1:  # one row cannot say which columns are common
+        others = piece.data.copy()
     default = n_spreads * float(_spreads(others[None])[0]) if len(others) else np.inf
 
     block = read_block(matrix, sample, columns).T.copy()
@@ -88,7 +96,7 @@ def _sparse_profile(matrix: Sparse, sample: np.ndarray, n_spreads: float, fit_in
         is_indicator = (medians == 1) & (spreads == 0)  # centring these would not repay the copy of X
         has_offset = (np.abs(medians) > OFFSET_RATIO * spreads) & ~is_indicator
     values = n_spreads * _spreads(block - (medians * has_offset)[:, None])
-    limits = Limits(columns, values, default, float(values.min(initial=default)))
+    limits = Limits(columns, values, default, float(values.min(initial=default)), len(sample))
     return Profile(limits, medians[has_offset], columns[has_offset])
 
 
@@ -98,14 +106,17 @@ def _spreads(deviations: np.ndarray) -> np.ndarray:
     sizes.sort(axis=1)
     counts = (sizes > 0).sum(axis=1)
     n_ignored = (_OUTLIER_SHARE * counts).astype(np.int64)
+    ranks = np.arange(1, sizes.shape[1] // 2 + 1)  # how many sizes lie above a gap
+    is_gap = (sizes[:, -ranks] > _SENTINEL_GAP * sizes[:, -ranks - 1]) & (2 * ranks < counts[:, None])
+    n_ignored = np.maximum(n_ignored, (is_gap * ranks).max(axis=1, initial=0))
     quantiles = sizes[np.arange(len(sizes)), -1 - n_ignored].astype(np.float64)
     return np.where(counts > 0, quantiles * np.where(counts >= _MIN_DEVIATIONS, 1, _MAX_TAIL), np.inf)
 
 
-def find_outliers(state: State, rows: Rows, moments: Moments) -> Outliers:
+def find_outliers(state: State, rows: Rows, moments: Moments) -> Found:
     """Return the outliers among `rows`. Most rows are cleared by their moments, with no further pass."""
     limits = state.limits
-    none = Outliers(NO_INDICES, state.tail)
+    none = Found(NO_INDICES, state.tail)
     if limits is None or moments.bound**0.25 <= limits.smallest:
         return none
     suspects = None
@@ -124,22 +135,59 @@ def find_outliers(state: State, rows: Rows, moments: Moments) -> Outliers:
             break
         tail = value
     outliers = np.flatnonzero(excess > _threshold(tail))
-    return Outliers(outliers[np.argsort(-excess[outliers], kind="stable")], tail)
+    return Found(outliers[np.argsort(-excess[outliers], kind="stable")], tail)
 
 
-def worth_keeping(state: State, rows: Rows, capacity: int) -> Rows | None:
-    """Return the most extreme of these outliers, and the latest among equals.
+def outlying_cells(state: State, matrix: Matrix) -> sparse.csr_array:
+    """Return the deviations from the centre that pass their columns' limits. All other cells are left out."""
+    if matrix.is_sparse:
+        cells = centred_sparse(matrix, state.centred_columns, state.centre).to_array().astype(np.float64)
+    else:
+        cells = sparse.csr_array(matrix.to_array() - state.centre_of(np.arange(matrix.shape[1])))
+    cells.data[_ratios(state, cells.data, cells.indices) <= 1] = 0.0
+    cells.eliminate_zeros()
+    return cells
 
-    Those that a stream's growing scales and tail have caught up with are dropped.
+
+def remember(state: State, new: Rows | None, capacity: int) -> Outliers | None:
+    """Return the most extreme of a stream's old and `new` outliers, and the latest among equals.
+
+    Cells that the stream's growing scales and tail have caught up with are dropped.
     """
-    if state.limits is None:
-        return rows
-    excess = _excess(state, state.limits, rows.matrix, None)
+    parts = [state.outliers] if state.outliers else []
+    if new:
+        has_weight = np.flatnonzero(new.full_weight())
+        parts.append(Outliers(outlying_cells(state, new.matrix)[has_weight], new.y[has_weight]))
+    cells = sparse.vstack([part.cells for part in parts], format="csr")
+    y = np.concatenate([part.y for part in parts])
+    ratios = _ratios(state, cells.data, cells.indices)
+    excess = np.zeros(len(y))
+    np.maximum.at(excess, np.repeat(np.arange(len(y)), np.diff(cells.indptr)), ratios)
+    cells.data = np.where(ratios > 1, cells.data, 0.0)
     kept = np.argsort(excess, kind="stable")[-capacity:]
     kept = np.sort(kept[excess[kept] > _threshold(state.tail)])
-    if len(kept) == len(rows.y):
-        return rows
-    return rows.take(kept) if len(kept) else None
+    cells = cells[kept]
+    cells.eliminate_zeros()
+    return Outliers(cells.copy(), y[kept]) if len(kept) else None
+
+
+def dwarfed(state: State, matrix: Matrix) -> Dwarfed | None:
+    """Return the columns whose spread dwarfs these rows' values, as it did those of the rows just before."""
+    entries = sparse.coo_array(matrix.to_array())
+    columns = entries.col[entries.data != 0].astype(np.int64)
+    is_small = _DWARFED_RATIO * np.abs(entries.data[entries.data != 0]) < state.spreads_of(columns)
+    columns = np.setdiff1d(columns[is_small], columns[~is_small])
+    n_rows = matrix.shape[0]
+    if state.dwarfed and len(still := np.intersect1d(columns, state.dwarfed.columns)):
+        return Dwarfed(still, state.dwarfed.n_rows + n_rows)
+    return Dwarfed(columns, n_rows) if len(columns) else None
+
+
+def _ratios(state: State, deviations: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return each deviation's ratio to the limit of its column, or zero if the scales have absorbed it."""
+    assert state.limits is not None
+    sizes = np.abs(deviations)
+    return sizes * (sizes > _absorbed(state, columns)) / _limits_of(state, state.limits, columns)
 
 
 def _threshold(tail: float) -> float:
@@ -150,7 +198,7 @@ def _threshold(tail: float) -> float:
 def _excess(state: State, limits: Limits, matrix: Matrix, suspects: np.ndarray | None) -> np.ndarray:
     """Return each row's largest ratio of deviation to limit. Columns that are not `suspects` may be skipped."""
     matrix = centred_sparse(matrix, state.centred_columns, state.centre)
-    if isinstance(matrix, Sparse):
+    if matrix.is_sparse:
         return _sparse_excess(state, limits, matrix)
     return _dense_excess(state, limits, matrix, np.arange(matrix.shape[1]) if suspects is None else suspects)
 
@@ -173,7 +221,7 @@ def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndar
     centre = state.centre_of(columns)[:, None]
     bounds = _limits_of(state, limits, columns)[:, None]
     absorbed = _absorbed(state, columns)[:, None]
-    step = SGD_COPIED_ENTRIES // len(columns) + 1
+    step = tuning.SGD_COPIED_ENTRIES // len(columns) + 1
     excess = np.empty(n_rows)
     for start in range(0, n_rows, step):
         block = np.subtract(matrix.to_array()[start : start + step].T[columns], centre, order="C")
@@ -184,13 +232,12 @@ def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndar
     return excess
 
 
-def _sparse_excess(state: State, limits: Limits, matrix: Sparse) -> np.ndarray:
+def _sparse_excess(state: State, limits: Limits, matrix: Matrix) -> np.ndarray:
     """`matrix` is centred. Values far below every limit count as zero."""
-    values, indices = stored_entries(matrix)
+    values, indices, lengths = matrix.storage()
     large = np.flatnonzero(~(np.abs(values) <= limits.smallest / 2))
     columns = indices[large].astype(np.int64)
-    sizes = np.abs(values[large])
-    ratios = sizes * (sizes > _absorbed(state, columns)) / _limits_of(state, limits, columns)
+    ratios = _ratios(state, values[large], columns)
     # A rare column that is new, and whose values are commonly large, is only in other units.
     is_new = (ratios > 1) & (state.scales[columns] == 0)
     if is_new.any():
@@ -198,7 +245,7 @@ def _sparse_excess(state: State, limits: Limits, matrix: Sparse) -> np.ndarray:
         new, which, n_large = np.unique(columns[is_new], return_inverse=True, return_counts=True)
         n_stored = _count_entries(indices, new, matrix.shape[1])
         ratios[is_new] *= (n_large <= _OUTLIER_SHARE * n_stored)[which]
-    ends = np.cumsum(matrix.layout.stops - matrix.layout.starts)
+    ends = lengths.cumsum()
     excess = np.zeros(matrix.shape[0])
     np.maximum.at(excess, np.searchsorted(ends, large, side="right"), ratios)
     return excess

@@ -1,4 +1,7 @@
-"""The state of stochastic descent between calls, and the model that it stands for."""
+"""The state of stochastic descent between calls, and the model that it stands for.
+
+Models are shared, so the state holds sums over rows and never a row. Only `Outliers` has values from single rows.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -6,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import threads
-from ...core.matrix import Matrix, Sparse, aligned
+from ...core.matrix import NO_VALUES, aligned
 from ...kernels import sgd, sgd_tables
 from ...kernels.layouts import CACHED_BYTES
-from .rows import NO_INDICES, NO_VALUES, Rows, stored_entries
+from .rows import NO_INDICES
 
 _NO_AVERAGE = np.empty((0, 0))
 _COUNTER_MARGIN = 16  # keeps threads' counters off each other's cache lines
@@ -30,6 +33,36 @@ class Limits(NamedTuple):
     values: np.ndarray  # one for each of `columns`
     default: float  # for all other columns
     smallest: float
+    n_rows: int  # in the sample that they were measured on
+
+
+class Outliers(NamedTuple):
+    """What a stream remembers of its outliers."""
+
+    cells: Any  # a CSR array of their outlying cells alone, as deviations from the columns' centres
+    y: np.ndarray
+
+
+class Held(NamedTuple):
+    """The coefficients that a fit gave to columns with outliers, which it does not remember."""
+
+    columns: np.ndarray  # sorted
+    coef: np.ndarray
+    until: float  # the mass at which a stream that goes on from the fit lets them move
+
+
+class Dwarfed(NamedTuple):
+    """The columns whose scales were far above their values in each of a stream's latest rows."""
+
+    columns: np.ndarray
+    n_rows: int
+
+
+class Shrinking(NamedTuple):
+    """Decaying sums over a stream's ordinary rows, which say how far to shrink its correction."""
+
+    slopes: np.ndarray  # of their loss, at evenly spaced shares of the corrected model
+    class_totals: np.ndarray
 
 
 class Correction(NamedTuple):
@@ -47,6 +80,18 @@ class Recent(NamedTuple):
     class_totals: np.ndarray
     loss: float
     n_rows: int
+
+
+# The state's optional parts, which are stored as plain tuples.
+_PARTS: dict[str, Any] = {
+    "limits": Limits,
+    "outliers": Outliers,
+    "correction": Correction,
+    "shrinking": Shrinking,
+    "held": Held,
+    "dwarfed": Dwarfed,
+    "recent": Recent,
+}
 
 
 def _n_counters(n_outputs: int) -> int:
@@ -69,11 +114,13 @@ class State:
     unit: float = 0.0  # the weight that counts as 1
     limits: Limits | None = None
     tail: float = 0.0  # the largest ratio of an ordinary value to its limit
-    outliers: Rows | None = None  # rows that were left out of the steps
+    outliers: Outliers | None = None
     correction: Correction | None = None
-    sample: Rows | None = None  # the latest ordinary rows, kept only beside outliers
+    shrinking: Shrinking | None = None
+    held: Held | None = None
     outlier_run: float = 0.0  # by how many the outliers have lately outnumbered the other rows
-    first_rows: Rows | None = None  # a stream's rows, until there are enough to measure the columns
+    dwarfed: Dwarfed | None = None
+    first_totals: np.ndarray | None = None  # the classes' weights, while a stream has had only one class
     recent: Recent | None = None
     was_poor: bool = False  # the empty model won the last check
 
@@ -90,19 +137,6 @@ class State:
         counters[sgd.L2] = _FIRST_L2[dtype] if automatic else 1.0
         return cls(table, counters, _NO_AVERAGE, NO_VALUES, NO_INDICES, NO_INDICES, n_features, automatic)
 
-    def cleared(self, matrix: Matrix) -> "State":
-        """Return a state that has learnt nothing, given a `matrix` of all rows that this one has stepped on.
-
-        It takes over this state's table, and clears only what those rows have touched.
-        """
-        self.table[stored_entries(matrix)[1] if isinstance(matrix, Sparse) else slice(None)] = 0.0
-        counters = np.zeros_like(self.counters)
-        counters[sgd.L2] = _FIRST_L2[self.table.dtype.type]
-        average = _NO_AVERAGE if self.counters[sgd.AVERAGED] else self.average
-        return State(
-            self.table, counters, average, NO_VALUES, NO_INDICES, NO_INDICES, self.n_features, True, unit=self.unit
-        )
-
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "State":
         """Return a state that has its own counters, and shares the other arrays with `stored`.
@@ -111,57 +145,14 @@ class State:
         """
         counters = np.zeros(_n_counters(stored["table"].shape[1] - 1))
         counters[: len(stored["clock"])] = stored["clock"]
-        return cls(
-            table=stored["table"],
-            counters=counters,
-            average=stored["average"],
-            centre=stored["centre"],
-            centred_columns=stored.get("centred_columns", NO_INDICES),
-            columns=stored["columns"],
-            n_features=stored["n_features"],
-            automatic=stored["automatic"],
-            mass=stored["mass"],
-            unit=stored["unit"],
-            limits=Limits(*stored["limits"]) if "limits" in stored else None,
-            tail=stored.get("tail", 0.0),
-            outliers=Rows.from_dict(stored["outliers"]) if "outliers" in stored else None,
-            correction=Correction(*stored["correction"]) if "correction" in stored else None,
-            sample=Rows.from_dict(stored["sample"]) if "sample" in stored else None,
-            outlier_run=stored.get("outlier_run", 0.0),
-            first_rows=Rows.from_dict(stored["first_rows"]) if "first_rows" in stored else None,
-            recent=Recent(*stored["recent"]) if "recent" in stored else None,
-            was_poor=stored.get("was_poor", False),
-        )
+        values = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        parts = {name: part(*stored[name]) for name, part in _PARTS.items() if name in stored}
+        return cls(**{"centred_columns": NO_INDICES} | values | parts, counters=counters)
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {
-            "table": self.table,
-            "clock": self.counters,
-            "average": self.average,
-            "centre": self.centre,
-            "centred_columns": self.centred_columns,
-            "columns": self.columns,
-            "n_features": self.n_features,
-            "automatic": self.automatic,
-            "mass": self.mass,
-            "unit": self.unit,
-            "tail": self.tail,
-            "outlier_run": self.outlier_run,
-            "was_poor": self.was_poor,
-        }
-        if self.limits:
-            stored["limits"] = tuple(self.limits)
-        if self.outliers:
-            stored["outliers"] = self.outliers.to_dict()
-        if self.correction:
-            stored["correction"] = tuple(self.correction)
-        if self.recent:
-            stored["recent"] = tuple(self.recent)
-        if self.sample:
-            stored["sample"] = self.sample.to_dict()
-        if self.first_rows:
-            stored["first_rows"] = self.first_rows.to_dict()
-        return stored
+        stored = {name: value for name, value in vars(self).items() if value is not None}
+        stored["clock"] = stored.pop("counters")
+        return stored | {name: tuple(stored[name]) for name in _PARTS if name in stored}
 
     @property
     def n_outputs(self) -> int:
@@ -196,8 +187,12 @@ class State:
             return look_up(self.centred_columns, self.centre, features, 0.0)
         return self.centre[features] if len(self.centre) else np.zeros(len(features))
 
-    def iterate(self, features: np.ndarray | None = None) -> Model:
-        """Return the model that the steps alone give, last or averaged, for these rows of the table or all."""
+    def spreads_of(self, features: np.ndarray) -> np.ndarray:
+        """Return the fourth root of each feature's mean fourth power about its centre."""
+        return np.sqrt(self.scales[features]) / self.mass**0.25
+
+    def _stepped(self, features: np.ndarray | None) -> Model:
+        """Return the model that the steps alone give, last or averaged."""
         coef = self._last_coef(features)
         intercept = self.intercepts - self._centre_scores()
         if not (len(self.average) and self.counters[sgd.AVERAGED]):
@@ -207,6 +202,15 @@ class State:
         sums = self.average[:-1] if features is None else self.average[features]
         return Model((sums + pending * coef) / count, (self.average[-1] + pending * intercept) / count)
 
+    def iterate(self, features: np.ndarray | None = None) -> Model:
+        """Return the steps' model with any held coefficients, for these rows of the table or all."""
+        coef, intercept = self._stepped(features)
+        if self.held:
+            columns = self.held.columns
+            _overwrite(columns, self.held.coef, features, coef)
+            intercept -= self.centre_of(columns) @ (self.held.coef - self._stepped(columns).coef)
+        return Model(coef, intercept)
+
     def model(self, features: np.ndarray | None = None) -> Model:
         """Return the iterate with its correction, for these rows of the table or all."""
         iterate = self.iterate(features)
@@ -215,11 +219,7 @@ class State:
         columns, coef, intercept, shrinkage = self.correction
         if shrinkage < 1:
             iterate.coef[:] *= shrinkage
-        if features is None:
-            iterate.coef[columns] = coef
-        else:
-            is_corrected = np.isin(features, columns, kind="sort")
-            iterate.coef[is_corrected] = coef[np.searchsorted(columns, features[is_corrected])]
+        _overwrite(columns, coef, features, iterate.coef)
         return Model(iterate.coef, intercept)
 
     def widened(self, values: np.ndarray) -> np.ndarray:
@@ -248,28 +248,24 @@ class State:
         self.centred_columns = columns
         self.intercepts[:] += self._centre_scores()
 
+    def centre_offsets_only(self) -> None:
+        """Stop centring the columns whose centre is small beside their spread, so that sparse rows stay sparse."""
+        columns = self.centred_columns if len(self.centred_columns) else np.arange(len(self.centre))
+        has_offset = np.abs(self.centre) > OFFSET_RATIO * self.spreads_of(columns)
+        self.move_centre(self.centre[has_offset], columns[has_offset])
+
     def adapt_to(self, is_sparse: bool) -> None:
         """Give the table all features, and the order, precision and centre that the next rows need."""
         if len(self.table) < self.n_features:
             self._restore_columns()
         if is_sparse and len(self.centre) and not len(self.centred_columns):
-            spreads = np.sqrt(self.scales) / self.mass**0.25
-            columns = np.flatnonzero(np.abs(self.centre) > OFFSET_RATIO * spreads)
-            self.move_centre(self.centre[columns], columns)
+            self.centre_offsets_only()
         elif not is_sparse and len(self.centred_columns):
             self.move_centre(self.centre_of(np.arange(self.n_features)), NO_INDICES)
         self.table = np.asarray(self.table, order="C") if is_sparse else np.asarray(self.table, np.float64, order="F")
         if not (self.table.flags.writeable and self.average.flags.writeable):  # loaded as a read-only map
             self.table = np.array(self.table)
             self.average = np.array(self.average)
-
-    def leave_out_columns(self, used: np.ndarray, n_features: int) -> None:
-        """Record that the table holds only the columns `used` of `n_features`."""
-        self.columns = used
-        self.n_features = n_features
-        if self.outliers and isinstance(self.outliers.matrix, Sparse):
-            data, indices, starts, stops = self.outliers.matrix.layout
-            self.outliers = self.outliers._replace(matrix=Sparse(data, used[indices], starts, stops, n_features))
 
     def _restore_columns(self) -> None:
         """Give the table rows for the empty columns that a fit left out."""
@@ -281,6 +277,8 @@ class State:
             self.limits = self.limits._replace(columns=self.columns[self.limits.columns])
         if self.correction:
             self.correction = self.correction._replace(columns=self.columns[self.correction.columns])
+        if self.held:
+            self.held = self.held._replace(columns=self.columns[self.held.columns])
         self.columns = NO_INDICES
 
     def set_model(self, model: Model) -> None:
@@ -295,6 +293,16 @@ class State:
         self.intercepts[:] = model.intercept + self._centre_scores()
         self.average = _NO_AVERAGE
         self.correction = None
+        self.held = None
+
+
+def _overwrite(columns: np.ndarray, values: np.ndarray, features: np.ndarray | None, coef: np.ndarray) -> None:
+    """Give the sorted `columns` their `values` in `coef`, which has a row for each of `features`, or for all."""
+    if features is None:
+        coef[columns] = values
+    else:
+        is_given = np.isin(features, columns, kind="sort")
+        coef[is_given] = values[np.searchsorted(columns, features[is_given])]
 
 
 def look_up(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: float) -> np.ndarray:
