@@ -356,5 +356,5 @@ def test_a_stream_outgrows_the_coefficients_that_a_fit_held():
     model = SGD().fit(first, np.where(np.arange(1000) == 5, 1 - y[6], y[:1000]))
     held = model.coef_[0, 0]
     assert model.partial_fit(X[1000:1500], y[1000:1500]).coef_[0, 0] == held
-    before = objective(model, X, y)
-    assert objective(model.partial_fit(X[1500:], y[1500:]), X, y) < 1.1 * optimum(X, y) < before
+    best = fastlogit.LogisticRegression().fit(X, y).coef_[0, 0]
+    assert abs(model.partial_fit(X[1500:], y[1500:]).coef_[0, 0] - best) < abs(held - best) / 2

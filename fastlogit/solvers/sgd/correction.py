@@ -171,19 +171,19 @@ def _proximal_step(
     return coef
 
 
-def _clear_of_rounding(outliers: _Block, current: Model, h: np.ndarray, eps: float) -> np.ndarray:
-    """Return the coefficients moved so that rounding cannot put an outlier on the wrong side of its kink.
-
-    `current.intercept` is that of centred rows.
-    """
-    coef = current.coef
-    errors = _ROUNDING_UNITS * eps * (np.abs(outliers.X) @ np.abs(coef)).max(axis=1, keepdims=True)
+def _safe_step(
+    outliers: _Block, offsets: np.ndarray, h: np.ndarray, target: np.ndarray, start: np.ndarray, eps: float
+) -> np.ndarray:
+    """Return the proximal step, with room enough that rounding cannot put an outlier on the wrong side of its kink."""
+    coef = _proximal_step(outliers, offsets, h, target, start)
+    sizes = np.maximum(np.abs(coef), np.abs(target))
+    errors = _ROUNDING_UNITS * eps * (np.abs(outliers.X) @ sizes).max(axis=1, keepdims=True)
     if errors.max() < 1:
         return coef
     is_own = np.eye(outliers.family.n_classes)[:, outliers.y]
     signs = outliers.family.output_scores(is_own).T
-    moved = _proximal_step(outliers, current.intercept - errors * signs, h, coef, coef)
-    before, after = (_terms(outliers, outliers.X @ w + current.intercept).loss for w in (coef, moved))
+    moved = _proximal_step(outliers, offsets - errors * signs, h, target, coef)
+    before, after = (_terms(outliers, outliers.X @ w + offsets).loss for w in (coef, moved))
     return moved if after <= before + _NEGLIGIBLE_LOSS else coef
 
 
@@ -206,8 +206,7 @@ def _correct_iterate(state: State, outliers: _Block, schedule: Schedule, eps: fl
     start = state.model(outliers.columns).coef
     if state.correction and state.correction.shrinkage:
         start /= state.correction.shrinkage
-    coef = _proximal_step(outliers, offsets, h, target, start)
-    coef = _clear_of_rounding(outliers, Model(coef, offsets), h, eps)
+    coef = _safe_step(outliers, offsets, h, target, start, eps)
     return Correction(outliers.columns, coef, intercept - outliers.centre @ (coef - target))
 
 
@@ -296,8 +295,7 @@ def correct_fit(state: State, outlying: Rows, ordinary: Rows, schedule: Schedule
     for _ in range(_MAX_PROXIMAL_STEPS):
         intercept = point.intercept - min(length, 1.0) * gradient.intercept / intercept_h
         coef = point.coef - length * gradient.coef / h
-        coef[used] = _proximal_step(outliers, intercept, h[used] / length, coef[used], point.coef[used])
-        coef[used] = _clear_of_rounding(outliers, Model(coef[used], intercept), h[used], eps)
+        coef[used] = _safe_step(outliers, intercept, h[used] / length, coef[used], point.coef[used], eps)
         trial_value, trial_gradient = evaluate(Model(coef, intercept))
         n_small_gains = n_small_gains + 1 if abs(value - trial_value) < _MIN_GAIN * value else 0
         if trial_value < value:

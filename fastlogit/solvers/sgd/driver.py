@@ -29,7 +29,7 @@ _MIN_SCALED_ROWS = 16  # nor do fewer than this in the scales
 _OPENING_ROWS = 64  # for so long, a stream of small calls checks the centres and scales that its first rows gave
 _DWARFED_ROWS = 8  # it starts again if a column's scale dwarfs this many in a row
 _KEPT_OUTLIERS = 256  # a stream remembers at most this many
-_SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, the limits are measured again
+_SHIFT_ROWS = 512  # once outliers outnumber the other rows by this many, the columns are measured afresh
 _CHECKED_ROWS = 2048  # a stream's loss is compared with the empty model's after each run of this many rows
 _POOR_RATIO = 1.03  # a loss this many times the empty model's is clearly worse
 _VERY_POOR_RATIO = 1.5  # and this is, even if it holds the noise of steps that the final model does not
@@ -221,30 +221,26 @@ def partial_fit(state: State, rows: Rows, schedule: Schedule, options: Options) 
     state.unit = state.unit or rows.mass / len(rows.y)  # weights near 1 keep float32 slopes in range
     rows = rows.in_units_of(state.unit)
     has_restarted = False
-    if options.start:
+    if state.outlier_run >= _SHIFT_ROWS:
+        options = options._replace(start=options.start or state.model())
+        state = state.restarted(rows.matrix.is_sparse)
+    elif options.start:
         state.outliers = state.first_totals = None
     elif state.limits and state.limits.n_rows < _PROFILE_ROWS and 0 < state.mass < _OPENING_ROWS:
         state.dwarfed = screening.dwarfed(state, rows.matrix)
         has_restarted = state.dwarfed is not None and state.dwarfed.n_rows >= _DWARFED_ROWS
         if has_restarted:
-            unit = state.unit
-            state = State.empty(state.n_features, state.n_outputs, True, rows.matrix.is_sparse)
-            state.unit = unit
+            state = state.restarted(rows.matrix.is_sparse)
         elif len(state.centred_columns):
             state.centre_offsets_only()
     if schedule.fit_intercept and not options.start and (state.first_totals is not None or not state.mass):
         _start_intercepts(state, rows)
 
-    has_shifted = state.outlier_run >= _SHIFT_ROWS
-    if has_shifted:
-        options = options._replace(start=options.start or state.model())
-        state.outlier_run = 0.0
-    n_weighted = np.count_nonzero(rows.full_weight())
-    if state.limits is None or has_shifted or state.limits.n_rows < min(n_weighted, _PROFILE_ROWS):
+    n_weighted = int(np.count_nonzero(rows.full_weight()))
+    if state.limits is None or state.limits.n_rows < min(n_weighted, _PROFILE_ROWS):
         _set_profile(state, rows, schedule)
     assert state.limits is not None
-    has_scales = state.mass >= _MIN_SCALED_ROWS and not has_shifted
-    can_screen = has_scales or state.limits.n_rows >= _MIN_SCREENING_ROWS
+    can_screen = state.mass >= _MIN_SCALED_ROWS or state.limits.n_rows >= _MIN_SCREENING_ROWS
     screened = _screen(state, rows, schedule, len(rows.y) if can_screen else 0)
     with _undone_on_error(state, screened.moments.matrix, schedule):
         result = _continue_stream(state, rows, screened, schedule, options)

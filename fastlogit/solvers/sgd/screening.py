@@ -32,6 +32,7 @@ _MIN_SPREADS = 10.0  # and at least this many spreads
 _TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
 _MIN_ABSORBED = 2.0  # times the root of the scale: a deviation that any stream takes as ordinary
 _MAX_TAIL = 30.0  # a greater excess is an outlier's, gap or not
+_MIN_CELL_SPREADS = 4.0  # a cell that is remembered lies this many of the state's spreads out, whatever its limit
 _DWARFED_RATIO = 100.0  # a column's spread dwarfs values that are this many times smaller
 
 
@@ -152,7 +153,7 @@ def outlying_cells(state: State, matrix: Matrix) -> sparse.csr_array:
 def remember(state: State, new: Rows | None, capacity: int) -> Outliers | None:
     """Return the most extreme of a stream's old and `new` outliers, and the latest among equals.
 
-    Cells that the stream's growing scales and tail have caught up with are dropped.
+    Those that the stream's growing scales have caught up with are dropped.
     """
     parts = [state.outliers] if state.outliers else []
     if new:
@@ -163,12 +164,9 @@ def remember(state: State, new: Rows | None, capacity: int) -> Outliers | None:
     ratios = _ratios(state, cells.data, cells.indices)
     excess = np.zeros(len(y))
     np.maximum.at(excess, np.repeat(np.arange(len(y)), np.diff(cells.indptr)), ratios)
-    cells.data = np.where(ratios > 1, cells.data, 0.0)
     kept = np.argsort(excess, kind="stable")[-capacity:]
-    kept = np.sort(kept[excess[kept] > _threshold(state.tail)])
-    cells = cells[kept]
-    cells.eliminate_zeros()
-    return Outliers(cells.copy(), y[kept]) if len(kept) else None
+    kept = np.sort(kept[excess[kept] > 1])
+    return Outliers(cells[kept], y[kept]) if len(kept) else None
 
 
 def dwarfed(state: State, matrix: Matrix) -> Dwarfed | None:
@@ -184,10 +182,10 @@ def dwarfed(state: State, matrix: Matrix) -> Dwarfed | None:
 
 
 def _ratios(state: State, deviations: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return each deviation's ratio to the limit of its column, or zero if the scales have absorbed it."""
+    """Return each deviation's ratio to the limit of its column, or zero if it is small beside the scale."""
     assert state.limits is not None
     sizes = np.abs(deviations)
-    return sizes * (sizes > _absorbed(state, columns)) / _limits_of(state, state.limits, columns)
+    return sizes * (sizes > _MIN_CELL_SPREADS * state.spreads_of(columns)) / _limits_of(state, state.limits, columns)
 
 
 def _threshold(tail: float) -> float:
@@ -237,7 +235,8 @@ def _sparse_excess(state: State, limits: Limits, matrix: Matrix) -> np.ndarray:
     values, indices, lengths = matrix.storage()
     large = np.flatnonzero(~(np.abs(values) <= limits.smallest / 2))
     columns = indices[large].astype(np.int64)
-    ratios = _ratios(state, values[large], columns)
+    sizes = np.abs(values[large])
+    ratios = sizes * (sizes > _absorbed(state, columns)) / _limits_of(state, limits, columns)
     # A rare column that is new, and whose values are commonly large, is only in other units.
     is_new = (ratios > 1) & (state.scales[columns] == 0)
     if is_new.any():

@@ -137,6 +137,14 @@ class State:
         counters[sgd.L2] = _FIRST_L2[dtype] if automatic else 1.0
         return cls(table, counters, _NO_AVERAGE, NO_VALUES, NO_INDICES, NO_INDICES, n_features, automatic)
 
+    def restarted(self, is_sparse: bool) -> "State":
+        """Return a state that has learnt nothing, but whose steps are as small as this one's have become."""
+        state = self.empty(self.n_features, self.n_outputs, True, is_sparse)
+        state.unit = self.unit
+        state.counters[sgd.ROWS] = self.counters[sgd.ROWS]
+        state.counters[sgd.EFFECTIVE_STEPS] = self.counters[sgd.EFFECTIVE_STEPS] + self.outlier_run
+        return state
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "State":
         """Return a state that has its own counters, and shares the other arrays with `stored`.
@@ -147,7 +155,8 @@ class State:
         counters[: len(stored["clock"])] = stored["clock"]
         values = {field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
         parts = {name: part(*stored[name]) for name, part in _PARTS.items() if name in stored}
-        return cls(**{"centred_columns": NO_INDICES} | values | parts, counters=counters)
+        values.setdefault("centred_columns", NO_INDICES)
+        return cls(**values | parts, counters=counters)
 
     def to_dict(self) -> dict[str, Any]:
         stored = {name: value for name, value in vars(self).items() if value is not None}
