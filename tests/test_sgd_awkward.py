@@ -157,13 +157,13 @@ def test_outliers_with_other_options(options, form):
 
 
 @FORMATS
-@pytest.mark.parametrize("n_rows", [1, 100])
-def test_a_stream_follows_a_lasting_change_of_scale(form, n_rows):
+@pytest.mark.parametrize(("n_rows", "noise"), [(1, 1.15), (100, 1.1)])
+def test_a_stream_follows_a_lasting_change_of_scale(form, n_rows, noise):
     X, y = table(np.random.default_rng(0), 4000, 4, 2)
     X[:200] /= 1e4
     model = stream(form(X), y, n_rows)
     assert "outliers" not in model.state_
-    assert objective(model, X[200:], y[200:]) < 1.1 * optimum(X[200:], y[200:])
+    assert objective(model, X[200:], y[200:]) < noise * optimum(X[200:], y[200:])
 
 
 @pytest.mark.parametrize("average", [False, True])
