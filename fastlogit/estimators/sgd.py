@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..core import threads
 from ..core.alerts import warn
 from ..data import validation
+from ..data.streaming import computed_together
 from ..data.targets import require_two_classes
 from ..fitting import sgd
 from ..solvers.sgd.schedule import Schedule
@@ -159,7 +160,7 @@ class SGDLogisticRegression(LinearClassifier):
         """
         with self._fitting():
             spec = self._spec()
-            X, y, sample_weight = validation.computed_together(X, y, sample_weight)
+            X, y, sample_weight = computed_together(X, y, sample_weight)
             y = self._labels(y)
             matrix, dtype = self._read(X, reset=True)
             classes, codes = sgd.encode(y)
@@ -190,7 +191,7 @@ class SGDLogisticRegression(LinearClassifier):
         """
         with self._fitting():
             spec = self._spec()
-            X, y, sample_weight = validation.computed_together(X, y, sample_weight)
+            X, y, sample_weight = computed_together(X, y, sample_weight)
             y = self._labels(y)
             if spec.validation_fraction is not None:
                 raise ValueError("early_stopping should be False with partial_fit.")

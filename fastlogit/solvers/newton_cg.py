@@ -138,6 +138,8 @@ class NewtonCg(HessianFree):
         leftover = ridge_bound(problem, solution.residual, diagonal)
         if is_damped and leftover > target:
             return Step(direction, solution.decrease, math.inf, None, is_cheap=True)
-        leftover = min(leftover, _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype))
+        leftover = min(
+            leftover, _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
+        )
         approximation = Approximation(preconditioner.origin, centre, diagonal, lambda: diagonal, estimate_gap, False)
         return Step(direction, solution.decrease, leftover, approximation, is_cheap=True)

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from ..core import threads, tuning
+from ..core import threads
 from ..kernels import proximal
 from .hessian_free import Operator, Preconditioner
 from .newton_cg import HessianFree, truncation
