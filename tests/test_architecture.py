@@ -13,7 +13,11 @@ ROOT = Path(fastlogit.__file__).parent
 FILES = sorted(path.relative_to(ROOT) for path in ROOT.glob("*/**/*.py"))
 # Lowest first. A folder may import itself and those before it.
 FOLDERS = "kernels core backends solvers data inference fitting io text estimators tools plot cli".split()  # noqa: SIM905
-ONLY_IN = {"numba": {"kernels", "core"}, "llvmlite": {"kernels"}, "sklearn": {"io", "text", "estimators", "cli"}}
+ONLY_IN = {
+    "numba": {"kernels", "core"},
+    "llvmlite": {"kernels"},
+    "sklearn": {"core", "io", "text", "estimators", "cli"},
+}
 
 
 def imports(path):

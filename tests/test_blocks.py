@@ -236,10 +236,10 @@ def test_the_next_block_is_read_during_the_work(monkeypatch):
                 asked.set()
             yield block
 
-    def waiting(self, coef):
+    def waiting(self, *arguments):
         if source.n_passes == 2:
             overlapped.append(asked.wait(20))
-        return evaluate(self, coef)
+        return evaluate(self, *arguments)
 
     source = Source(read)
     monkeypatch.setattr("fastlogit.core.tuning.READ_AHEAD_MIN_SHARE", 0.0)

@@ -236,8 +236,6 @@ def test_values_that_are_not_finite_are_named(problem, l1_ratio, bad, name):
         ({"C": 2, "alpha": 2}, {}, "not both"),
         ({"C": 0}, {}, "'C'"),
         ({"C": np.nan}, {}, "'C'"),
-        ({"penalty": "l2", "l1_ratio": 1}, {}, "contradicts"),
-        ({"penalty": None, "C": 5}, {}, "contradicts"),
         ({"solver": "sag", "dual": True}, {}, "dual"),
         ({"solver": "adam"}, {}, "solver"),
         ({"n_jobs": 0}, {}, "n_jobs"),

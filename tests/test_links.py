@@ -33,7 +33,7 @@ def draw_classes(n_rows=500, n_features=4, n_classes=4):
 
 
 def terms(link, score, y):
-    return links.curve(link).terms(np.array([float(score)]), np.array([y], np.int32))[:, 0]
+    return np.ravel(links.as_link(link).terms(np.array([float(score)]), np.array([y], np.int32)))
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)

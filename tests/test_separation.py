@@ -58,7 +58,8 @@ def test_verdict_is_the_linear_programs(seed, n_rows, n_classes, intercept):
 def test_complete_separation(n_rows, link):
     X = draw(n_rows)[0]
     y = X[:, 2] > 0.3
-    with pytest.warns(ConvergenceWarning, match=r"of complete separation .* column 2: .*firth=True"):
+    cure = "firth=True" if link == "logit" else r"finite C\.$"  # Firth's method is only for the logit
+    with pytest.warns(ConvergenceWarning, match=f"of complete separation .* column 2: .*{cure}"):
         model = LogisticRegression(C=np.inf, link=link).fit(X, y)
     assert not model.converged_
     with pytest.raises(ValueError, match="separation"):

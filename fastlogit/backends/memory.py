@@ -265,13 +265,13 @@ class Memory(Backend):
 
 
 def sampling_rates(class_counts: np.ndarray, n_rows: float) -> np.ndarray:
-    """Return each class's rate in a sample of about `n_rows`. Its share follows the root of its size, so none is lost."""
+    """Return each class's rate in a sample of about `n_rows`. Shares follow the sizes' roots, so no class is lost."""
     roots = np.sqrt(np.maximum(class_counts, 1))
     return np.minimum(n_rows / (roots * roots.sum()), 1.0)
 
 
 def _balancing_factors(flows: np.ndarray) -> np.ndarray:
-    """Return a factor near 1 for each class's dual slopes, with which all slopes sum to zero, as a free intercept needs.
+    """Return a factor near 1 for each class's dual slopes, which makes them all sum to zero, as an intercept needs.
 
     Class y gives flows[y, k] to class k. The factors t solve sum_y t[y] flows[y, k] = t[k] sum_l flows[k, l].
     """

@@ -84,7 +84,9 @@ def _estimator(arguments: Namespace, is_text: bool) -> Any:
     options = _given(arguments, "C", "l1_ratio", "class_weight", "tol", "max_iter")
     options |= {"verbose": int(sys.stderr.isatty()), "n_jobs": arguments.threads}
     if not arguments.cv:
-        return fastlogit.LogisticRegression(**({"C": TEXT_C} if is_text else {}) | options)
+        if is_text:
+            options.setdefault("C", TEXT_C)
+        return fastlogit.LogisticRegression(**options)
     if "l1_ratio" in options:
         options["l1_ratios"] = (options.pop("l1_ratio"),)
     return fastlogit.LogisticRegressionCV(cv=arguments.cv, **options)

@@ -17,3 +17,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_convergence(message: str) -> None:
+    """Issue scikit-learn's ConvergenceWarning, which users of a drop-in replacement filter on."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    warn(message, ConvergenceWarning)

@@ -1,4 +1,7 @@
-"""The one driver: start, solve, diagnose and unpack. `fit`, blocks, Dask, grouped data, paths and searches all use it."""
+"""The one driver: start, solve, diagnose and unpack.
+
+`fit`, blocks, Dask, grouped data, paths and searches all use it.
+"""
 
 import math
 from dataclasses import replace
@@ -7,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends.base import Backend
+from ..core.alerts import warn_of_convergence
 from ..data.dataset import Dataset
 from ..inference import firth
 from ..inference.separation import Diagnosis, diagnose
@@ -127,7 +131,7 @@ class Fitter:
             start = solve(self.problem(Strength(1.0, 0.0)), None, Settings()).coef
         found = firth.fit(*rows, weight_scale, has_intercept, start, int(settings.max_iter))
         if found.in_doubt:
-            firth.warn_of_doubt(firth.DOUBT)
+            warn_of_convergence(firth.DOUBT)
         data.count_passes(2 * found.n_evaluations)  # one for the information, and one for the leverages
         loss = data.evaluate(found.coef).loss
         gap = found.decrement / (2 * loss * weight_scale)

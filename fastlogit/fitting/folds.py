@@ -51,7 +51,7 @@ def fit_folds(
     alphas: np.ndarray,
     tick: Callable[[], Any],
 ) -> FoldPaths:
-    """Fit each of the rows `trains` of the fitter's local data, at every L1 ratio and strength. Call `tick` after each."""
+    """Fit each set of rows in `trains` at every L1 ratio and strength. Call `tick` after each fit."""
     dataset = fitter.dataset
     data = dataset.backend
     sizes = data.sizes
@@ -60,7 +60,8 @@ def fit_folds(
     stored = (*shape, n_features + fitter.spec.fit_intercept, sizes.n_outputs)
     require_memory(
         np.dtype(dataset.dtype).itemsize * np.prod(stored, dtype=np.float64),
-        f"coefs_paths_ holds {np.prod(shape):,} fits of {n_features * sizes.n_outputs:,} coefficients. Use a smaller grid.",
+        f"coefs_paths_ holds {np.prod(shape):,} fits of {n_features * sizes.n_outputs:,} coefficients. "
+        "Use a smaller grid.",
     )
     coefs = np.empty(stored, dataset.dtype).swapaxes(3, 4)
     n_iter = np.empty(shape, np.int32)

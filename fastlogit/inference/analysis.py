@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends.base import Rows
 from ..backends.memory import Memory
+from ..core.alerts import warn_of_convergence
 from ..core.families import Binary
 from ..core.matrix import Dense
 from ..data.dataset import Dataset
@@ -14,7 +15,7 @@ from ..solvers.problem import Point
 from ..solvers.solve import solve
 from ..solvers.steps import Settings
 from .effects import binary_effects, softmax_effects
-from .firth import OrthonormalModel, warn_of_doubt
+from .firth import OrthonormalModel
 from .firth_profiles import Profiles
 from .information import Factor, Space
 from .likelihood import Likelihood
@@ -153,7 +154,7 @@ class Analysis(Likelihood):
             ratio, doubt = Profiles(arrays).joint_ratio(directions[-fields["lr_df"] :])
             fields["lr_statistic"] = float(ratio)
             if doubt:
-                warn_of_doubt(doubt)
+                warn_of_convergence(doubt)
         half_log_det = weight_scale * point.value - (estimate.value + model.constant)
         penalized = float(fields["log_likelihood"] + half_log_det)
         return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays)

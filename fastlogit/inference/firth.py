@@ -5,8 +5,6 @@ and Schemper 2002). `fit` copies X into orthonormal columns, climbs to a maximum
 may be others, searches for the highest (firth_search.py). Tests and intervals are in firth_profiles.py.
 """
 
-import inspect
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -141,18 +139,6 @@ def fit(
         collinear=model.collinear(),
         in_doubt=in_doubt,
     )
-
-
-def warn_of_doubt(message: str) -> None:
-    """Warn at the user's line. A summary's profiles run on first use, at no fixed depth below it."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    frame = inspect.currentframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastlogit":
-        frame = frame.f_back
-        level += 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 def __getattr__(name: str) -> type:

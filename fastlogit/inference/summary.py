@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
 from ..core import threads
-from .firth import warn_of_doubt
+from ..core.alerts import warn_of_convergence
 from .firth_pickles import migrate
 from .firth_profiles import Profiles
 from .tables import Table, number, probability
@@ -213,7 +213,7 @@ class FirthSummary(Summary):
             self._known[z] = (answer.values, answer.doubt)
         values, doubt = self._known[z]
         if doubt:
-            warn_of_doubt(doubt)
+            warn_of_convergence(doubt)
         return values.copy()
 
     @property

@@ -102,9 +102,9 @@ class _Ascent:
         return own.totals.sum(axis=0)
 
     def _revisit(self, gap: float) -> None:
-        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them several times more."""
+        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them again."""
         gaps = self._state.gaps
-        hard = np.flatnonzero(gaps > tuning.DUAL_HARD_ROW * gap / len(gaps)).astype(self._order.dtype)
+        hard: np.ndarray = np.flatnonzero(gaps > tuning.DUAL_HARD_ROW * gap / len(gaps)).astype(self._order.dtype)
         n_parts = len(self._copies)
         if len(hard) < n_parts or gaps[hard].sum() < tuning.DUAL_HARD_SHARE * gap:
             return
@@ -124,7 +124,7 @@ class _Ascent:
         self._seed += 1
         rows_per_run, longest_run = tuning.DUAL_RUN_ROWS
         shuffle(self._seed, min(1 + len(self._order) // rows_per_run, longest_run), self._order)
-        totals = sum(self._round(order) for order in np.array_split(self._order, self._n_rounds))
+        totals = np.sum([self._round(order) for order in np.array_split(self._order, self._n_rounds)], axis=0)
         self._revisit(totals[dual.GAP])
         features = self.coef[:-1]
         value = totals[dual.LOSS] + 0.5 * self._alpha * np.vdot(features, features)

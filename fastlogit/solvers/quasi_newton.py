@@ -136,7 +136,10 @@ class QuasiNewton(Method):
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             if not factor.factored.is_resolved:
                 return math.inf
-            return margin * 0.5 * abs(float(np.vdot(residual, self._solve(factor, residual))))
+            # A pair that spans an outlier's kink is far too stiff, and only the factor's rows can be checked.
+            with_pairs = margin * abs(np.vdot(residual, self._solve(factor, residual)))
+            without = _MARGIN * abs(np.vdot(residual, self._precondition(factor, residual)))
+            return 0.5 * float(max(with_pairs, without))
 
         factored = factor.factored
         approximation = Approximation(factor.origin, centre, factored.diagonal, factored.unshared, estimate_gap, True)

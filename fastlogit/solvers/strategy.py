@@ -1,4 +1,4 @@
-"""The choice of a start and of the methods, as a pure function of the problem's sizes. core/tuning.py has the numbers."""
+"""The choice of a start and of the methods, as a pure function of the sizes. core/tuning.py has the numbers."""
 
 from typing import NamedTuple
 
