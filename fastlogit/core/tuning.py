@@ -27,6 +27,7 @@ READ_BYTE_WORK = 1.0  # blocks: 4 GB/s, which only the fastest readers beat [ben
 READ_AHEAD_MIN_SHARE = 0.3  # of the arithmetic's time; reading ahead takes a thread from that [bench/large_data.py]
 DASK_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits [bench/large_data.py]
 STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
+LINE_SEARCH_WORK = 1e6  # the interpreter's share of an exact line search [wide]
 
 # ---- Splitting work
 
@@ -61,6 +62,7 @@ FREE_WORK = 2e6  # half a millisecond, which is never worth saving [tiny]
 TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
 FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
 TINY_GAP_FACTOR = 1e-3  # tiny fits go this much further than asked, for the cost of about one step
+TINY_LEAST_GAP = 1e-9  # ... but no further than this
 WORKING_SET_MIN_FEATURES = 100  # with fewer, a working set saves nothing [l1-wide]
 SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton steps
 

@@ -74,8 +74,8 @@ def build(
         # Shifting a feature in all classes has no curvature. Where no step has reason to, it is given some.
         is_idle = penalty.l1[:, 0] == 0 if penalty.bounds is None else np.arange(size) == size - 1
         hessians.stiffen_shifts(penalty.l2, is_idle, np.empty(shape[1]), blocks[0].reshape(2 * shape[::-1]))
-    extra = np.broadcast_to(penalty.l2, shape)
-    for block, values in zip(blocks, to_blocks(extra, len(blocks)), strict=True):
+    ridge = penalty.l2.repeat(family.n_outputs, axis=1)
+    for block, values in zip(blocks, to_blocks(ridge, len(blocks)), strict=True):
         np.einsum("ii->i", block)[:] += values
     if (free := penalty.free(family.n_outputs)) is not None:
         hold_fixed(blocks, free)

@@ -117,8 +117,11 @@ class _Newton:
         relative = gap / point.value if point.value > 0 else gap
         return Result(point.coef, point.value, relative, self._n_iter, stop, self._ladder.route, diagonal)
 
-    def _search(self, direction: np.ndarray, length: float = 1.0) -> Found | None:
-        extends = self._ladder.rung.is_safe and not self._takes_plain_steps
+    def _search(self, direction: np.ndarray, length: float = 1.0, is_stuck: bool = False) -> Found | None:
+        rung = self._ladder.rung
+        # Where a search along the line costs more than a step, it waits until steps alone have proved slow.
+        is_worthwhile = is_stuck or rung.step_work > tuning.LINE_SEARCH_WORK or self._n_iter >= _FULL_STEPS
+        extends = rung.is_safe and is_worthwhile and not self._takes_plain_steps
         want = self._ladder.method.want
         return search(self._problem, self._point, direction, length=length, extends=extends, want=want)
 
@@ -144,6 +147,9 @@ class _Newton:
         """Ask the finish about a step, and act on what it finds."""
         ladder = self._ladder
         verdict = finish.examine_step(self._problem, self._point, step, target)
+        if verdict.finding == "stale" and step.approximation and step.approximation.renewed:
+            step = step._replace(approximation=step.approximation.renewed())
+            verdict = finish.examine_step(self._problem, self._point, step, target)
         was_fading = self._was_fading
         self._was_fading = verdict.finding == "fading"
         if verdict.finding == "done":
@@ -201,7 +207,7 @@ class _Newton:
             lost = point.value - start.value
             slack = lost + abs(own.decrease)
             if slack >= target or own.approximation is None:
-                found = self._search(own.direction)
+                found = self._search(own.direction, is_stuck=True)
                 if found and point.value - found.point.value > max(lost, ROUNDING * point.value):
                     return found
                 blocked.append(own.direction)

@@ -118,28 +118,39 @@ class NewtonCg(HessianFree):
         preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        inverse = preconditioner.inverse(operator.dtype)
-        precondition = preconditioner.function(inverse, has_block=self._is_safe)
+        precondition = preconditioner.function(preconditioner.inverse(operator.dtype), has_block=self._is_safe)
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
         self._record(operator, solution.decrease, solution.is_finished)
         direction = uncentre_step(solution.step.astype(np.float64), centre)
         if not solution.is_finished:
             return Step(direction, solution.decrease, math.inf, None, is_cheap=True, is_cut_short=True)
+        bound = ridge_bound(problem, solution.residual, diagonal)
+        if self._barrier and bound > target:
+            return Step(direction, solution.decrease, math.inf, None, is_cheap=True)
+        estimate = _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
+        approximation = self._approximation(point, preconditioner, operator.dtype)
+        return Step(direction, solution.decrease, min(bound, estimate), approximation, is_cheap=True)
 
+    def _approximation(self, point: Point, preconditioner: Preconditioner, dtype: type) -> Approximation:
         is_damped = self._barrier > 0
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             if is_damped:  # the ridge bound holds for any step, but an estimate would rest on the damping
                 return math.inf
-            with_block = precondition if self._is_safe else preconditioner.function(inverse, has_block=True)
-            return _UNBOUNDED_MARGIN * preconditioned_size(with_block, residual, operator.dtype)
+            precondition = preconditioner.function(preconditioner.inverse(dtype), has_block=True)
+            return _UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, dtype)
 
-        leftover = ridge_bound(problem, solution.residual, diagonal)
-        if is_damped and leftover > target:
-            return Step(direction, solution.decrease, math.inf, None, is_cheap=True)
-        leftover = min(
-            leftover, _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
+        def renewed() -> Approximation:
+            self._preconditioner = Preconditioner(self.problem, point.curvature, point.value, self._is_safe)
+            return self._approximation(point, self._preconditioner, np.float64)
+
+        return Approximation(
+            origin=preconditioner.origin,
+            centre=preconditioner.centre,
+            diagonal=preconditioner.diagonal,
+            unshared=lambda: preconditioner.diagonal,
+            estimate_gap=estimate_gap,
+            is_matrix=False,
+            renewed=renewed,
         )
-        approximation = Approximation(preconditioner.origin, centre, diagonal, lambda: diagonal, estimate_gap, False)
-        return Step(direction, solution.decrease, leftover, approximation, is_cheap=True)

@@ -63,8 +63,11 @@ class _Subproblem:
         self.decrease += gain
         return is_level
 
-    def descend_faces(self) -> None:
-        """Solve exactly with the signs held. Fix the coefficients that reach a kink or a bound, and solve again."""
+    def descend_faces(self) -> np.ndarray | None:
+        """Solve exactly with the signs held. Fix the coefficients that reach a kink or a bound, and solve again.
+
+        If that ends on the minimum of a face, return which coefficients it holds fixed, in the Hessian's order.
+        """
         shape = self.coef.shape
         gradient = hessian.from_blocks(self._gradient, shape)
         self.decrease += self._problem.rebalance(self.coef, gradient)
@@ -73,6 +76,7 @@ class _Subproblem:
         coef = self.coef.T.flatten()
         moving = np.flatnonzero(floor < ceiling)
         flops = 0.0
+        is_fixed = None
         while len(moving) and flops < _FACE_FLOPS:
             rows = self._matrix[moving]
             block = rows[:, moving]
@@ -96,22 +100,28 @@ class _Subproblem:
             self._gradient += change
             self.decrease += gains[best]
             if room.min() >= 1:
+                is_fixed = np.ones(len(coef), np.bool_)
+                is_fixed[moving] = False
                 break
             is_stopped = (ends[best] != start) | (room == 0)
             is_stopped &= (ends[best] == floor[moving]) | (ends[best] == ceiling[moving])
             moving = moving[~is_stopped]
         self.coef = hessian.from_blocks(coef, shape)
+        return is_fixed if self.is_resolved else None
 
     def finish(self, target: float) -> bool:
         """Alternate faces and sweeps until they gain little. Return whether they came to that."""
         before = 0.0
         for _ in range(_MAX_ROUNDS):
-            self.descend_faces()
+            is_fixed = self.descend_faces()
             share = _ROUGH_ROUND if self.decrease > target else _FINE_ROUND
             if not self.decrease - before > share * max(self.decrease, _FINE_ROUND * target):
                 return True
             before = self.decrease
+            on_face = self.coef.T.flatten()
             self.sweep(_FINE_LEVEL)
+            if is_fixed is not None and np.array_equal(on_face[is_fixed], self.coef.T.ravel()[is_fixed]):
+                return True  # no coefficient wants to leave the face, so its minimum is the model's
         return False
 
 

@@ -58,6 +58,8 @@ class Approximation(NamedTuple):
     # From coefficients and the smooth terms' centred gradient there, a cautious estimate of their gap.
     estimate_gap: Callable[[np.ndarray, np.ndarray], float]
     is_matrix: bool  # if not, `centre` is the curvature-weighted mean, and ill-conditioning can go unseen
+    # Takes it again at the step's own point, where that costs far less than another step.
+    renewed: Callable[[], "Approximation"] | None = None
 
 
 class Step(NamedTuple):
