@@ -41,7 +41,7 @@ _RELAXATION_TIMES_SIGMA = 0.9
 
 _RATE_EPOCHS = 5  # over which the rate of convergence is measured
 _TRIAL_EPOCHS = 8  # before that rate may end the route
-_LAG = 1.5  # times the rate: the rows met the gap half an epoch ago, on average, and their updates closed much of it
+_LAG = 2.2  # times the rate: the rows met the gap half an epoch ago, on average, and their updates closed much of it
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3

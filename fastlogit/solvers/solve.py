@@ -59,8 +59,9 @@ def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) ->
 
 
 def _solve_directly(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
-    """Minimise over all of the problem's features at once."""
-    return _follow(_strategy(problem, start, settings), problem, start, settings)
+    """Minimise a part of a larger fit, over all of its features at once, and no further than that fit asks."""
+    strategy = _strategy(problem, start, settings)._replace(gap=settings.gap)
+    return _follow(strategy, problem, start, settings)
 
 
 def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:

@@ -37,7 +37,7 @@ def choose(
     if takes_all_digits and settings.is_final:
         gap = min(gap, _FULL_PRECISION_GAP)
     elif is_tiny and settings.is_final:
-        gap = min(gap, max(tuning.TINY_GAP_FACTOR * gap, tuning.TINY_LEAST_GAP))
+        gap *= tuning.TINY_GAP_FACTOR
     uses_working_set = penalty.has_l1 and sizes.n_features > tuning.WORKING_SET_MIN_FEATURES
 
     exact = Stage("newton-cholesky" if penalty.is_smooth else "proximal-newton", exact_work)
