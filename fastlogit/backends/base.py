@@ -77,7 +77,9 @@ class StepEffect(NamedTuple):
 
     product: np.ndarray  # of the Hessian with the step, in float64
     n_shifted: float  # rows with a probability that changes by more than the limit
-    fading_decrease: float  # the sum of |change of slope * change of score| over rows that lose curvature in the step
+    # The gap that the rows which move far may leave. A row whose score changes by m adds (2 m)^2 of its share of the
+    # decrease, or all of that share if it loses curvature.
+    model_error: float
     fading_diagonal: Any  # of those rows
     faded_diagonal: Any  # of the curvature that the origin had, and this point has lost
 

@@ -44,7 +44,7 @@ _FADING_SLOPE = 0.5
 _FADING_CURVATURE = 0.9
 _FADED = 3.0  # a Hessian that gives a row this many times its present curvature is out of date for that row
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
-_HARMLESS_LOGIT_MOVE = 0.02
+_HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
 _HARMLESS_MOVE = 5e-4  # the same for any link: the cloglog's curvature underflows before it falls faster
 _CANCELLATION = 1e-13
 _LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
@@ -362,12 +362,12 @@ class RowCurvature(Curvature):
         family = data.family
         moves = np.empty(data.matrix.shape[0])
         product = self._multiply(data.plan, question.direction, moves).copy()
-        harmless = _HARMLESS_LOGIT_MOVE if family.is_canonical else _HARMLESS_MOVE
+        harmless = _HARMLESS_LOGIT_MOVE / min(family.n_outputs, 2) if family.is_canonical else _HARMLESS_MOVE
         n_shifted = 0
-        fading_decrease = 0.0
+        model_error = 0.0
         fading_diagonal: Any = 0.0
         # Only the few rows that move far are examined further.
-        for _, some in data.chunks(np.flatnonzero(~(moves <= harmless))):
+        for rows, some in data.chunks(np.flatnonzero(~(moves <= harmless))):
             some.count_passes(1)
             scores = some.matrix.scores(self.coef, some.targets.offset)
             before = family.row_terms(scores, some.targets)
@@ -379,10 +379,11 @@ class RowCurvature(Curvature):
             n_shifted += int(np.count_nonzero(~is_settled))
             diagonal = family.diagonal(before.curvature, some.targets.weight)
             is_fading = family.diagonal(after.curvature, some.targets.weight) < _FADING_CURVATURE * diagonal
+            decreases = np.abs(np.einsum("ij,ij->j", after.slopes - before.slopes, changes))
+            model_error += float(decreases @ np.where(is_fading.any(axis=0), 1.0, np.minimum(2 * moves[rows], 1) ** 2))
             if is_fading.any():
-                fading_decrease += abs(float(np.vdot((after.slopes - before.slopes) * is_fading.any(axis=0), changes)))
                 fading_diagonal = fading_diagonal + _centred_diagonal(some, diagonal * is_fading, question.centre)
-        return StepEffect(product, n_shifted, fading_decrease, fading_diagonal, self._faded_diagonal(question))
+        return StepEffect(product, n_shifted, model_error, fading_diagonal, self._faded_diagonal(question))
 
     def _faded_diagonal(self, question: StepQuestion) -> Any:
         origin = question.origin

@@ -33,8 +33,10 @@ _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature 
 # The ridge bound uses only the approximation's centres, which curvature of a few times the penalty's hardly moves.
 _BOUND_SLACK = 100.0
 
-# The error of the quadratic model, as a share of the step's decrease.
-_MODEL_ERROR = 0.25  # rows that lose curvature add all of their own decrease to this
+# The gap that the quadratic model's error may leave, as a share of the step's decrease. The rows that move far add
+# to it; see StepEffect.
+_LOGIT_MODEL_ERROR = 0.03  # a change m of a score changes its curvature by a factor of at most exp(m)
+_MODEL_ERROR = 0.25
 _FISHER_MODEL_ERROR = 3.0  # the expected curvature of a loss that is not convex is no Hessian
 
 # "far": the gap is too large. "shifting": probabilities still change. "stale": the approximate Hessian is out of date.
@@ -55,6 +57,8 @@ def _shift_limit(relative_gap: float) -> float:
 
 
 def _model_error(problem: Problem) -> float:
+    if problem.family.is_canonical:
+        return _LOGIT_MODEL_ERROR
     return _MODEL_ERROR if problem.family.link.is_convex else _FISHER_MODEL_ERROR
 
 
@@ -100,7 +104,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
         image *= problem.free
     decrease = -float(np.vdot(direction, point.gradient + 0.5 * image)) - penalty.l1_change(point.coef, coef)
     residual = centre_gradient(point.gradient + image, approximation.centre)
-    model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.fading_decrease
+    model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.model_error
     bound = math.inf
     if not approximation.is_matrix:
         bound = ridge_bound(problem, penalty.steepest(coef, residual), approximation.diagonal)

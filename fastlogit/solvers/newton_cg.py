@@ -18,7 +18,7 @@ from .steps import Approximation, Method, Step
 # Without a bound, the gap is taken for this many times the preconditioned residual's square.
 _UNBOUNDED_MARGIN = 1e4
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for, which leaves room for the model's error
-_LAST_STEP = 2.0  # times the target: a step that gains less may be the last, and is solved to that accuracy
+LAST_STEP = 2.0  # times the target: a step that gains less may be the last, and is solved to that accuracy
 _NEGLIGIBLE_SHARE = 1e-5  # of the penalty's curvature: even an exact product may skip a row that adds less
 _FLOAT32_GAP = 1e-11  # relative; float32 products cannot reach a smaller one
 _KEPT_WHILE = 1.4  # the preconditioner is kept while the objective stays within this factor
@@ -107,7 +107,7 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float) -> StopRul
         ):
             return True
         # Nash and Sofer: stop when the last two products gained under half the average.
-        return decrease > _LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease
+        return decrease > LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease
 
     return is_enough
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..core import threads
 from ..kernels import proximal
 from .hessian_free import Operator, Preconditioner
-from .newton_cg import HessianFree, truncation
+from .newton_cg import LAST_STEP, HessianFree, truncation
 from .problem import Point, centre_gradient, uncentre_step
 from .proximal_newton import projected_trials
 from .steps import Approximation, Step
@@ -29,7 +29,6 @@ _VECTOR_WORK = 8  # of the inner kernels, for each coefficient
 
 # Nash and Sofer's truncation: stop when the last products gained under this share of the average.
 _TRUNCATION = 0.3
-_LAST_STEP = 2.0  # times the target: a step that gains less may be the last
 _DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's square in the diagonal's metric
 _BLOCK_MARGIN = 3.0
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
@@ -82,7 +81,7 @@ class ProximalCg(HessianFree):
         approximation = Approximation(
             preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, False
         )
-        leftover = 0.0 if decrease <= _LAST_STEP * target else decrease
+        leftover = 0.0 if decrease <= LAST_STEP * target else decrease
         return Step(
             direction, decrease, leftover, approximation, is_cheap=True, is_cut_short=not (is_finished or self._is_safe)
         )
@@ -117,12 +116,12 @@ class ProximalCg(HessianFree):
             overlap, size = advance(image, length)
             momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > 1e-300 else 0.0
             is_finished = count > 2 and count * (gain + last_gain) <= _TRUNCATION * 2 * decrease
-            if decrease <= _LAST_STEP * target:
+            if decrease <= LAST_STEP * target:
                 is_finished &= _DIAGONAL_MARGIN * size <= _RESIDUAL_SHARE * target
             if is_finished:
                 break
             last_gain = gain
-        if decrease <= _LAST_STEP * target:
+        if decrease <= LAST_STEP * target:
             # A partial step leaves tiny values where the aim was zero. A short step, taken whole, clears them.
             slope = aim(self._rate * _CLEARING_RATE, 0.0)
             image = operator.times(state.move)

@@ -18,8 +18,8 @@ from .steps import Approximation, Method, Step
 
 _N_PAIRS = 30
 _MARGIN = 3.0  # how many times the gap may exceed the decrease that this approximation predicts
-_BLOCK_MARGIN = 6.0
-_LEAST_RATE = 0.02  # the least share of its predicted decrease that a step is expected to leave
+_BLOCK_MARGIN = 10.0
+_LEAST_RATE = 0.005  # the least share of its predicted decrease that a step is expected to leave
 
 # Relative changes of the objective.
 _NEAR = 1e-3  # within this of the optimum, the curvature hardly changes

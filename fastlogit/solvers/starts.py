@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..backends.base import Rows
 from ..core.families import row_weights
 from . import finish
 from .penalty import elastic_net
 from .problem import Problem
-from .steps import Result, Settings
+from .steps import Result, Settings, Stop
 from .strategy import subsample_rows
 
 Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
@@ -21,7 +22,7 @@ Solve = Callable[[Problem, np.ndarray | None, Settings], Result]
 _SAMPLING_ERROR_SHARE = 0.3  # a sample's optimum is off by about coefficients / rows, and is solved to this share of it
 _LOOSEST_GAP = 0.02
 _SAMPLE_ITERATIONS = 20
-_ROW_SPACE_GAP_SHARE = 1e-2  # the duality gap of a point is looser than its true gap
+_ROW_SPACE_GAP_SHARES = (0.3, 1e-4)  # tried in turn, since the duality gap of a point is looser than its true gap
 _ROW_SPACE_ITERATION_SHARE = 0.6
 
 
@@ -44,21 +45,25 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
     if (space := problem.data.row_space()) is None or (rows := space.rows.local) is None:
         return None
     ridge = elastic_net(rows.matrix.shape[1], problem.penalty.convexity, fit_intercept=problem.penalty.fit_intercept)
+    small = Problem(space.rows, ridge)
     max_iter = _ROW_SPACE_ITERATION_SHARE * settings.max_iter
-    small = solve(
-        Problem(space.rows, ridge), None, replace(settings, gap=_ROW_SPACE_GAP_SHARE * settings.gap, max_iter=max_iter)
-    )
-    if small.stop == "overflow":
-        return None
-    # The rows' slopes are the dual point. Forming X X' squares the condition number, and the gap shows what that lost.
-    slopes = problem.family.row_terms(rows.matrix.scores(small.coef, rows.targets.offset), rows.targets).slopes
-    dual = np.ascontiguousarray((slopes / np.maximum(row_weights(rows.targets), 1e-300)).T)
-    verdict = finish.examine_dual(problem, space.expand(small.coef), dual, settings.gap)
-    return Result(
-        verdict.coef,
-        verdict.value,
-        verdict.gap / verdict.value,
-        small.n_iter,
-        "converged" if verdict.finding == "done" else "stalled",
-        ("row-space", *small.route),
-    )
+    start = None
+    n_iter = 0.0
+    for share in _ROW_SPACE_GAP_SHARES:
+        result = solve(small, start, replace(settings, gap=share * settings.gap, max_iter=max_iter - n_iter))
+        if result.stop == "overflow":
+            return None
+        start = result.coef
+        n_iter += result.n_iter
+        # Forming X X' squares the condition number, and the gap on the real columns shows what that lost.
+        verdict = finish.examine_dual(problem, space.expand(start), _dual_point(small, rows, start), settings.gap)
+        if verdict.finding == "done" or result.stop != "converged":
+            break
+    stop: Stop = "converged" if verdict.finding == "done" else "stalled"
+    return Result(verdict.coef, verdict.value, verdict.gap / verdict.value, n_iter, stop, ("row-space", *result.route))
+
+
+def _dual_point(problem: Problem, rows: Rows, coef: np.ndarray) -> np.ndarray:
+    """Return the unweighted slopes of the rows' losses at `coef`, shaped (n_rows, n_outputs)."""
+    slopes = problem.family.row_terms(rows.matrix.scores(coef, rows.targets.offset), rows.targets).slopes
+    return np.ascontiguousarray((slopes / np.maximum(row_weights(rows.targets), 1e-300)).T)
