@@ -107,6 +107,8 @@ class Factored:
         return from_blocks(np.array(diagonals), self.diagonal.shape)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
+        if gradient.shape[1] == 1:  # small fits notice the reordering
+            return self._factors[0].solve(gradient.ravel())[:, None]
         parts = to_blocks(gradient, len(self._factors))
         solved = [factor.solve(part) for factor, part in zip(self._factors, parts, strict=True)]
         return from_blocks(np.array(solved), gradient.shape)

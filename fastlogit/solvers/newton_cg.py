@@ -62,9 +62,11 @@ class HessianFree(Method):
         # A step that gained less than the target and did not end the fit calls for exact products.
         is_exact = self._is_safe or self._last_decrease < target
         if not is_exact and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
-            # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
             negligible = problem.penalty.convexity
-            if negligible and self._last_curvature:
+            if not negligible and problem.penalty.has_l1:
+                negligible = math.inf  # rows are then judged only beside the other rows
+            # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
+            if problem.penalty.convexity and self._last_curvature:
                 curvature = curvature.blended(self._last_curvature, tuning.CG_CURVATURE_MEMORY)
             self._last_curvature = curvature
         return kept, Operator(problem, curvature, kept.centre, dtype, negligible)
