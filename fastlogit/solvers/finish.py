@@ -103,7 +103,10 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     if problem.free is not None:
         image *= problem.free
     decrease = -float(np.vdot(direction, point.gradient + 0.5 * image)) - penalty.l1_change(point.coef, coef)
-    residual = centre_gradient(point.gradient + image, approximation.centre)
+    gradient_after = point.gradient + image
+    if np.ndim(effect.fading_diagonal) and not approximation.is_matrix:
+        gradient_after = problem.at(coef).gradient  # a diagonal cannot show what correlated columns owe to those rows
+    residual = centre_gradient(gradient_after, approximation.centre)
     model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.model_error
     bound = math.inf
     if not approximation.is_matrix:

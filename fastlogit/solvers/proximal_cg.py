@@ -31,6 +31,7 @@ _VECTOR_WORK = 8  # of the inner kernels, for each coefficient
 _TRUNCATION = 0.3
 _DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's square in the diagonal's metric
 _BLOCK_MARGIN = 3.0
+_VALLEY_MARGIN = 2.0  # two columns share the slope
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
@@ -65,14 +66,17 @@ class ProximalCg(HessianFree):
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             face = penalty.face(coef, residual)
             gap = _DIAGONAL_MARGIN * float(np.vdot(face.slope, face.slope * inverse))
+            # A diagonal cannot see a valley between collinear columns. Under L1 it ends where one of them reaches zero.
+            valley_gains = np.abs(face.slope * coef) * (penalty.l1 > 0)
             if solver := preconditioner.block_solver(face.floor < face.ceiling):
                 rows, factored = solver
                 slope = face.slope[rows]
                 block_gap = 0.5 * abs(float(np.vdot(slope, factored.solve(slope))))
-                if penalty.has_l1:  # a valley between collinear columns ends where one of them reaches zero
+                if penalty.has_l1:
                     block_gap = min(block_gap, float(np.abs(slope * coef[rows]).sum()))
                 gap += _BLOCK_MARGIN * block_gap
-            return gap
+                valley_gains[rows] = 0.0
+            return gap + _VALLEY_MARGIN * float(valley_gains.max())
 
         def unshared() -> np.ndarray:
             # A coefficient that stays at a kink or a bound rests on no curvature.

@@ -29,6 +29,7 @@ def choose(
     sizes: Sizes, penalty: Penalty, family: Family, settings: Settings, n_threads: int, has_start: bool
 ) -> Strategy:
     """Return how to minimise a problem. `has_start` says whether the caller has coefficients to start from."""
+    n_threads = min(n_threads, max(int(sizes.pass_work // tuning.MIN_PART_WORK), 1))  # those that a pass can use
     exact_work = costs.hessian_work(sizes, family.hessian_shape(), sizes.n_rows, n_threads)
     # Where more digits cost next to nothing, or are what an unpenalised fit is read for, take them.
     gap = settings.gap

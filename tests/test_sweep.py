@@ -1,0 +1,92 @@
+"""Seeded awkward problems against plain NumPy and SciPy: on both sides of each routing threshold, and by every route.
+
+A route may only save time. So each is also forced on problems that it does not suit, and must still end at the optimum.
+"""
+
+import numpy as np
+import pytest
+import reference
+from scipy import sparse
+
+from fastlogit import LogisticRegression
+from fastlogit.core import tuning
+from fastlogit.solvers import solve
+from fastlogit.solvers.strategy import Stage
+
+WIDE = tuning.ROW_SPACE_MIN_FEATURES
+MANY = tuning.WORKING_SET_MIN_FEATURES
+TALL = int(tuning.SUBSAMPLE_MIN_ROWS / tuning.SUBSAMPLE_MAX_SHARE)
+# (rows, features, classes), in pairs that straddle a threshold.
+SHAPES = [
+    *[(300, 12, 2), (6000, 12, 2)],  # an exact Hessian at every step
+    *[(40, WIDE, 2), (40, WIDE + 1, 2)],  # the row space, by its columns
+    *[(75, 150, 2), (76, 150, 2)],  # ... and by its rows
+    *[(400, MANY, 2), (400, MANY + 1, 2)],  # a working set
+    *[(TALL - 1, 90, 2), (TALL + 1, 90, 2)],  # a subsample
+    *[(1500, 20, 3), (1500, 20, 12)],  # diagonal blocks
+]
+SMOOTH_ROUTES = [
+    ("subsample", "quasi-newton"),
+    ("row-space", "quasi-newton"),
+    ("dual-epochs", "newton-cg"),
+    (None, "block-quasi-newton"),
+    (None, "newton-cg"),
+    (None, "safe-newton-cg"),
+]
+L1_ROUTES = [("subsample", "sampled-proximal-newton"), (None, "proximal-cg"), (None, "safe-proximal-cg")]
+
+
+def problem(seed, n_rows, n_features, n_classes):
+    """Return an awkward table, now and then with an outlying cell or uneven weights, and its C."""
+    X, y = reference.awkward(seed, n_rows, n_features, n_classes)
+    rng = np.random.default_rng([seed, 1])
+    if rng.random() < 0.4:
+        column = rng.integers(n_features)
+        X[rng.integers(n_rows), column] += rng.choice([-1, 1]) * 10.0 ** rng.uniform(2, 5) * X[:, column].std()
+    weight = np.exp(2 * rng.standard_normal(n_rows)) if rng.random() < 0.3 else None
+    return X, y, weight, 10.0 ** rng.uniform(-3, 2)
+
+
+def assert_optimal(model, X, y, weight):
+    coef = (model.coef_, model.intercept_)
+    value = reference.objective(X, y, *coef, model.C, model.l1_ratio, weight)
+    assert model.converged_
+    if model.l1_ratio:
+        assert value <= (1 + 1e-6) * reference.split_lbfgs(X, y, coef, model.C, model.l1_ratio, weight)
+        return
+    optimum = reference.newton(X, y, model.C, weight)
+    assert value <= (1 + 1e-6) * reference.objective(X, y, *optimum, model.C, 0.0, weight)
+    ours, theirs = (reference.loss_terms(X, y, *found)[2] for found in (coef, optimum))
+    assert np.abs(ours - theirs).max() < 0.01
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+@pytest.mark.parametrize("repeat", range(2))
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_across_the_thresholds(shape, repeat, l1_ratio):
+    X, y, weight, C = problem(sum(shape) + 1000 * repeat, *shape)
+    assert_optimal(LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y, weight), X, y, weight)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("start", "method"), SMOOTH_ROUTES + L1_ROUTES)
+def test_by_every_route(start, method, seed, monkeypatch):
+    has_l1 = (start, method) in L1_ROUTES
+    n_rows, n_features = {"row-space": (30, 40), "subsample": (8000, 10)}.get(start, (1500, 15))
+    X, y, weight, C = problem(seed, n_rows, n_features, 3 if seed % 2 or "block" in method else 2)
+    if start == "dual-epochs":
+        X = X / np.linalg.norm(X, axis=1, keepdims=True)
+        weight = None
+    choose = solve.choose
+
+    def choose_the_route_once(*arguments):
+        monkeypatch.setattr(solve, "choose", choose)
+        usual = choose(*arguments)
+        safe = Stage("proximal-newton" if has_l1 else "newton-cholesky", tuning.BEARABLE_HESSIAN_WORK)
+        return usual._replace(gap=1e-6, start=start, ladder=(Stage(method, 0.0), safe))
+
+    monkeypatch.setattr(solve, "choose", choose_the_route_once)
+    is_sparse = start == "dual-epochs" or (start is None and seed >= 3)
+    model = LogisticRegression(C=C, l1_ratio=0.7 * has_l1).fit(sparse.csr_matrix(X) if is_sparse else X, y, weight)
+    assert model.strategy_.split(" > ")[0] in (start, method)
+    assert_optimal(model, X, y, weight)
