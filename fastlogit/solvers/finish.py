@@ -30,6 +30,7 @@ from .steps import Approximation, Step
 _SHIFT_LIMIT = 0.01
 _SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
 _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
+_EARLIER_CURVATURE = 3.0
 # The ridge bound uses only the approximation's centres, which curvature of a few times the penalty's hardly moves.
 _BOUND_SLACK = 100.0
 
@@ -114,10 +115,12 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     is_bound = model_error + bound <= target
     gap = model_error + (bound if is_bound else approximation.estimate_gap(coef, residual))
 
+    # In an earlier point's Hessian, the fading rows may have had more curvature, short of counting as faded.
+    fading_diagonal = effect.fading_diagonal * (1.0 if approximation.origin is point.curvature else _EARLIER_CURVATURE)
     finding: Finding = "done"
     if _is_carried(effect.faded_diagonal, approximation, problem, is_bound * _BOUND_SLACK * penalty.l2):
         finding = "stale"
-    elif _is_carried(effect.fading_diagonal, approximation, problem):
+    elif _is_carried(fading_diagonal, approximation, problem):
         finding = "fading"
     elif not gap <= target:
         finding = "far"

@@ -104,7 +104,7 @@ class Factored:
     def unshared(self) -> np.ndarray:
         """Return the curvature of each coefficient that the others could not supply."""
         diagonals = threads.each(Cholesky.conditional_diagonal, self._factors, self._n_parts)
-        return from_blocks(np.array(diagonals), self.diagonal.shape)
+        return np.minimum(from_blocks(np.array(diagonals), self.diagonal.shape), self.diagonal)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if gradient.shape[1] == 1:  # small fits notice the reordering
