@@ -88,7 +88,7 @@ def test_verbose_prints_the_strategy(capsys):
 def test_every_ladder_ends_on_a_safe_method_that_fits_in_memory(l1_ratio, n_features, n_classes):
     family = family_for(n_classes, LOGIT)
     sizes = Sizes(10**6, n_features, family.n_outputs, True, 1e9, 0.0, 1e3, 1e8)
-    ladder = choose(sizes, elastic_net(n_features, 1.0, l1_ratio), family, Settings(), 2, has_start=False).ladder
+    ladder = choose(sizes, elastic_net(n_features, 1.0, l1_ratio), family, Settings(), 2, has_coef=False).ladder
     is_small = sizes.n_coefficients < 9000
     exact, iterative = ("proximal-newton", "safe-proximal-cg") if l1_ratio else ("newton-cholesky", "safe-newton-cg")
     assert ladder[-1].name == (exact if is_small else iterative)

@@ -79,11 +79,11 @@ def test_by_every_route(start, method, seed, monkeypatch):
         weight = None
     choose = solve.choose
 
-    def choose_the_route_once(*arguments):
+    def choose_the_route_once(*arguments, **options):
         monkeypatch.setattr(solve, "choose", choose)
-        usual = choose(*arguments)
+        usual = choose(*arguments, **options)
         safe = Stage("proximal-newton" if has_l1 else "newton-cholesky", tuning.BEARABLE_HESSIAN_WORK)
-        return usual._replace(gap=1e-6, start=start, ladder=(Stage(method, 0.0), safe))
+        return usual._replace(gap=1e-6, start_name=start, ladder=(Stage(method, 0.0), safe))
 
     monkeypatch.setattr(solve, "choose", choose_the_route_once)
     is_sparse = start == "dual-epochs" or (start is None and seed >= 3)

@@ -19,10 +19,12 @@ from ..core import costs, threads, tuning
 from ..core.matrix import Sparse, aligned, padded
 from ..kernels import dual
 from ..kernels.random import shuffle
+from ..kernels.simd import MAX_LANES
 from . import finish
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
+_ROUTE = ("dual-epochs",)
 _FLOAT32_GAP = 1e-8  # the least relative gap that epochs can reach
 _NORM_RANGE = 1e10  # of the rows' mean squared norm, either way from 1, that float32 can carry
 _LEAST_CONDITION = 1e-8
@@ -41,7 +43,8 @@ _RELAXATION_TIMES_SIGMA = 0.9
 
 _RATE_EPOCHS = 5  # over which the rate of convergence is measured
 _TRIAL_EPOCHS = 8  # before that rate may end the route
-_LAG = 2.2  # times the rate: the rows met the gap half an epoch ago, on average, and their updates closed much of it
+# An epoch's gap is measured while it runs, and overstates the final one. That is taken as gap * min(_LAG * rate, 1).
+_LAG = 2.2
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3
@@ -84,7 +87,8 @@ class _Ascent:
         self._rows = rows
         self._seed = seed
         self._order = np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
-        self._scratch = np.zeros((n_parts, 2, padded(n_outputs) + 32), np.float32)
+        # The margins here and in the totals keep each thread's cache lines to itself.
+        self._scratch = np.zeros((n_parts, 2, padded(n_outputs) + 2 * MAX_LANES), np.float32)
         self._copies = aligned((n_parts, *problem.shape), np.float32, fill=True)
         self.coef = aligned(problem.shape, np.float32, fill=True) if n_parts > 1 else self._copies[0]
         self._anchor = problem.null()[-1].astype(np.float32)  # what the intercept is penalised toward
@@ -93,7 +97,7 @@ class _Ascent:
     def _round(self, order: np.ndarray) -> np.ndarray:
         """Give each thread an equal share of the rows `order`, then merge their updates. Return the kernel's totals."""
         n_parts = len(self._copies)
-        own = dual.Threads(self._copies, self._scratch, np.zeros((n_parts, 16)))
+        own = dual.Threads(self._copies, self._scratch, np.zeros((n_parts, MAX_LANES)))
         threads.run(dual.dual_round, n_parts, order, self._rows.matrix.layout, self._rows.targets, self._state, own)
         if n_parts > 1:
             n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
@@ -113,8 +117,8 @@ class _Ascent:
         self._round(np.tile(shares, tuning.DUAL_REVISITS).ravel())
 
     def epoch(self) -> tuple[float, float]:
-        """Update every row once. Return the duality gap and the objective, as the rows met them on the way."""
-        # The intercept is the anchor plus the slopes' share. Moving the anchor to it moves it by that share again.
+        """Update every row once. Return the gap and the objective, with each row's term taken before its update."""
+        # intercept = anchor + c, where c depends only on the slopes. Moving the anchor there adds c again.
         intercept = self.coef[-1].copy()
         self.coef[-1] += intercept - self._anchor
         self._copies[:, -1] = self.coef[-1]
@@ -171,13 +175,13 @@ def from_dual_epochs(problem: Problem, settings: Settings) -> Result | None:
             verdict = finish.examine_dual(problem, ascent.coef.astype(np.float64), ascent.slopes, settings.gap)
             relative = verdict.gap / verdict.value
             if verdict.finding == "done":
-                return Result(
-                    verdict.coef, verdict.value, relative, CHEAP_STEP * len(gaps), "converged", ("dual-epochs",)
-                )
-            n_examined += _MAX_EXAMINATIONS if settings.gap < _FLOAT32_GAP else 1
+                return Result(verdict.coef, verdict.value, relative, CHEAP_STEP * len(gaps), "converged", _ROUTE)
+            if settings.gap < _FLOAT32_GAP:
+                break
+            n_examined += 1
             target *= min(_TARGET_SHARE * settings.gap / relative, 0.5)
         elif len(gaps) >= _TRIAL_EPOCHS and gaps[-1] * min(rate, 1.0) ** (max_epochs - len(gaps)) > target:
             break
     if not gaps or gaps[-1] > _USEFUL_GAP:
         return None
-    return Result(ascent.coef.astype(np.float64), value, gaps[-1], CHEAP_STEP * len(gaps), "stalled", ("dual-epochs",))
+    return Result(ascent.coef.astype(np.float64), value, gaps[-1], CHEAP_STEP * len(gaps), "unfinished", _ROUTE)

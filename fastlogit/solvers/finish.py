@@ -30,8 +30,9 @@ from .steps import Approximation, Step
 _SHIFT_LIMIT = 0.01
 _SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
 _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
-_EARLIER_CURVATURE = 3.0
-# The ridge bound uses only the approximation's centres, which curvature of a few times the penalty's hardly moves.
+_EARLIER_CURVATURE = 3.0  # times its present one: the most that a row had in an earlier Hessian, unless it has faded
+# The ridge bound takes only the column centres from the approximation. They survive the loss of this many times the
+# penalty's curvature.
 _BOUND_SLACK = 100.0
 
 # The gap that the quadratic model's error may leave, as a share of the step's decrease. The rows that move far add
@@ -81,9 +82,17 @@ def ridge_bound(problem: Problem, slopes: np.ndarray, diagonal: np.ndarray) -> f
     return 0.5 * float(np.vdot(features, features)) / penalty.convexity + intercepts
 
 
+def _has_rows(diagonal: np.ndarray | float) -> bool:
+    """Return whether a diagonal of a StepEffect is that of any rows."""
+    return np.ndim(diagonal) > 0
+
+
 def _is_carried(diagonal: np.ndarray | float, approximation: Approximation, problem: Problem, slack: Any = 0.0) -> bool:
-    """Return whether rows with this diagonal of their own Hessian, less `slack`, carry some free coefficient."""
-    if not np.ndim(diagonal):
+    """Return whether some rows supply much of a free coefficient's unshared curvature, by more than `slack`.
+
+    `diagonal` is that of those rows' own Hessian.
+    """
+    if not _has_rows(diagonal):
         return False
     if problem.free is not None:
         diagonal = diagonal * problem.free
@@ -100,12 +109,12 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     effect = point.curvature.effect_of(question)
 
     coef = penalty.confine(point.coef + direction)
-    image = effect.product + penalty.l2 * direction
+    hessian_product = effect.product + penalty.l2 * direction
     if problem.free is not None:
-        image *= problem.free
-    decrease = -float(np.vdot(direction, point.gradient + 0.5 * image)) - penalty.l1_change(point.coef, coef)
-    gradient_after = point.gradient + image
-    if np.ndim(effect.fading_diagonal) and not approximation.is_matrix:
+        hessian_product *= problem.free
+    decrease = -float(np.vdot(direction, point.gradient + 0.5 * hessian_product)) - penalty.l1_change(point.coef, coef)
+    gradient_after = point.gradient + hessian_product
+    if _has_rows(effect.fading_diagonal) and not approximation.is_matrix:
         gradient_after = problem.at(coef).gradient  # a diagonal cannot show what correlated columns owe to those rows
     residual = centre_gradient(gradient_after, approximation.centre)
     model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.model_error
@@ -115,10 +124,9 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     is_bound = model_error + bound <= target
     gap = model_error + (bound if is_bound else approximation.estimate_gap(coef, residual))
 
-    # In an earlier point's Hessian, the fading rows may have had more curvature, short of counting as faded.
     fading_diagonal = effect.fading_diagonal * (1.0 if approximation.origin is point.curvature else _EARLIER_CURVATURE)
     finding: Finding = "done"
-    if _is_carried(effect.faded_diagonal, approximation, problem, is_bound * _BOUND_SLACK * penalty.l2):
+    if _is_carried(effect.faded_diagonal, approximation, problem, _BOUND_SLACK * penalty.l2 if is_bound else 0.0):
         finding = "stale"
     elif _is_carried(fading_diagonal, approximation, problem):
         finding = "fading"
@@ -134,7 +142,7 @@ def examine_dual(problem: Problem, coef: np.ndarray, slopes: np.ndarray, relativ
     penalty = problem.penalty
     sums = problem.data.evaluate_dual(DualQuestion(coef, slopes, penalty.fit_intercept, _shift_limit(relative_gap)))
     if sums is None:
-        return Verdict("far", coef, math.inf, math.inf, False)
+        return Verdict("far", coef, math.inf, math.inf, is_bound=False)
     alpha = penalty.convexity
     features = coef[:-1]
     value = sums.loss + 0.5 * alpha * float(np.vdot(features, features))
@@ -142,7 +150,11 @@ def examine_dual(problem: Problem, coef: np.ndarray, slopes: np.ndarray, relativ
     mismatch += alpha * features
     gap = sums.divergence + 0.5 * float(np.vdot(mismatch, mismatch)) / alpha
     if penalty.fit_intercept:
-        # The slopes are balanced but for clipping. What is left costs itself times the intercept's error, under 1.
+        # Clipping can leave the slopes a sum s. The bound then gains s times the intercept's error, taken as 1.
         gap += float(np.abs(sums.gradient[-1]).sum())
-    finding: Finding = "far" if not gap <= relative_gap * value else "shifting" if sums.n_shifted else "done"
-    return Verdict(finding, coef, value, gap, True)
+    finding: Finding = "done"
+    if not gap <= relative_gap * value:
+        finding = "far"
+    elif sums.n_shifted:
+        finding = "shifting"
+    return Verdict(finding, coef, value, gap, is_bound=True)

@@ -71,9 +71,11 @@ def build(
     del grams
     diagonal = from_blocks(np.array([block.diagonal() for block in blocks]), shape) + penalty.l2
     if is_coupled and family.is_shift_invariant and penalty.pinned is None:
-        # Shifting a feature in all classes has no curvature. Where no step has reason to, it is given some.
+        # Adding a constant to a feature's coefficient in every class leaves the loss alone, so H is singular there.
+        # Where neither L1 nor bounds act on that direction, it is given some curvature.
         is_idle = penalty.l1[:, 0] == 0 if penalty.bounds is None else np.arange(size) == size - 1
-        hessians.stiffen_shifts(penalty.l2, is_idle, np.empty(shape[1]), blocks[0].reshape(2 * shape[::-1]))
+        by_output = blocks[0].reshape(family.n_outputs, size, family.n_outputs, size)
+        hessians.stiffen_shifts(penalty.l2, is_idle, np.empty(family.n_outputs), by_output)
     ridge = penalty.l2.repeat(family.n_outputs, axis=1)
     for block, values in zip(blocks, to_blocks(ridge, len(blocks)), strict=True):
         np.einsum("ii->i", block)[:] += values

@@ -24,6 +24,7 @@ _FLOAT32_RANGE = 1e14  # of the diagonal, either way from 1
 _FLOAT32_SPREAD = 1e-3  # the least variance of a column, over its mean square, that float32 products resolve
 _FLOAT32_MEAN_LOSS = 1e-4  # confident rows cancel in softmax's products, so a smaller loss needs float64
 _LEAST_SPREAD = 1e-14  # rounding hides a smaller one
+_NEGATIVE_SHARE = -1e-9  # a variance, over the mean square, that rounding cannot explain
 _LEAST_CURVATURE = 1e-14  # along a search direction, in the preconditioner's metric
 _BLOCK_SHARE = 0.02  # of the rows must have a column, for it to join the block
 _MAX_COUPLED_BLOCK = 600  # coefficients; with more, each output has its own block
@@ -43,22 +44,22 @@ class Preconditioner:
         self._is_exact = is_exact
         self.origin = curvature
         self.value = value
-        first, diagonal = curvature.moments()
-        self.centre = first[:-1] / max(first[-1], 1e-300) * penalty.has_free_intercept
+        weighted_sums, diagonal = curvature.moments()
+        self.centre = weighted_sums[:-1] / max(weighted_sums[-1], 1e-300) * penalty.has_free_intercept
         squares = diagonal[:-1] @ np.ones(problem.shape[1])
         if not math.isfinite(squares.sum()):
             raise OverflowError
-        spread = 1 - self.centre * first[:-1] / np.maximum(squares, 1e-300)
-        # A clearly negative spread comes from repeated entries, whose squares are understated.
-        spread = np.where(spread < -1e-9, 1.0, np.maximum(spread, _LEAST_SPREAD))
-        diagonal[:-1] *= spread[:, None]
+        variance_share = 1 - self.centre * weighted_sums[:-1] / np.maximum(squares, 1e-300)
+        # A clearly negative variance comes from repeated entries, whose squares are understated.
+        variance_share = np.where(variance_share < _NEGATIVE_SHARE, 1.0, np.maximum(variance_share, _LEAST_SPREAD))
+        diagonal[:-1] *= variance_share[:, None]
         diagonal += penalty.l2
         self.diagonal = diagonal
         smallest = diagonal.min(where=diagonal > 0, initial=1)
         self.suits_float32 = (
             diagonal.max() < _FLOAT32_RANGE
             and smallest > 1 / _FLOAT32_RANGE
-            and spread.min(initial=1) > _FLOAT32_SPREAD
+            and variance_share.min(initial=1) > _FLOAT32_SPREAD
             and value > _FLOAT32_MEAN_LOSS * problem.data.sizes.n_rows
         )
 
@@ -89,7 +90,8 @@ class Preconditioner:
         columns = np.sort(common[np.argsort(-presence[common], kind="stable")[:n_columns]])
         n_drawn = sizes.n_rows if self._is_exact else tuning.CG_BLOCK_ROWS_PER_COLUMN * (len(columns) + 1)
         pairs = problem.family.hessian_shape(is_coupled).pairs
-        request = GramRequest(pairs, n_drawn, np.float64, data.stats.restrict(columns).frame, True, columns)
+        frame = data.stats.restrict(columns).frame
+        request = GramRequest(pairs, n_drawn, np.float64, frame, by_leverage=True, columns=columns)
         penalty = problem.penalty.restrict(columns).scaled(1 / tuning.CG_DATA_SHARE)
         block = hessian.build(problem.family, penalty, self.origin, request, self.centre[columns])
         for matrix in block.blocks:
@@ -106,7 +108,7 @@ class Preconditioner:
             hessian.hold_fixed(block.blocks, free[rows])
         return rows, hessian.Factored(block)
 
-    def function(self, inverse: np.ndarray, free: np.ndarray | None = None, *, has_block: bool) -> Precondition:
+    def as_function(self, inverse: np.ndarray, free: np.ndarray | None = None, *, has_block: bool) -> Precondition:
         """Return the preconditioner with this inverse diagonal, for the `free` coefficients or else for all."""
         solver = self.block_solver(free) if has_block else None
         n_outputs = inverse.shape[1]
@@ -189,8 +191,8 @@ class Operator:
             self._add(size / previous_size, direction, preconditioned)
             direction, preconditioned = preconditioned, direction
             previous_size = size
-            image = self.times(direction)
-            curvature = float(np.vdot(direction, image))
+            product = self.times(direction)
+            curvature = float(np.vdot(direction, product))
             if not curvature > _LEAST_CURVATURE * size:
                 return (
                     Solution(step, decrease, residual, False)
@@ -198,6 +200,6 @@ class Operator:
                     else Solution(direction, size, residual, False)
                 )
             self._add(size / curvature, direction, step)
-            self._add(-size / curvature, image, residual)
+            self._add(-size / curvature, product, residual)
             decrease += 0.5 * size * size / curvature
         return Solution(step, decrease, residual, False)

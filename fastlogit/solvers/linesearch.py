@@ -22,10 +22,10 @@ ROUNDING = 1e-14  # the relative noise of a summed loss
 _SUFFICIENT_DECREASE = 1e-3  # Armijo's constant
 _FLAT_ENOUGH = 0.1  # Wolfe's: the share of the first slope that may remain
 _STILL_STEEP = 0.25  # after a whole step. In the loss's exponential tail 1 / e remains, and longer steps pay.
-_MILD_OVERSHOOT = 0.1
+_MILD_OVERSHOOT = 0.1  # of a failed length: a parabola's vertex beyond this share is worth one trial
 _GROWTH = 4.0  # of the length, until the minimum is bracketed
 _SHRINKAGE = 1e-3  # while the bracket starts at zero
-_LONGEST_GUESS = 2.5
+_LONGEST_GUESS = 2.5  # for the next step's first trial
 _MAX_ROUNDS = 40
 
 
@@ -80,8 +80,12 @@ def search(
     best = _minimise_on_line(problem, point, direction, length)
     if not best or (found and best == length):
         return found
-    del first, found  # and their rows' curvature
-    return Found(problem.at(penalty.confine(point.coef + best * direction), want), best, 1.0)
+    del first, found  # to free their rows' curvature before the next pass
+    end = problem.at(penalty.confine(point.coef + best * direction), want)
+    if end.value - point.value <= ROUNDING * point.value:
+        return Found(end, best, 1.0)
+    # Along nearly collinear columns, a long step magnifies the rounding of the scores that the search relied on.
+    return _backtrack(problem, point, direction, best * slope, best)
 
 
 def _backtrack(problem: Problem, point: Point, direction: np.ndarray, expected: float, length: float) -> Found | None:

@@ -20,9 +20,10 @@ from .steps import CHEAP_STEP, Result, Settings, Step, Stop
 _FULL_PRECISION = 1e-22  # below this the gradient is mostly rounding error
 _RESOLUTION = 1e-11  # where steps no longer gain, this is as good as float64 can show
 _NOISE_SHARE = 1e-3  # of the promised gap: smaller decreases that have stopped shrinking are taken for noise
+_NOT_SHRINKING = 0.5  # the ratio of one step's decrease to the last one's
 _FAR = 0.02  # beyond this, the last step suggests the next one's length
 
-_ROUGH_MARGIN = 3.0  # the gap, over a step's predicted decrease, where the finish has not spoken
+_ROUGH_MARGIN = 3.0  # the gap, over a step's predicted decrease, when the finish has not measured it
 _VANISHED = 1e-10  # of the total weight: an unpenalised loss this small suggests that the classes are separated
 _POOR_START = 1.05  # times the null model's loss: a start above this is compared with the null model
 _FAILED_LENGTH = 0.25  # a step that the line search cuts to less has failed
@@ -58,6 +59,12 @@ def minimise(
 
 
 class _Newton:
+    """One fit's loop. Its methods return a Result to end the fit, and None to go on.
+
+    The promise is the user's relative gap. The aim is a tighter one, taken where that is cheap. The target is the
+    absolute gap that the present step must reach.
+    """
+
     def __init__(
         self, problem: Problem, start: np.ndarray | None, ladder: Ladder, settings: Settings, aim: float
     ) -> None:
@@ -100,7 +107,7 @@ class _Newton:
             self._settings.report(point.value, _ROUGH_MARGIN * decrease / point.value)
         is_last_chance = self._n_iter >= self._settings.max_iter
         noise = max(ROUNDING, _NOISE_SHARE * self._settings.gap) * point.value
-        is_noise = 0.5 * self._last_decrease < decrease < noise
+        is_noise = _NOT_SHRINKING * self._last_decrease < decrease < noise
         target = (max(self._promise, self._aim) if is_noise or is_last_chance else self._aim) * point.value
         self._last_decrease = decrease
         if not self._settings.is_final:
@@ -121,7 +128,7 @@ class _Newton:
         rung = self._ladder.rung
         # Where a search along the line costs more than a step, it waits until steps alone have proved slow.
         is_worthwhile = is_stuck or rung.step_work > tuning.LINE_SEARCH_WORK or self._n_iter >= _FULL_STEPS
-        extends = rung.is_safe and is_worthwhile and not self._takes_plain_steps
+        extends = rung.kind.is_safe and is_worthwhile and not self._takes_plain_steps
         want = self._ladder.method.want
         return search(self._problem, self._point, direction, length=length, extends=extends, want=want)
 
@@ -153,14 +160,14 @@ class _Newton:
         was_fading = self._was_fading
         self._was_fading = verdict.finding == "fading"
         if verdict.finding == "done":
-            is_blind = step.approximation is not None and not (step.approximation.is_matrix or verdict.is_bound)
-            if is_blind and self._settings.method == "auto" and ladder.climb_to_cheap_matrix():
+            is_unconfirmed = step.approximation is not None and not (step.approximation.is_matrix or verdict.is_bound)
+            if is_unconfirmed and self._settings.method == "auto" and ladder.climb_to_cheap_matrix():
                 return None
             return self._result(verdict if self._settings.max_iter else self._point, verdict.gap, "converged", step)
         if verdict.finding == "stale" and ladder.refresh():
             return None
         if verdict.finding == "fading" and was_fading:  # one more step settles most rows; these did not
-            if not ladder.rung.is_safe and ladder.climb_to_safety():
+            if not ladder.rung.kind.is_safe and ladder.climb_to_safety():
                 return None
             outcome = self._relax(step, target)
             return outcome if isinstance(outcome, Result) else self._take(step, outcome)
@@ -199,26 +206,26 @@ class _Newton:
         data = problem.data.without_fading(point.coef, step.direction)
         for _ in range(_RELAXATIONS):
             relaxed = Problem(data, problem.penalty)
-            method = self._ladder.rung.make(relaxed)
+            method = self._ladder.rung.kind.make(relaxed)
             start = relaxed.at(point.coef, method.want)
             if not start.value > 0:
                 break
-            own = method.step(start, target)
-            lost = point.value - start.value
-            slack = lost + abs(own.decrease)
-            if slack >= target or own.approximation is None:
-                found = self._search(own.direction, is_stuck=True)
-                if found and point.value - found.point.value > max(lost, ROUNDING * point.value):
+            relaxed_step = method.step(start, target)
+            dropped_loss = point.value - start.value
+            gap_so_far = dropped_loss + abs(relaxed_step.decrease)
+            if gap_so_far >= target or relaxed_step.approximation is None:
+                found = self._search(relaxed_step.direction, is_stuck=True)
+                if found and point.value - found.point.value > max(dropped_loss, ROUNDING * point.value):
                     return found
-                blocked.append(own.direction)
+                blocked.append(relaxed_step.direction)
                 data = problem.data.without_fading(point.coef, step.direction, blocked)
                 continue
-            verdict = finish.examine_step(relaxed, start, own, target - slack)
-            # Rows that were put back hold the others in place. Once their loss is below rounding, that is all they do.
-            is_held = verdict.finding == "fading" and bool(blocked) and lost <= ROUNDING * point.value
-            if verdict.finding == "done" or (is_held and verdict.gap <= target - slack):
-                return self._result(point, slack + verdict.gap, "converged", step)
+            verdict = finish.examine_step(relaxed, start, relaxed_step, target - gap_so_far)
+            # Rows that were put back fade again, since they act as constraints. With no loss left, they hide no gain.
+            is_held = verdict.finding == "fading" and bool(blocked) and dropped_loss <= ROUNDING * point.value
+            if verdict.finding == "done" or (is_held and verdict.gap <= target - gap_so_far):
+                return self._result(point, gap_so_far + verdict.gap, "converged", step)
             if verdict.finding != "fading" or blocked:
                 break
-            data = data.without_fading(point.coef, own.direction)  # one outlier can hide behind another
+            data = data.without_fading(point.coef, relaxed_step.direction)  # one outlier can hide behind another
         return None

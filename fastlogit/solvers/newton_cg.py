@@ -26,7 +26,7 @@ _FIRST_STEPS = 2  # ... but not in the first steps
 _OVERSHOT = 0.1  # nor after a step length below this
 
 
-class HessianFree(Method):
+class ProductMethod(Method):
     """What the smooth and the proximal method share: when to measure the preconditioner, and how to multiply."""
 
     def __init__(self, problem: Problem, is_safe: bool) -> None:
@@ -52,19 +52,20 @@ class HessianFree(Method):
         curvature = self._curvature(point)
         kept = self._preconditioner
         if kept is None or self._measures_anew or not 1 / _KEPT_WHILE < point.value / kept.value < _KEPT_WHILE:
-            kept = self._preconditioner = None  # free it first
+            del kept  # so that the old one is freed before the new one is allocated
+            self._preconditioner = None
             kept = self._preconditioner = Preconditioner(problem, curvature, point.value, self._is_safe)
         self._n_steps += 1
         self._needs_float64 |= not kept.suits_float32 or target < _FLOAT32_GAP * point.value
         dtype = np.float64 if self._needs_float64 else np.float32
         negligible = _NEGLIGIBLE_SHARE * problem.penalty.convexity
         sizes = problem.data.sizes
-        # A step that gained less than the target and did not end the fit calls for exact products.
+        # If a step gained less than the target and the finish still refused it, skipping rows may be to blame.
         is_exact = self._is_safe or self._last_decrease < target
         if not is_exact and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
             negligible = problem.penalty.convexity
             if not negligible and problem.penalty.has_l1:
-                negligible = math.inf  # rows are then judged only beside the other rows
+                negligible = math.inf  # which leaves only the limit of tuning.CG_FLAT_SHARE
             # A long row can swing through its curved region in one step, so it keeps some of its earlier curvature.
             if problem.penalty.convexity and self._last_curvature:
                 curvature = curvature.blended(self._last_curvature, tuning.CG_CURVATURE_MEMORY)
@@ -108,19 +109,19 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float) -> StopRul
             and min(ridge_bound(problem, residual, diagonal), _UNBOUNDED_MARGIN * size) <= _RESIDUAL_SHARE * target
         ):
             return True
-        # Nash and Sofer: stop when the last two products gained under half the average.
+        # Nash and Sofer's rule on the decreases q, taken over two products: k * (q[k] - q[k - 2]) <= q[k].
         return decrease > LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease
 
     return is_enough
 
 
-class NewtonCg(HessianFree):
+class NewtonCg(ProductMethod):
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        precondition = preconditioner.function(preconditioner.inverse(operator.dtype), has_block=self._is_safe)
+        precondition = preconditioner.as_function(preconditioner.inverse(operator.dtype), has_block=self._is_safe)
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
         self._record(operator, solution.decrease, solution.is_finished)
@@ -140,7 +141,7 @@ class NewtonCg(HessianFree):
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             if is_damped:  # the ridge bound holds for any step, but an estimate would rest on the damping
                 return math.inf
-            precondition = preconditioner.function(preconditioner.inverse(dtype), has_block=True)
+            precondition = preconditioner.as_function(preconditioner.inverse(dtype), has_block=True)
             return _UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, dtype)
 
         def renewed() -> Approximation:

@@ -57,5 +57,7 @@ class NewtonCholesky(Method):
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             return margin * 0.5 * abs(float(np.vdot(residual, factored.solve(residual))))
 
-        approximation = Approximation(point.curvature, centre, factored.diagonal, factored.unshared, estimate_gap, True)
+        approximation = Approximation(
+            point.curvature, centre, factored.diagonal, factored.unshared, estimate_gap, is_matrix=True
+        )
         return Step(direction, decrease, 0.0, approximation)

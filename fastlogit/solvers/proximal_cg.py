@@ -14,8 +14,9 @@ import numpy as np
 
 from ..core import threads
 from ..kernels import proximal
+from ..kernels.simd import MAX_LANES
 from .hessian_free import Operator, Preconditioner
-from .newton_cg import LAST_STEP, HessianFree, truncation
+from .newton_cg import LAST_STEP, ProductMethod, truncation
 from .problem import Point, centre_gradient, uncentre_step
 from .proximal_newton import projected_trials
 from .steps import Approximation, Step
@@ -39,7 +40,7 @@ _PRODUCTS_BEFORE_FACES = 12
 _FACE_ROUNDS = 3
 
 
-class ProximalCg(HessianFree):
+class ProximalCg(ProductMethod):
     _rate = _FIRST_RATE
 
     def step(self, point: Point, target: float) -> Step:
@@ -83,7 +84,7 @@ class ProximalCg(HessianFree):
             return np.where(direction == 0, np.inf, preconditioner.diagonal)
 
         approximation = Approximation(
-            preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, False
+            preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, is_matrix=False
         )
         leftover = 0.0 if decrease <= LAST_STEP * target else decrease
         return Step(
@@ -92,14 +93,14 @@ class ProximalCg(HessianFree):
 
     def _descend(self, operator: Operator, state: proximal.Iterate, target: float) -> tuple[float, bool]:
         """Minimise the model in place. Return its decrease, and whether that has levelled off."""
-        sums = np.zeros((threads.parts(_VECTOR_WORK * state.coef.size), 16))
+        sums = np.zeros((threads.parts(_VECTOR_WORK * state.coef.size), MAX_LANES))  # a cache line or two each
 
         def aim(rate: float, momentum: float) -> float:
             threads.run(proximal.aim_step, len(sums), state, rate, momentum, sums)
             return float(sums[:, 0].sum())
 
-        def advance(image: np.ndarray, length: float) -> np.ndarray:
-            threads.run(proximal.take_step, len(sums), state, image, length, self._rate, sums)
+        def advance(product: np.ndarray, length: float) -> np.ndarray:
+            threads.run(proximal.take_step, len(sums), state, product, length, self._rate, sums)
             return sums[:, :2].sum(axis=0)
 
         decrease = momentum = last_gain = 0.0
@@ -110,14 +111,14 @@ class ProximalCg(HessianFree):
                 slope = aim(self._rate, 0.0)
             if not slope < 0:
                 return decrease, True
-            image = operator.times(state.move)
-            curvature = max(float(np.vdot(state.move, image)), 1e-300)
+            product = operator.times(state.move)
+            curvature = max(float(np.vdot(state.move, product)), 1e-300)
             length = min(-slope / curvature, 1.0)
             gain = -length * (slope + 0.5 * length * curvature)
             decrease += gain
             change = np.clip(-slope / curvature / _UNDERSHOOT, *_RATE_CHANGES)
             self._rate = min(self._rate * math.sqrt(change), _LARGEST_RATE)
-            overlap, size = advance(image, length)
+            overlap, size = advance(product, length)
             momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > 1e-300 else 0.0
             is_finished = count > 2 and count * (gain + last_gain) <= _TRUNCATION * 2 * decrease
             if decrease <= LAST_STEP * target:
@@ -128,9 +129,9 @@ class ProximalCg(HessianFree):
         if decrease <= LAST_STEP * target:
             # A partial step leaves tiny values where the aim was zero. A short step, taken whole, clears them.
             slope = aim(self._rate * _CLEARING_RATE, 0.0)
-            image = operator.times(state.move)
-            if slope + 0.5 * np.vdot(state.move, image) < _TRUNCATION**2 * decrease:
-                advance(image, 1.0)
+            product = operator.times(state.move)
+            if slope + 0.5 * np.vdot(state.move, product) < _TRUNCATION**2 * decrease:
+                advance(product, 1.0)
         return decrease, is_finished
 
     def _descend_faces(
@@ -141,19 +142,19 @@ class ProximalCg(HessianFree):
         is_moving = floor < ceiling
         decrease = 0.0
         for _ in range(_FACE_ROUNDS):
-            precondition = preconditioner.function(state.inverse, is_moving, has_block=True)
+            precondition = preconditioner.as_function(state.inverse, is_moving, has_block=True)
             is_enough = truncation(self.problem, preconditioner.diagonal, target)
             step = operator.solve(slope * is_moving, precondition, is_enough).step
             lengths, ends, room = projected_trials(state.coef.ravel(), step.ravel(), floor.ravel(), ceiling.ravel())
             for length, flat_end in zip(lengths, ends, strict=True):  # the longest that gains
                 end = flat_end.reshape(step.shape)
                 move = end - state.coef
-                image = operator.times(move)
-                gain = -float(np.vdot(move, slope + 0.5 * image))
+                product = operator.times(move)
+                gain = -float(np.vdot(move, slope + 0.5 * product))
                 if gain > 0:
                     state.coef[:] = end
-                    state.gradient[:] += image
-                    slope += image
+                    state.gradient[:] += product
+                    slope += product
                     decrease += gain
                     is_moving &= room.reshape(step.shape) > length
                     break

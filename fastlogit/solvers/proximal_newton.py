@@ -24,10 +24,11 @@ _FREE_SWEEP_ENTRIES = 150_000  # ... and this many more entries of the Hessian c
 _PROJECTED_LENGTHS = (1.0, 0.5, 0.2, 0.05)
 _MAX_OBSTACLES = 200  # passed with one factor
 _SAMPLED_MARGIN = 3.0
+_NEARLY_DONE = 4.0  # times the target: a step that gains less may be the last, and is solved exactly
 
 # Sweeps end when one gains less than this share of all so far.
-_ROUGH_LEVEL = 1e-3
-_FINE_LEVEL = 1e-4
+_ROUGH_SWEEP = 1e-3
+_FINE_SWEEP = 1e-4
 # Rounds end when one gains less than this share.
 _ROUGH_ROUND = 0.05
 _FINE_ROUND = 1e-3
@@ -53,15 +54,15 @@ class _Subproblem:
         self.least_share = 1.0  # of the pivots of any face
         self.is_resolved = True  # whether the last face's factor was
 
-    def sweep(self, level: float) -> bool:
-        """Run coordinate descent for about the cost of a factorisation. Return whether it levelled off."""
+    def sweep(self, tolerance: float) -> bool:
+        """Run coordinate descent for about the cost of a factorisation. Return whether it converged."""
         penalty = self._problem.penalty
         n_sweeps = _SWEEPS + _FREE_SWEEP_ENTRIES // self._matrix.size
-        gain, is_level = proximal.sweep(
-            self._matrix, penalty.l1, *penalty.limits, n_sweeps, level, self.coef, self._gradient
+        gain, has_converged = proximal.sweep(
+            self._matrix, penalty.l1, *penalty.limits, n_sweeps, tolerance, self.coef, self._gradient
         )
         self.decrease += gain
-        return is_level
+        return has_converged
 
     def descend_faces(self) -> np.ndarray | None:
         """Solve exactly with the signs held. Fix the coefficients that reach a kink or a bound, and solve again.
@@ -109,7 +110,7 @@ class _Subproblem:
         self.coef = hessian.from_blocks(coef, shape)
         return is_fixed if self.is_resolved else None
 
-    def finish(self, target: float) -> bool:
+    def solve(self, target: float) -> bool:
         """Alternate faces and sweeps until they gain little. Return whether they came to that."""
         before = 0.0
         for _ in range(_MAX_ROUNDS):
@@ -119,7 +120,7 @@ class _Subproblem:
                 return True
             before = self.decrease
             on_face = self.coef.T.flatten()
-            self.sweep(_FINE_LEVEL)
+            self.sweep(_FINE_SWEEP)
             if is_fixed is not None and np.array_equal(on_face[is_fixed], self.coef.T.ravel()[is_fixed]):
                 return True  # no coefficient wants to leave the face, so its minimum is the model's
         return False
@@ -131,7 +132,7 @@ def _gains(matrix: np.ndarray, slope: np.ndarray, moves: np.ndarray) -> np.ndarr
 
 
 def _room(start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the side of the box that each coefficient is heading for, and the length at which it gets there."""
+    """The ratio test: return each coefficient's blocking bound, and the step length at which it gets there."""
     obstacle = np.where(step > 0, ceiling, floor)
     return obstacle, np.where(step == 0, np.inf, (obstacle - start) / step)
 
@@ -197,14 +198,14 @@ class ProximalNewton(Method):
         self.work += sampler.work
         (matrix,) = built.blocks
         model = _Subproblem(problem, matrix, point.coef, centre_gradient(point.gradient, centre))
-        is_level = model.sweep(_ROUGH_LEVEL if self._last_decrease > _NEAR * point.value else _FINE_LEVEL)
+        has_converged = model.sweep(_ROUGH_SWEEP if self._last_decrease > _NEAR * point.value else _FINE_SWEEP)
         # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
         is_gaining = model.decrease > _LARGE * point.value or model.decrease < _GOOD_RATE * self._last_decrease
         is_solved = False
-        if not (is_level and is_gaining and model.decrease > max(4 * target, _TINY * point.value)):
-            is_solved = model.finish(target)
+        if not (has_converged and is_gaining and model.decrease > max(_NEARLY_DONE * target, _TINY * point.value)):
+            is_solved = model.solve(target)
             if not sampler.accepts(model.least_share):
-                return self.step(point, target)
+                return self.step(point, target)  # again, in float64
         rate = min(model.decrease / self._last_decrease, 1.0) if self._last_decrease > 0 else 1.0
         if rate > _POOR_RATE and model.decrease < _NEAR * point.value:
             sampler.grow()
@@ -215,7 +216,7 @@ class ProximalNewton(Method):
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             rest = _Subproblem(problem, matrix, coef, residual)
-            rest.sweep(_FINE_LEVEL)
+            rest.sweep(_FINE_SWEEP)
             rest.descend_faces()
             if not rest.is_resolved:
                 return UNRESOLVED_MARGIN * abs(rest.decrease)
@@ -228,7 +229,7 @@ class ProximalNewton(Method):
             # A coefficient that stays at a kink or a bound rests on no curvature.
             return np.where(direction == 0, np.inf, least_share * built.diagonal)
 
-        approximation = Approximation(point.curvature, centre, built.diagonal, unshared, estimate_gap, True)
+        approximation = Approximation(point.curvature, centre, built.diagonal, unshared, estimate_gap, is_matrix=True)
         return Step(direction, model.decrease, leftover, approximation)
 
     def moved(self, old: Point, new: Point, length: float) -> None:

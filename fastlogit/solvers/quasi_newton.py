@@ -142,7 +142,9 @@ class QuasiNewton(Method):
             return 0.5 * float(max(with_pairs, without))
 
         factored = factor.factored
-        approximation = Approximation(factor.origin, centre, factored.diagonal, factored.unshared, estimate_gap, True)
+        approximation = Approximation(
+            factor.origin, centre, factored.diagonal, factored.unshared, estimate_gap, is_matrix=True
+        )
         direction = uncentre_step(step, centre)
         return Step(direction, decrease, margin * rate * abs(decrease), None if factor.is_damped else approximation)
 

@@ -1,6 +1,5 @@
 """Minimising a problem: choose the strategy, then run its working set, its start and its ladder of methods."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..core import costs, threads, tuning
 from .dual import from_dual_epochs
-from .ladder import Rung
+from .ladder import Kind, Rung
 from .newton import minimise
 from .newton_cg import NewtonCg
 from .newton_cholesky import NewtonCholesky
@@ -17,26 +16,20 @@ from .proximal_cg import ProximalCg
 from .proximal_newton import ProximalNewton
 from .quasi_newton import QuasiNewton
 from .starts import from_row_space, from_subsample
-from .steps import Method, Result, Settings
+from .steps import Result, Settings
 from .strategy import Strategy, choose
 from .working_set import solve_on_working_sets
 
-_FAST: dict[str, Callable[[Problem], Method]] = {
-    "quasi-newton": QuasiNewton,
-    "block-quasi-newton": partial(QuasiNewton, coupled=False),
-    "newton-cg": partial(NewtonCg, is_safe=False),
-    "sampled-proximal-newton": partial(ProximalNewton, is_safe=False),
-    "proximal-cg": partial(ProximalCg, is_safe=False),
-}
-_EXACT: dict[str, Callable[[Problem], Method]] = {
-    "newton-cholesky": NewtonCholesky,
-    "proximal-newton": partial(ProximalNewton, is_safe=True),
-}
-_METHODS: dict[str, Callable[[Problem], Method]] = {
-    **_FAST,
-    **_EXACT,
-    "safe-newton-cg": partial(NewtonCg, is_safe=True),
-    "safe-proximal-cg": partial(ProximalCg, is_safe=True),
+_METHODS = {
+    "quasi-newton": Kind(QuasiNewton),
+    "block-quasi-newton": Kind(partial(QuasiNewton, coupled=False)),
+    "newton-cg": Kind(partial(NewtonCg, is_safe=False)),
+    "sampled-proximal-newton": Kind(partial(ProximalNewton, is_safe=False)),
+    "proximal-cg": Kind(partial(ProximalCg, is_safe=False)),
+    "safe-newton-cg": Kind(partial(NewtonCg, is_safe=True), is_safe=True),
+    "safe-proximal-cg": Kind(partial(ProximalCg, is_safe=True), is_safe=True),
+    "newton-cholesky": Kind(NewtonCholesky, is_safe=True, is_exact_matrix=True),
+    "proximal-newton": Kind(partial(ProximalNewton, is_safe=True), is_safe=True, is_exact_matrix=True),
 }
 
 
@@ -48,18 +41,19 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
         start = problem.admit(start)
     strategy = _strategy(problem, start, settings)
     if strategy.uses_working_set:
-        result = solve_on_working_sets(problem, start, settings, _solve_directly)
+        result = solve_on_working_sets(problem, start, settings, _solve_part)
     else:
         result = _follow(strategy, problem, start, settings)
     return result._replace(coef=problem.balance(result.coef))
 
 
 def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) -> Strategy:
-    return choose(problem.data.sizes, problem.penalty, problem.family, settings, threads.count(), start is not None)
+    sizes = problem.data.sizes
+    return choose(sizes, problem.penalty, problem.family, settings, threads.count(), has_coef=start is not None)
 
 
-def _solve_directly(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
-    """Minimise a part of a larger fit, over all of its features at once, and no further than that fit asks."""
+def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
+    """Minimise a subsample's, a row space's or a working set's problem: on all its features, to the caller's gap."""
     strategy = _strategy(problem, start, settings)._replace(gap=settings.gap)
     return _follow(strategy, problem, start, settings)
 
@@ -70,17 +64,19 @@ def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, sett
         raise ValueError(
             f"solver='newton-cholesky' cannot hold a Hessian of {sizes.n_coefficients} coefficients; use 'auto'."
         )
-    ladder = [Rung(name, _METHODS[name], work, name not in _FAST, name in _EXACT) for name, work in strategy.ladder]
-    early = None
-    if strategy.start == "subsample":
-        early = from_subsample(problem, settings, _solve_directly)
-    elif strategy.start == "row-space":
-        early = from_row_space(problem, settings, _solve_directly)
-    elif strategy.start == "dual-epochs":
-        early = from_dual_epochs(problem, settings)
-    if early is None:
-        return minimise(problem, start, ladder, settings, strategy.gap)
-    if early.stop == "converged":
-        return early
-    left = replace(settings, max_iter=settings.max_iter - early.n_iter)
-    return minimise(problem, early.coef, ladder, left, strategy.gap).after(early.n_iter, *early.route)
+    rungs = [Rung(name, step_work, _METHODS[name]) for name, step_work in strategy.ladder]
+    begun = None
+    if strategy.start_name == "subsample":
+        begun = from_subsample(problem, settings, _solve_part)
+    elif strategy.start_name == "row-space":
+        begun = from_row_space(problem, settings, _solve_part)
+    elif strategy.start_name == "dual-epochs":
+        begun = from_dual_epochs(problem, settings)
+    if begun is None:
+        return minimise(problem, start, rungs, settings, strategy.gap)
+    if begun.stop == "converged":
+        return begun
+    if start is None or not problem.at(start).value < begun.value:
+        start = begun.coef
+    left = replace(settings, max_iter=settings.max_iter - begun.n_iter)
+    return minimise(problem, start, rungs, left, strategy.gap).after(begun.n_iter, *begun.route)

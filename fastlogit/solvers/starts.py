@@ -32,12 +32,14 @@ def from_subsample(problem: Problem, settings: Settings, solve: Solve) -> Result
     n_rows = subsample_rows(sizes)
     if (sample := problem.data.sample(n_rows)) is None:
         return None
-    # The few rows say less about each coefficient, so the penalty should say more.
+    # A sample's estimate is noisier, so it is shrunk more: the penalty is scaled by sqrt(rows / sampled rows).
     few = Problem(sample, problem.penalty.scaled(math.sqrt(sizes.n_rows / n_rows)))
     gap = min(_SAMPLING_ERROR_SHARE * sizes.n_coefficients / n_rows, _LOOSEST_GAP)
     rough = replace(settings, gap=gap, max_iter=_SAMPLE_ITERATIONS, is_final=False, report=None)
     result = solve(few, few.null(), rough)
-    return Result(result.coef, math.inf, math.inf, 0, "stalled", ("subsample",)) if result.stop == "converged" else None
+    if result.stop != "converged":
+        return None
+    return Result(result.coef, value=math.inf, gap=math.inf, n_iter=0, stop="unfinished", route=("subsample",))
 
 
 def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result | None:
@@ -59,8 +61,9 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
         verdict = finish.examine_dual(problem, space.expand(start), _dual_point(small, rows, start), settings.gap)
         if verdict.finding == "done" or result.stop != "converged":
             break
-    stop: Stop = "converged" if verdict.finding == "done" else "stalled"
-    return Result(verdict.coef, verdict.value, verdict.gap / verdict.value, n_iter, stop, ("row-space", *result.route))
+    stop: Stop = "converged" if verdict.finding == "done" else "unfinished"
+    gap = verdict.gap / verdict.value
+    return Result(verdict.coef, verdict.value, gap, n_iter, stop, route=("row-space", *result.route))
 
 
 def _dual_point(problem: Problem, rows: Rows, coef: np.ndarray) -> np.ndarray:

@@ -11,10 +11,11 @@ from ..backends.base import NOTHING, Curvature, Want
 from .problem import Point, Problem
 
 # "vanished": with an unpenalised direction, the loss has all but reached zero.
-Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow"]
+# "unfinished": a start has done its part, and the methods go on from there.
+Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow", "unfinished"]
 CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
 
-# The damping's barrier; see Method._curvature.
+# The damping's barrier; see Method._curvature, and core/families.py for the formula.
 _SHORT_STEP = 0.2  # a step that the line search cuts to less than this raises the barrier
 _FIRST_BARRIER = 1e-4  # of the decrease that the step promised
 _BARRIER_FACTOR = 10.0  # by which it rises and falls
@@ -31,7 +32,7 @@ class Settings:
     is_final: bool = True  # if not, the result is only a start for more work, and skips the finish
     start_is_near: bool = True  # whether a given start may be near the optimum, or is only better than zero
     stops_if_vanished: bool = True
-    report: Callable[[float, float], None] | None = None  # hears the value and the estimated gap
+    report: Callable[[float, float], None] | None = None  # is called with the value and the estimated gap
 
 
 class Result(NamedTuple):
@@ -54,7 +55,7 @@ class Approximation(NamedTuple):
     origin: Curvature  # where it was taken
     centre: np.ndarray
     diagonal: np.ndarray  # with the penalty; shaped like the coefficients
-    unshared: Callable[[], np.ndarray]  # the part of the diagonal that other columns could not supply, if known
+    unshared: Callable[[], np.ndarray]  # what other columns could not supply, 1 / inv(H)_jj; or else the diagonal
     # From coefficients and the smooth terms' centred gradient there, a cautious estimate of their gap.
     estimate_gap: Callable[[np.ndarray, np.ndarray], float]
     is_matrix: bool  # if not, `centre` is the curvature-weighted mean, and ill-conditioning can go unseen
@@ -66,7 +67,8 @@ class Step(NamedTuple):
     direction: np.ndarray
     decrease: float  # that the method's quadratic model predicts
     leftover: float  # the gap that the method expects to remain after the step
-    approximation: Approximation | None  # None if the step is damped or unfinished, and so no evidence of the gap
+    # None if the step is damped or unfinished. It is then shorter than Newton's, and would understate the gap.
+    approximation: Approximation | None
     is_cheap: bool = False  # it needed no new Hessian matrix, nor a long solve
     is_cut_short: bool = False  # an iterative solve ran out of products
 
@@ -89,7 +91,7 @@ class Method(ABC):
         """Return a descent step. `target` is the absolute gap at which the fit may end."""
 
     def moved(self, old: Point, new: Point, length: float) -> None:
-        """Hear that `length` times the last step was taken."""
+        """Update the method after `length` times its last step was taken."""
         gain = max(old.value - new.value, 0.0)
         if length < _SHORT_STEP:
             promised = min(gain / length, new.value)

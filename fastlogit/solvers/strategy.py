@@ -12,7 +12,7 @@ _FULL_PRECISION_GAP = 1e-14
 
 
 class Stage(NamedTuple):
-    """A method of the ladder; solve.py says what each name stands for."""
+    """A rung of the ladder, by name. solve.py attaches the method."""
 
     name: str
     step_work: float
@@ -21,14 +21,14 @@ class Stage(NamedTuple):
 class Strategy(NamedTuple):
     gap: float  # to aim for: at most that of the settings
     uses_working_set: bool  # if so, each subset of the features gets a strategy of its own
-    start: str | None  # "subsample", "row-space" or "dual-epochs". A start may decline.
+    start_name: str | None  # "subsample", "row-space" or "dual-epochs". A start may decline.
     ladder: tuple[Stage, ...]
 
 
 def choose(
-    sizes: Sizes, penalty: Penalty, family: Family, settings: Settings, n_threads: int, has_start: bool
+    sizes: Sizes, penalty: Penalty, family: Family, settings: Settings, n_threads: int, has_coef: bool
 ) -> Strategy:
-    """Return how to minimise a problem. `has_start` says whether the caller has coefficients to start from."""
+    """Return how to minimise a problem. `has_coef` says whether the caller has coefficients to start from."""
     n_threads = min(n_threads, max(int(sizes.pass_work // tuning.MIN_PART_WORK), 1))  # those that a pass can use
     exact_work = costs.hessian_work(sizes, family.hessian_shape(), sizes.n_rows, n_threads)
     # Where more digits cost next to nothing, or are what an unpenalised fit is read for, take them.
@@ -58,14 +58,14 @@ def choose(
         safe.insert(0, Stage(name, tuning.SAFE_CG_STEP_PASSES * sizes.pass_work))
     start = None
     if settings.method == "auto" and settings.max_iter >= tuning.SHORTCUT_MIN_ITER:
-        start = _start(sizes, penalty, family, fast[0], has_start, settings.start_is_near)
+        start = _start(sizes, penalty, family, fast[0], has_coef, settings.start_is_near)
     return Strategy(gap, uses_working_set, start, (*fast, *safe))
 
 
 def _fast_stages(
     sizes: Sizes, penalty: Penalty, family: Family, n_threads: int, cg_work: float, starts_with_cg: bool
 ) -> list[Stage]:
-    """Return the cheapest method whose Hessian costs less than conjugate gradients would, and any dearer ones."""
+    """Return the fast methods in order. The first has the fullest Hessian that beats conjugate gradients, if any."""
     stages = [Stage("newton-cg" if penalty.is_smooth else "proximal-cg", cg_work)]
     has_blocks = penalty.is_smooth and family.hessian_shape(coupled=False).n_blocks > 1
     options = [("block-quasi-newton", False)] if has_blocks else []
@@ -75,8 +75,8 @@ def _fast_stages(
         if costs.hessian_bytes(sizes, shape.n_blocks) > sizes.memory:
             break
         work = costs.hessian_work(sizes, shape, costs.hessian_sample_rows(sizes, shape), n_threads)
-        has_rival = is_coupled and (has_blocks or not penalty.is_smooth)
-        budget = cg_work * (tuning.FULL_HESSIAN_SHARE if has_rival else 1.0) + tuning.FREE_WORK
+        has_cheaper_alternative = is_coupled and (has_blocks or not penalty.is_smooth)
+        budget = cg_work * (tuning.FULL_HESSIAN_SHARE if has_cheaper_alternative else 1.0) + tuning.FREE_WORK
         if work <= budget and not starts_with_cg:
             stages.clear()
         stages.append(Stage(name, work))
@@ -84,12 +84,13 @@ def _fast_stages(
 
 
 def _start(
-    sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_start: bool, start_is_near: bool
+    sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_coef: bool, start_is_near: bool
 ) -> str | None:
-    if has_start and start_is_near:
+    if has_coef and start_is_near:
         return None
     is_hessian_free = first.name in ("newton-cg", "proximal-cg")
-    if penalty.is_plain_ridge and not sizes.fetch_work:
+    is_in_memory = not sizes.fetch_work
+    if penalty.is_plain_ridge and is_in_memory:
         most_rows = min(tuning.ROW_SPACE_MAX_ROWS, tuning.ROW_SPACE_MAX_ROWS_PER_FEATURE * sizes.n_features)
         is_wide = sizes.n_features > tuning.ROW_SPACE_MIN_FEATURES and sizes.n_rows <= most_rows
         if is_wide and not sizes.is_sparse and tuning.ROW_SPACE_BYTES * sizes.n_rows**2 <= sizes.memory:
@@ -97,7 +98,7 @@ def _start(
         if is_hessian_free and sizes.is_sparse and family.is_canonical:
             return "dual-epochs"
     is_tall = subsample_rows(sizes) <= tuning.SUBSAMPLE_MAX_SHARE * sizes.n_rows
-    if is_tall and not has_start and not is_hessian_free and sizes.pass_work >= tuning.SUBSAMPLE_MIN_PASS_WORK:
+    if is_tall and not has_coef and not is_hessian_free and sizes.pass_work >= tuning.SUBSAMPLE_MIN_PASS_WORK:
         return "subsample"
     return None
 

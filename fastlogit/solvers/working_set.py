@@ -22,11 +22,11 @@ _MAX_ROUNDS = 100
 # the features in use, a round's relative gap is _GAP_FACTOR * share^2.
 _GAP_FACTOR = 0.1
 _LOOSEST_GAP = 0.05
-_FEW_MISSING = 0.05  # with a smaller share the round is solved to the end
+_FEW_VIOLATORS = 0.05  # with a smaller share the round is solved to the end
 
 
 def _choose(problem: Problem, ranked: np.ndarray, n_needed: int) -> np.ndarray | None:
-    """Return the `n_needed` first features and some that follow, or None if enough of them are too much to copy."""
+    """Return the `n_needed` first features and some that follow, or None if that would copy too much of X."""
     sizes = problem.data.sizes
     fewest = min(len(ranked), n_needed + max(n_needed // 2, tuning.WORKING_SET_FIRST_SIZE))
     if sizes.is_sparse:  # most of its columns are nearly free, so it takes all that fit
@@ -37,7 +37,7 @@ def _choose(problem: Problem, ranked: np.ndarray, n_needed: int) -> np.ndarray |
         count = min(n_needed + growth, int(tuning.WORKING_SET_MAX_SHARE * sizes.n_features))
     if count < fewest:
         return None
-    return np.sort(ranked[:count]) if len(ranked) else np.zeros(1, np.intp)
+    return np.sort(ranked[:count]) if len(ranked) else np.zeros(1, np.intp)  # a matrix needs one column
 
 
 def solve_on_working_sets(problem: Problem, start: np.ndarray | None, settings: Settings, solve: Solve) -> Result:
@@ -45,45 +45,47 @@ def solve_on_working_sets(problem: Problem, start: np.ndarray | None, settings: 
     penalty = problem.penalty
     n_features = problem.shape[0] - 1
     point = first_point(problem, start)
-    result = Result(point.coef, point.value, math.inf, 0, "max_iter", ("working-set",))
-    urgency = np.empty(n_features)
+    result = Result(point.coef, point.value, gap=math.inf, n_iter=0, stop="max_iter", route=("working-set",))
+    kkt_ratio = np.empty(n_features)  # |gradient| / l1, or infinity for a feature in use
     columns = np.empty(0, np.intp)
     subset: Problem | None = None
-    is_finished = False  # whether the finish has accepted the last subset's point
+    is_final_round = False  # whether the latest round goes all the way, so that the finish accepts its point
     for _ in range(_MAX_ROUNDS):
         if not math.isfinite(point.value + point.gradient.sum()):
             return result._replace(stop="overflow")
-        proximal.urgency(point.coef, point.gradient, penalty.l1, *penalty.limits, urgency)
-        is_missing = urgency > 1
-        is_missing[columns] = False
-        n_missing = int(np.count_nonzero(is_missing))
-        if is_finished and not n_missing:
+        proximal.urgency(point.coef, point.gradient, penalty.l1, *penalty.limits, kkt_ratio)
+        is_violator = kkt_ratio > 1
+        is_violator[columns] = False
+        n_violators = int(np.count_nonzero(is_violator))
+        if is_final_round and not n_violators:
             return result
-        n_used = int(np.count_nonzero(urgency == np.inf))
+        n_used = int(np.count_nonzero(kkt_ratio == np.inf))
         left = replace(settings, max_iter=settings.max_iter - result.n_iter)
-        if n_missing or subset is None:
-            if is_finished:  # from here on the subset only grows, so that rounds cannot cycle
-                urgency[columns] = np.inf
+        if n_violators or subset is None:
+            if is_final_round:  # from here on the subset only grows, so that rounds cannot cycle
+                kkt_ratio[columns] = np.inf
             subset = None  # free its columns before copying the next
-            wanted = np.flatnonzero(urgency > tuning.WORKING_SET_NEARLY_ACTIVE)
-            ranked = wanted[np.argsort(-urgency[wanted])]
-            chosen = _choose(problem, ranked, int(np.count_nonzero(urgency[wanted] == np.inf)))
+            wanted = np.flatnonzero(kkt_ratio > tuning.WORKING_SET_NEARLY_ACTIVE)
+            ranked = wanted[np.argsort(-kkt_ratio[wanted])]
+            chosen = _choose(problem, ranked, int(np.count_nonzero(kkt_ratio[wanted] == np.inf)))
             if chosen is None:
                 return solve(problem, point.coef, left).after(result.n_iter, *result.route)
             columns = chosen
             subset = problem.restrict(columns)
-        share = n_missing / max(n_used, 1)
+        share = n_violators / max(n_used, 1)
         rough_gap = min(_GAP_FACTOR * share**2, _LOOSEST_GAP)
         # A round that has brought in no feature was too rough for this problem's signal.
-        is_finished = share < _FEW_MISSING or rough_gap <= settings.gap or (result.n_iter > 0 and not n_used)
+        is_final_round = share < _FEW_VIOLATORS or rough_gap <= settings.gap or (result.n_iter > 0 and not n_used)
         rows = np.append(columns, n_features)
-        inner = solve(subset, point.coef[rows], left if is_finished else replace(left, gap=rough_gap, is_final=False))
+        inner = solve(
+            subset, point.coef[rows], left if is_final_round else replace(left, gap=rough_gap, is_final=False)
+        )
         coef = np.zeros(problem.shape)
         coef[rows] = inner.coef
         # A round counts as one iteration, unless it failed.
         n_iter = 1 if inner.stop == "converged" else inner.n_iter
         result = inner._replace(coef=coef, n_iter=n_iter, diagonal=None).after(result.n_iter, *result.route)
-        if inner.stop != "converged" and (is_finished or inner.stop != "stalled"):
+        if inner.stop != "converged" and (is_final_round or inner.stop != "stalled"):
             return result
         point = problem.at(coef)
     return result._replace(stop="max_iter")
