@@ -60,6 +60,18 @@ def assert_optimal(model, X, y, weight):
     assert np.abs(ours - theirs).max() < 0.01
 
 
+def force_route(monkeypatch, start, method, fallback):
+    """Make the next fit take this start and method, with a fallback too dear to call on lightly."""
+    choose = solve.choose
+
+    def choose_once(*arguments, **options):
+        monkeypatch.setattr(solve, "choose", choose)
+        ladder = (Stage(method, 0.0), Stage(fallback, tuning.BEARABLE_HESSIAN_WORK))
+        return choose(*arguments, **options)._replace(gap=1e-6, start_name=start, ladder=ladder)
+
+    monkeypatch.setattr(solve, "choose", choose_once)
+
+
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
 @pytest.mark.parametrize("repeat", range(2))
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -77,16 +89,39 @@ def test_by_every_route(start, method, seed, monkeypatch):
     if start == "dual-epochs":
         X = X / np.linalg.norm(X, axis=1, keepdims=True)
         weight = None
-    choose = solve.choose
-
-    def choose_the_route_once(*arguments, **options):
-        monkeypatch.setattr(solve, "choose", choose)
-        usual = choose(*arguments, **options)
-        safe = Stage("proximal-newton" if has_l1 else "newton-cholesky", tuning.BEARABLE_HESSIAN_WORK)
-        return usual._replace(gap=1e-6, start_name=start, ladder=(Stage(method, 0.0), safe))
-
-    monkeypatch.setattr(solve, "choose", choose_the_route_once)
+    force_route(monkeypatch, start, method, "proximal-newton" if has_l1 else "newton-cholesky")
     is_sparse = start == "dual-epochs" or (start is None and seed >= 3)
     model = LogisticRegression(C=C, l1_ratio=0.7 * has_l1).fit(sparse.csr_matrix(X) if is_sparse else X, y, weight)
     assert model.strategy_.split(" > ")[0] in (start, method)
     assert_optimal(model, X, y, weight)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_outliers_that_alone_carry_a_rare_column(seed):
+    rng = np.random.default_rng(seed)
+    X, y = reference.gaussian(seed, 25_000, 7, 3)
+    X[:, 4:] = rng.random((len(X), 3)) < 1e-3
+    for column in range(3, 7):
+        X[rng.integers(len(X)), column] = rng.choice([-1, 1]) * 10.0 ** rng.uniform(4, 7)
+    assert_optimal(LogisticRegression(C=0.05).fit(X, y), X, y, None)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"C": 1e6}, {"solver": "newton-cg"}], ids=str)
+@pytest.mark.parametrize("n_rows", [100, 20_000])
+def test_a_constant_timestamp_changes_nothing(n_rows, options):
+    X, y = reference.gaussian(0, n_rows, 5)
+    stamped = np.column_stack([X, np.full(n_rows, 1.7e18)])
+    model = LogisticRegression(**options).fit(stamped, y)
+    expected = LogisticRegression(**options).fit(X, y).predict_proba(X)
+    assert model.converged_
+    assert np.abs(model.predict_proba(stamped) - expected).max() < 1e-3
+
+
+@pytest.mark.parametrize("seed", [60, 80])
+def test_proximal_conjugate_gradients_see_a_valley_between_copies_of_a_column(seed, monkeypatch):
+    X, y, weight, C = problem(seed, 1500, 15, 2)
+    force_route(monkeypatch, None, "proximal-cg", "proximal-newton")
+    model = LogisticRegression(C=C, l1_ratio=0.7).fit(X, y, weight)
+    exact = LogisticRegression(C=C, l1_ratio=0.7, solver="newton-cholesky", tol=1e-6).fit(X, y, weight)
+    ours, least = (reference.objective(X, y, fit.coef_, fit.intercept_, C, 0.7, weight) for fit in (model, exact))
+    assert ours <= (1 + 1e-6) * least

@@ -20,6 +20,9 @@ from .problem import Problem
 
 # A float32 Gram matrix is good to about 1e-7 of its diagonal, so smaller pivots than this share of it are not trusted.
 _FLOAT32_PIVOT = 1e-5
+# Every column is given this much variance, over its squared centre. A constant column's centred gradient is rounding
+# error, which over no curvature would be a huge step.
+_LEAST_VARIANCE_SHARE = 1e-22
 
 
 class Hessian(NamedTuple):
@@ -77,6 +80,7 @@ def build(
         by_output = blocks[0].reshape(family.n_outputs, size, family.n_outputs, size)
         hessians.stiffen_shifts(penalty.l2, is_idle, np.empty(family.n_outputs), by_output)
     ridge = penalty.l2.repeat(family.n_outputs, axis=1)
+    ridge[:-1] += (_LEAST_VARIANCE_SHARE * centre * centre)[:, None] * diagonal[-1]
     for block, values in zip(blocks, to_blocks(ridge, len(blocks)), strict=True):
         np.einsum("ii->i", block)[:] += values
     if (free := penalty.free(family.n_outputs)) is not None:
