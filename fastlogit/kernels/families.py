@@ -1,4 +1,12 @@
-"""The losses of one row, applied to a block of scores shaped (n_outputs, block rows)."""
+"""The losses of one row, applied to a block of scores shaped (n_outputs, block rows).
+
+A compiled family has two methods, which kernels call as functions; see `jit.method`:
+
+- `derivatives` replaces the scores by the weighted slopes, stores the rows' curvature, and returns the weighted loss.
+- `apply_curvature` multiplies each row's scores by that row's weighted Hessian.
+
+A binary link supplies only `terms`. Its *margin* is the score for a positive row, and minus the score for a negative.
+"""
 
 from typing import Any, NamedTuple
 
@@ -34,11 +42,14 @@ def binary_derivatives(
     """Turn scores into weighted slopes, store the weighted curvature, and return the weighted loss."""
     losses = splat(scores, 0)
     for i in range(start, stop, lanes(scores)):
-        weight, score = row_weights(targets, i, stop - i, scores), load(scores, i - start, None, scores)
-        loss, slope, bend = terms(link, score, load(targets.y, i, stop - i, scores) > 0.0)
-        losses += where(weight > 0.0, weight * loss, 0.0) + score * 0.0  # a NaN or infinite score must show
+        weight = row_weights(targets, i, stop - i, scores)
+        score = load(scores, i - start, None, scores)
+        positive = load(targets.y, i, stop - i, scores) > 0.0
+        loss, slope, row_curvature = terms(link, score, positive)
+        # score * 0 is NaN if the score is not finite, which carries bad input into the loss even at zero weight.
+        losses += where(weight > 0.0, weight * loss, 0.0) + score * 0.0
         store(scores, i - start, None, where(weight > 0.0, weight * slope, 0.0))
-        store(curvature, i, stop - i, weight * bend)
+        store(curvature, i, stop - i, weight * row_curvature)
     return total(losses)
 
 
@@ -47,8 +58,8 @@ def binary_curvature(
 ) -> None:
     """Multiply `scores` by the rows' weighted Hessians."""
     for i in range(start, stop, lanes(scores)):
-        bend = load(curvature, i, stop - i, scores)
-        store(scores, i - start, None, load(scores, i - start, None, scores) * bend)
+        row_curvature = load(curvature, i, stop - i, scores)
+        store(scores, i - start, None, load(scores, i - start, None, scores) * row_curvature)
 
 
 @helper(forceinline=True)
@@ -68,51 +79,60 @@ class Logit(NamedTuple):
     def terms(self, score: Any, positive: Any) -> tuple[Any, Any, Any]:
         """Return the loss and its first two derivatives in the score, for a vector of rows."""
         margin = where(positive, score, 0.0 - score)
-        miss, hit, small = sigmoids(margin)
-        return log1p(small) + maximum(0.0, 0.0 - margin), where(positive, 0.0 - miss, miss), miss * hit
+        p_wrong, p_right, small = sigmoids(margin)
+        loss = log1p(small) + maximum(0.0, 0.0 - margin)
+        slope = where(positive, 0.0 - p_wrong, p_wrong)
+        return loss, slope, p_wrong * p_right
 
 
 class Softmax(NamedTuple):
     """The multinomial loss. What it stores as curvature is the unweighted probabilities."""
 
     def derivatives(self, targets: Targets, start: int, stop: int, scores: np.ndarray, curvature: Any) -> float:
-        losses, stride = splat(scores, 0), scores.shape[1]
+        """A row's loss is log(sum(exp(scores))) - scores[y], and its slopes are p - onehot(y)."""
+        losses = splat(scores, 0)
+        stride = scores.shape[1]
         for i in range(start, stop, lanes(scores)):
-            at, count = i - start, stop - i
-            weight, label = row_weights(targets, i, count, scores), load(targets.y, i, count, scores)
-            top = own = load(scores, at, None, scores)
+            at = i - start
+            count = stop - i
+            weight = row_weights(targets, i, count, scores)
+            label = load(targets.y, i, count, scores)
+            top = own_score = load(scores, at, None, scores)
             for k in range(1, len(scores)):
                 score = load(scores, k * stride + at, None, scores)
-                top, own = maximum(top, score), where(label == k, score, own)
+                top = maximum(top, score)
+                own_score = where(label == k, score, own_score)
             # Summing the other classes apart keeps the loss and slope of a confident row exact.
-            others = mine = splat(scores, 0)
+            others = own_power = splat(scores, 0)
             for k in range(len(scores)):
                 power = exp(load(scores, k * stride + at, None, scores) - top)
                 store(scores, k * stride + at, None, power)
-                others, mine = others + where(label == k, 0.0, power), where(label == k, power, mine)
-            losses += weight * (log1p(others + (mine - 1.0)) + (top - own))
-            inverse = 1.0 / (others + mine)
+                others = others + where(label == k, 0.0, power)
+                own_power = where(label == k, power, own_power)
+            losses += weight * (log1p(others + (own_power - 1.0)) + (top - own_score))
+            inverse = 1.0 / (others + own_power)
             for k in range(len(scores)):
                 p = load(scores, k * stride + at, None, scores) * inverse
                 store(curvature, k * curvature.shape[1] + i, count, p)
-                store(scores, k * stride + at, None, weight * where(label == k, 0.0 - others * inverse, p))
+                slope = where(label == k, 0.0 - others * inverse, p)
+                store(scores, k * stride + at, None, weight * slope)
         return total(losses)
 
     def apply_curvature(self, targets: Targets, start: int, stop: int, curvature: Any, scores: np.ndarray) -> None:
-        stride, n_rows = scores.shape[1], curvature.shape[1]
+        """A row's Hessian is weight * (diag(p) - p p'), so its product with v is weight * p * (v - p @ v)."""
+        stride = scores.shape[1]
+        n_rows = curvature.shape[1]
         for i in range(start, stop, lanes(scores)):
-            at, count = i - start, stop - i
-            weight, mean = row_weights(targets, i, count, scores), splat(scores, 0)
+            at = i - start
+            count = stop - i
+            weight = row_weights(targets, i, count, scores)
+            mean = splat(scores, 0)
             for k in range(len(scores)):
                 mean += load(curvature, k * n_rows + i, count, scores) * load(scores, k * stride + at, None, scores)
             for k in range(len(scores)):
                 p = load(curvature, k * n_rows + i, count, scores)
-                store(
-                    scores,
-                    k * stride + at,
-                    None,
-                    weight * p * (load(scores, k * stride + at, None, scores) - mean),
-                )
+                centred = load(scores, k * stride + at, None, scores) - mean
+                store(scores, k * stride + at, None, weight * p * centred)
 
 
 @kernel

@@ -14,7 +14,9 @@ import numpy as np
 from .byte_access import four_bytes_at, get, mask, put
 from .jit import helper, kernel
 
-WORD, SPACE = 1, 2  # the entries of `kinds`, a table by code point
+# The entries of `kinds`, a table by code point.
+WORD = 1
+SPACE = 2
 PADDING = 20  # hashing reads, and ignores, up to this many bytes past the last unit
 LANES = 256
 _BLANK = 32
@@ -24,7 +26,8 @@ _LOW_HALF = 0xFFFFFFFF
 @helper(forceinline=True)
 def _character(text: np.ndarray, at: int, kinds: np.ndarray) -> tuple[int, int]:
     """Return the kind and the width in bytes of the character at `at`."""
-    code, width = get(text, at), 1
+    code = get(text, at)
+    width = 1
     if code >= 0x80:
         width = 2 + (code >= 0xE0) + (code >= 0xF0)
         code &= 0x7F >> width
@@ -58,7 +61,9 @@ def split_words(
     at = size = n_units = 0
     starts[0] = groups[0] = 0
     for row in range(len(ends)):
-        run, kept, end = 0, size, ends[row]
+        run = 0
+        kept = size
+        end = ends[row]
         while at < end:
             kind, width = _character(text, at, kinds)
             _copy(text, at, width, cases, out, size)
@@ -71,7 +76,8 @@ def split_words(
             put(starts, n_units, kept)
             size = kept + ((size + width - kept) & inside)
             run = (run + 1) & inside
-        groups[row + 1], rows[row] = n_units, row
+        groups[row + 1] = n_units
+        rows[row] = row
     return len(ends)
 
 
@@ -90,7 +96,8 @@ def split_characters(
     at = size = n_units = 0
     starts[0] = groups[0] = 0
     for row in range(len(ends)):
-        before, end = 0, ends[row] - 1
+        before = 0
+        end = ends[row] - 1
         while at < end:
             kind, width = _character(text, at, kinds)
             if kind & before & SPACE:
@@ -101,9 +108,11 @@ def split_characters(
                 size += width
                 n_units += 1
             put(starts, n_units, size)
-            at, before = at + width, kind
+            at = at + width
+            before = kind
         at += 1
-        groups[row + 1], rows[row] = n_units, row
+        groups[row + 1] = n_units
+        rows[row] = row
     return len(ends)
 
 
@@ -127,13 +136,17 @@ def split_padded_words(
             kind, width = _character(text, at, kinds)
             if (kind == SPACE) != outside:
                 put(out, size, _BLANK)
-                size, n_units, outside = size + 1, n_units + 1, not outside
+                size = size + 1
+                n_units = n_units + 1
+                outside = not outside
                 put(starts, n_units, size)
-                groups[n_groups + 1], rows[n_groups] = n_units, row
+                groups[n_groups + 1] = n_units
+                rows[n_groups] = row
                 n_groups += outside
             if not outside:
                 _copy(text, at, width, cases, out, size)
-                size, n_units = size + width, n_units + 1
+                size = size + width
+                n_units = n_units + 1
                 put(starts, n_units, size)
             at += width
     return n_groups
@@ -184,13 +197,15 @@ def hash_ngrams(
     """
     size = waiting = 0
     for group in range(len(rows)):
-        first, n_units = groups[group], groups[group + 1] - groups[group]
+        first = groups[group]
+        n_units = groups[group + 1] - groups[group]
         row = rows[group] << 32
         for n in range(min(min_n, n_units) if keep_short else min_n, min(max_n, n_units) + 1):
             for unit in range(first, first + n_units - n + 1):
                 at = get(starts, unit)
                 length = get(starts, unit + n) - gap - at
-                state, skipped = np.uint32(0), 0
+                state = np.uint32(0)
+                skipped = 0
                 while length - skipped >= 16:
                     for _ in range(4):
                         state = _absorb(state, four_bytes_at(text, at + skipped))
@@ -203,7 +218,8 @@ def hash_ngrams(
                 waiting += 1
                 if waiting == LANES:
                     _add_columns(heads, n_features, keys[size : size + waiting])
-                    size, waiting = size + waiting, 0
+                    size = size + waiting
+                    waiting = 0
     _add_columns(heads, n_features, keys[size : size + waiting])
     return size + waiting
 
@@ -213,14 +229,15 @@ def _add_columns(heads: np.ndarray, n_features: int, keys: np.ndarray) -> None:
     """Finish many hashes side by side, in a loop that vectorises, and add column and sign to `keys`."""
     inverse = 1.0 / n_features
     for i in range(len(keys)):
-        tail, state, length = heads[i], heads[4 * LANES + i], heads[5 * LANES + i]
+        tail = heads[i]
+        state = heads[4 * LANES + i]
+        length = heads[5 * LANES + i]
         for block in range(1, 4):
-            absorbed, following, whole = (
-                _absorb(state, tail),
-                heads[block * LANES + i],
-                length & 12 >= 4 * block,
-            )
-            state, tail = (absorbed if whole else state), (following if whole else tail)
+            absorbed = _absorb(state, tail)
+            following = heads[block * LANES + i]
+            whole = length & 12 >= 4 * block
+            state = absorbed if whole else state
+            tail = following if whole else tail
         value = np.int32(_finish(state, tail, length))
         # No processor divides integers in vectors. The half keeps rounding from crossing a whole number.
         magnitude = abs(np.float64(value))
@@ -234,7 +251,10 @@ def count_keys(keys: np.ndarray, signed: bool, ends: np.ndarray) -> int:
 
     `ends` arrives as zeros and leaves with the end of each row's entries.
     """
-    size, count, before, step = 0, 0, -1, 2 * signed
+    size = 0
+    count = 0
+    before = -1
+    step = 2 * signed
     for i in range(len(keys)):
         key = keys[i]
         entry = key >> 1

@@ -3,6 +3,9 @@
 A block of scores or slopes has shape (n_outputs, block rows), so that the families vectorise across
 rows. Coefficients end with the intercept, which the products skip. They are (n_outputs, n_features + 1)
 for the dense layouts and the transpose of that for Csr.
+
+Every layout has the five methods that RowMajor documents. Kernels call them as functions, `add_scores(X, ...)`; see
+`jit.method`. Loads and stores address an array by flat position; see simd.py.
 """
 
 from typing import Any, NamedTuple
@@ -20,11 +23,17 @@ row_norms = method("row_norms")
 copy_row = method("copy_row")
 
 # The processor follows about this many columns at once with its own prefetching.
-_STREAMS = 16
+_COLUMNS_AT_ONCE = 16
 # Coefficients within this many bytes stay in the second-level cache, and prefetching them only costs.
 CACHED_BYTES = 1_000_000
-_LOOKAHEAD = 48
-_STREAM = 256  # entries of X itself are fetched this far ahead
+
+# How far ahead to prefetch.
+_DENSE_BYTES_AHEAD = 4096  # one page
+_DENSE_ROWS_AHEAD = 4  # in addition to that page
+_SPARSE_ENTRIES_AHEAD = 256  # for the entries of X itself
+_COEF_LINES_AHEAD = 48  # cache lines of the coefficients that later entries will read
+_LEAST_COEF_ROWS_AHEAD = 8  # ... however many lines one row of coefficients takes
+_OUTPUTS_PER_LINE = 16  # in float32
 
 
 class RowMajor(NamedTuple):
@@ -34,18 +43,21 @@ class RowMajor(NamedTuple):
 
     def add_scores(self, start: int, stop: int, coef: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         """Add the products of rows start..stop-1 with `coef` to `out`; `row` is scratch, one per output."""
-        add_dots(coef, self.values[start:stop], 4096 + 4 * self.values.strides[0], out)
+        bytes_ahead = _DENSE_BYTES_AHEAD + _DENSE_ROWS_AHEAD * self.values.strides[0]
+        add_dots(coef, self.values[start:stop], bytes_ahead, out)
 
     def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         """Add the rows, weighted by `slopes`, to `out`."""
-        add_product(slopes, self.values[start:stop], (stop - start) * self.values.strides[0], out)
+        bytes_ahead = (stop - start) * self.values.strides[0]  # this block is in cache, so fetch the next one
+        add_product(slopes, self.values[start:stop], bytes_ahead, out)
 
     def add_squares(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         """Add the rows' squared entries, weighted by `slopes`, to `out`."""
         n_features = self.values.shape[1]
         for k in range(len(out)):
             for j in range(0, n_features, lanes(out)):
-                at, count = k * out.shape[1] + j, n_features - j
+                at = k * out.shape[1] + j
+                count = n_features - j
                 sums = load(out, at, count, out)
                 for i in range(start, stop):
                     x = load(self.values, i * n_features + j, count, out)
@@ -69,7 +81,8 @@ class RowMajor(NamedTuple):
         for j in range(0, n_features, lanes(centre)):
             prefetch(self.values, later * n_features + j)
             x = load(self.values, i * n_features + j, n_features - j, centre)
-            store(out, j, n_features - j, (x - load(centre, j, None, x)) * load(scale, j, None, x) * factor)
+            z = (x - load(centre, j, None, x)) * load(scale, j, None, x)
+            store(out, j, n_features - j, z * factor)
 
 
 class ColumnMajor(NamedTuple):
@@ -78,9 +91,9 @@ class ColumnMajor(NamedTuple):
     columns: np.ndarray
 
     def add_scores(self, start: int, stop: int, coef: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-        for j in range(0, len(self.columns), _STREAMS):
-            block = self.columns[j : j + _STREAMS, start:stop]
-            add_product(coef[:, j:], block, _STREAMS * self.columns.strides[0], out)
+        for j in range(0, len(self.columns), _COLUMNS_AT_ONCE):
+            block = self.columns[j : j + _COLUMNS_AT_ONCE, start:stop]
+            add_product(coef[:, j:], block, _COLUMNS_AT_ONCE * self.columns.strides[0], out)
 
     def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         add_dots(slopes, self.columns[:, start:stop], 0, out)
@@ -128,7 +141,7 @@ class Csr(NamedTuple):
                     add_item(out, k * out.shape[1] + i - start, item(row, k))
 
     def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-        _scatter(self, start, stop, slopes, row, None, out)
+        _scatter(self, start, stop, slopes, row, None, out)  # not squared; see `_entry`
 
     def add_squares(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         _scatter(self, start, stop, slopes, row, True, out)
@@ -148,52 +161,64 @@ class Csr(NamedTuple):
             out[j] = -centre[j] * scale[j] * factor
         for at in range(self.starts[i], self.stops[i]):
             j = item(self.indices, at)
-            value, unit = item(self.data, at), scale[j] * factor
-            # Centring first keeps a column's offset from rounding away its spread. A duplicate entry just adds.
+            value = item(self.data, at)
+            multiplier = scale[j] * factor
+            # Subtracting the centre before scaling keeps a column's offset from rounding away its spread.
+            # If out[j] has changed since the fill above, this entry repeats a column, and is added to it.
             is_first = out[j] == cast(out, -centre[j] * scale[j] * factor)
-            out[j] = (value - centre[j]) * unit if is_first else out[j] + value * unit
+            out[j] = (value - centre[j]) * multiplier if is_first else out[j] + value * multiplier
 
 
 @helper(forceinline=True)
 def lookahead(coef: np.ndarray) -> int:
     """Return how many entries ahead to prefetch rows of `coef`; zero turns prefetching off."""
-    return 0 if coef.size * coef.itemsize < CACHED_BYTES else max(_LOOKAHEAD // ((coef.shape[1] + 15) // 16), 8)
+    if coef.size * coef.itemsize < CACHED_BYTES:
+        return 0
+    lines_per_row = (coef.shape[1] + _OUTPUTS_PER_LINE - 1) // _OUTPUTS_PER_LINE
+    return max(_COEF_LINES_AHEAD // lines_per_row, _LEAST_COEF_ROWS_AHEAD)
 
 
 @helper(forceinline=True)
-def _safe(X: Csr, i: int, ahead: int) -> int:
+def _clip_ahead(X: Csr, i: int, ahead: int) -> int:
     """Shorten `ahead` so that the look-ahead from row i stays inside `indices`."""
     return min(ahead, len(X.indices) - item(X.stops, i))
 
 
 @helper(forceinline=True)
 def _entry(X: Csr, at: int, squared: bool | None, like: np.ndarray) -> Any:
+    """Return a stored value in `like`'s dtype, or its square.
+
+    `squared` is True or None, never False: None has a type of its own, so Numba compiles the test away.
+    """
     value = cast(like, item(X.data, at))
     return value if squared is None else value * value
 
 
 @helper(forceinline=True)
 def _product(X: Csr, at: int, coef: np.ndarray) -> Any:
+    """Return a stored value times its column's coefficient."""
     return cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
 
 
 @helper(forceinline=True)
-def _fetch_four(X: Csr, at: int, ahead: int, stream: int, coef: np.ndarray) -> None:
-    """Prefetch the coefficients of four entries `ahead` of `at`, and the entries `stream` ahead."""
-    prefetch(X.data, at + stream)
-    prefetch(X.indices, at + stream)
+def _prefetch_four(X: Csr, at: int, ahead: int, entries_ahead: int, coef: np.ndarray) -> None:
+    """Prefetch X's own entries at `at + entries_ahead`, and the coefficients of four entries from `at + ahead`."""
+    prefetch(X.data, at + entries_ahead)
+    prefetch(X.indices, at + entries_ahead)
     if ahead:
         for step in range(4):
             prefetch(coef, item(X.indices, at + ahead + step))
 
 
 @helper(forceinline=True)
-def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int, stream: int = _STREAM) -> Any:
+def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int, entries_ahead: int = _SPARSE_ENTRIES_AHEAD) -> Any:
     """Return the product of row i with one column of coefficients."""
-    at, stop, ahead = item(X.starts, i), item(X.stops, i), _safe(X, i, ahead)
-    even = odd = cast(coef, 0)
+    at = item(X.starts, i)
+    stop = item(X.stops, i)
+    ahead = _clip_ahead(X, i, ahead)
+    even = odd = cast(coef, 0)  # two sums, so that an addition need not wait for the one before
     while at + 3 < stop:
-        _fetch_four(X, at, ahead, stream, coef)
+        _prefetch_four(X, at, ahead, entries_ahead, coef)
         even += _product(X, at, coef) + _product(X, at + 1, coef)
         odd += _product(X, at + 2, coef) + _product(X, at + 3, coef)
         at += 4
@@ -205,12 +230,20 @@ def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int, stream: int = _STREAM)
 
 @helper(forceinline=True)
 def add_row(
-    X: Csr, i: int, slope: Any, ahead: int, squared: bool | None, out: np.ndarray, stream: int = _STREAM
+    X: Csr,
+    i: int,
+    slope: Any,
+    ahead: int,
+    squared: bool | None,
+    out: np.ndarray,
+    entries_ahead: int = _SPARSE_ENTRIES_AHEAD,
 ) -> None:
     """Add `slope` times row i, or times its squares, to one column."""
-    at, stop, ahead = item(X.starts, i), item(X.stops, i), _safe(X, i, ahead)
+    at = item(X.starts, i)
+    stop = item(X.stops, i)
+    ahead = _clip_ahead(X, i, ahead)
     while at + 3 < stop:
-        _fetch_four(X, at, ahead, stream, out)
+        _prefetch_four(X, at, ahead, entries_ahead, out)
         for step in range(4):
             add_item(out, item(X.indices, at + step), slope * _entry(X, at + step, squared, out))
         at += 4
@@ -222,9 +255,11 @@ def add_row(
 @helper(forceinline=True)
 def row_scores(X: Csr, i: int, coef: np.ndarray, ahead: int, row: np.ndarray) -> None:
     """Set `row`, which is padded, to the product of row i with `coef`, shaped (features, outputs)."""
-    width, ahead = coef.shape[1], _safe(X, i, ahead)
+    width = coef.shape[1]
+    ahead = _clip_ahead(X, i, ahead)
     for k in range(0, width, lanes(coef)):
-        sums, count = splat(coef, 0), min(width - k, lanes(coef))
+        sums = splat(coef, 0)
+        count = min(width - k, lanes(coef))
         for at in range(item(X.starts, i), item(X.stops, i)):
             if ahead:
                 later = item(X.indices, at + ahead) * width + k
@@ -237,9 +272,11 @@ def row_scores(X: Csr, i: int, coef: np.ndarray, ahead: int, row: np.ndarray) ->
 @helper(forceinline=True)
 def add_outer(X: Csr, i: int, row: np.ndarray, ahead: int, squared: bool | None, out: np.ndarray) -> None:
     """Add the outer product of row i, or of its squares, with `row` to `out`."""
-    width, ahead = out.shape[1], _safe(X, i, ahead)
+    width = out.shape[1]
+    ahead = _clip_ahead(X, i, ahead)
     for k in range(0, width, lanes(out)):
-        slopes, count = load(row, k, None, out), min(width - k, lanes(out))
+        slopes = load(row, k, None, out)
+        count = min(width - k, lanes(out))
         for at in range(item(X.starts, i), item(X.stops, i)):
             if ahead:
                 later = item(X.indices, at + ahead) * width + k
@@ -251,11 +288,13 @@ def add_outer(X: Csr, i: int, row: np.ndarray, ahead: int, squared: bool | None,
 
 @helper
 def _scatter(X: Csr, start: int, stop: int, slopes: Any, row: Any, squared: bool | None, out: np.ndarray) -> None:
-    # The block is in cache by now, so memory is free to bring the next one.
-    ahead, stream = lookahead(out), item(X.stops, stop - 1) - item(X.starts, start)
+    """Add rows start..stop-1, or their squares, weighted by `slopes`, to `out`."""
+    ahead = lookahead(out)
+    # This block is in cache by now, so prefetch one whole block ahead.
+    entries_ahead = item(X.stops, stop - 1) - item(X.starts, start)
     for i in range(start, stop):
         if len(slopes) == 1:
-            add_row(X, i, item(slopes, i - start), ahead, squared, out, stream)
+            add_row(X, i, item(slopes, i - start), ahead, squared, out, entries_ahead)
         else:
             for k in range(len(slopes)):
                 row[k] = item(slopes, k * slopes.shape[1] + i - start)

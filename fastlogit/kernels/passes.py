@@ -2,6 +2,8 @@
 
 A pass is a parallel kernel `f(part, n_parts, split, ...)`; see core/threads.py. Coefficients come in the layout's
 orientation, with the intercepts apart as `bias`.
+
+Each pass spells out the same loop over its blocks, because a kernel cannot take the loop's body as an argument.
 """
 
 from typing import Any, NamedTuple

@@ -1,4 +1,7 @@
-"""Loops over coefficients for the L1 term and for bounds. Empty `lower` and `upper` mean no bounds."""
+"""Loops over coefficients for the L1 term and for bounds. Empty `lower` and `upper` mean no bounds.
+
+In all of them w is a coefficient, and g is the gradient of the objective's smooth terms in it.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,6 +11,8 @@ import numpy as np
 from .jit import helper, kernel
 from .parts import share
 from .simd import lanes, load, maximum, splat, store, total, where
+
+_TINY = 1e-300  # keeps 0 / 0 away from the coefficients whose step size is zero
 
 
 @helper(forceinline=True)
@@ -23,77 +28,106 @@ def find_face(coef: Any, gradient: Any, l1: Any, lower: Any, upper: Any, slope: 
     """
     for j in range(len(coef)):
         for k in range(coef.shape[1]):
-            w, g, strength = coef[j, k], gradient[j, k], l1[j, 0]
+            w = coef[j, k]
+            g = gradient[j, k]
+            strength = l1[j, 0]
             low, high = _limits(lower, upper, j, k)
-            up, down = g + (strength if w >= 0 else -strength), g + (strength if w > 0 else -strength)
-            value = up if up < 0 and w < high else down if down > 0 and w > low else 0.0
+            right_derivative = g + (strength if w >= 0 else -strength)
+            left_derivative = g + (strength if w > 0 else -strength)
+            if right_derivative < 0 and w < high:
+                value = right_derivative
+            elif left_derivative > 0 and w > low:
+                value = left_derivative
+            else:
+                value = 0.0
             if value == 0 and (w <= low or w >= high or (w == 0 and strength > 0)):
                 low = high = w
             elif strength > 0 and (w > 0 or (w == 0 and value < 0)):
                 low = max(low, 0.0)
             elif strength > 0:
                 high = min(high, 0.0)
-            slope[j, k], floor[j, k], ceiling[j, k] = value, low, high
+            slope[j, k] = value
+            floor[j, k] = low
+            ceiling[j, k] = high
 
 
 @kernel
 def urgency(coef: Any, gradient: Any, l1: Any, lower: Any, upper: Any, out: np.ndarray) -> None:
-    """Set out[j] to infinity if feature j is in use, else to its largest allowed pull over its L1 strength."""
+    """Set out[j] to max |g| / l1 over feature j's outputs, which is over 1 if zero violates its optimality condition.
+
+    A direction that a bound at zero forbids does not count. A feature that is in use, or unpenalised, gets infinity.
+    """
     for j in range(len(out)):
-        pull, used = 0.0, l1[j, 0] == 0
+        steepest = 0.0
+        is_used = l1[j, 0] == 0
         for k in range(coef.shape[1]):
             low, high = _limits(lower, upper, j, k)
-            used |= coef[j, k] != 0
-            pull = max(pull, gradient[j, k] if low < 0 else 0.0, -gradient[j, k] if high > 0 else 0.0)
-        out[j] = math.inf if used else pull / l1[j, 0]
+            is_used |= coef[j, k] != 0
+            steepest = max(steepest, gradient[j, k] if low < 0 else 0.0, -gradient[j, k] if high > 0 else 0.0)
+        out[j] = math.inf if is_used else steepest / l1[j, 0]
 
 
 @kernel
 def sweep(
-    hessian: Any, l1: Any, lower: Any, upper: Any, n_sweeps: int, level: float, coef: Any, gradient: Any
+    hessian: Any, l1: Any, lower: Any, upper: Any, n_sweeps: int, tolerance: float, coef: Any, gradient: Any
 ) -> tuple[float, bool]:
     """Run coordinate descent on a quadratic plus the L1 term, updating `coef` and the flat `gradient`.
 
-    Returns the decrease, and whether a sweep gained under `level` times that. Coordinates with a zero
-    diagonal stay put. The Hessian is ordered output by output.
+    Each update is w = clip(soft_threshold(w - g / h, l1 / h)), with h the Hessian's diagonal entry. Coordinates with
+    h = 0 stay put. The Hessian is ordered output by output.
+
+    Returns the total decrease, and whether it stopped early because a sweep gained under `tolerance` times that.
     """
-    height, size, gained = len(coef), len(hessian), 0.0
+    height = len(coef)
+    size = len(hessian)
+    decrease = 0.0
     for _ in range(n_sweeps):
         gain = 0.0
         for k in range(coef.shape[1]):
             for j in range(height):
                 at = k * height + j
-                bend, w, g = hessian[at, at], coef[j, k], gradient[at]
-                if bend > 0:
+                curvature = hessian[at, at]
+                w = coef[j, k]
+                g = gradient[at]
+                if curvature > 0:
                     low, high = _limits(lower, upper, j, k)
-                    target = w - g / bend
-                    new = min(max(math.copysign(max(abs(target) - l1[j, 0] / bend, 0.0), target), low), high) + 0.0
+                    target = w - g / curvature
+                    shrunk = math.copysign(max(abs(target) - l1[j, 0] / curvature, 0.0), target)
+                    new = min(max(shrunk, low), high) + 0.0  # adding zero turns -0.0 into 0.0
                     if new != w:
-                        move, coef[j, k] = new - w, new
-                        gain += l1[j, 0] * (abs(w) - abs(new)) - move * (g + 0.5 * bend * move)
+                        move = new - w
+                        coef[j, k] = new
+                        gain += l1[j, 0] * (abs(w) - abs(new)) - move * (g + 0.5 * curvature * move)
                         for c in range(0, size, lanes(gradient)):
                             change = load(hessian, at * size + c, size - c, gradient) * move
                             store(gradient, c, size - c, load(gradient, c, size - c, gradient) + change)
-        gained += gain
-        if gain <= level * gained:
-            return gained, True
-    return gained, False
+        decrease += gain
+        if gain <= tolerance * decrease:
+            return decrease, True
+    return decrease, False
 
 
 @kernel
 def balance(l1: np.ndarray, l2: np.ndarray, ordered: np.ndarray, coef: np.ndarray) -> None:
-    """Subtract from each row of `coef` the number that minimises its elastic-net penalty."""
+    """Subtract from each row w of `coef` the s that minimises l1 * sum|w - s| + l2 * sum((w - s)^2) / 2.
+
+    That is the mean if l1 is zero, and a median if l2 is. `ordered` is scratch for one row.
+    """
     width = coef.shape[1]
     for j in range(len(coef)):
-        a, b, summed, signs, zeros = l1[j, 0], l2[j, 0], 0.0, 0, 0
+        lasso = l1[j, 0]
+        ridge = l2[j, 0]
+        summed = 0.0
+        signs = 0
+        zeros = 0
         for k in range(width):
             summed += coef[j, k]
             signs += (coef[j, k] > 0) - (coef[j, k] < 0)
             zeros += coef[j, k] == 0
-        if a > 0 and zeros and abs(a * signs + b * summed) <= a * zeros:
-            continue
+        if lasso > 0 and zeros and abs(lasso * signs + ridge * summed) <= lasso * zeros:
+            continue  # the subdifferential at s = 0 holds zero
         shift = summed / width
-        if a > 0:
+        if lasso > 0:
             for k in range(width):  # insertion sort
                 at = k
                 while at and ordered[at - 1] > coef[j, k]:
@@ -102,19 +136,27 @@ def balance(l1: np.ndarray, l2: np.ndarray, ordered: np.ndarray, coef: np.ndarra
                 ordered[at] = coef[j, k]
             for k in range(width):
                 # The penalty's slope in the shift, just above the k-th smallest coefficient.
-                if a * (2 * k + 2 - width) + b * (width * ordered[k] - summed) >= 0:
-                    shift = min(ordered[k], (summed - a * (2 * k - width) / b) / width) if b > 0 else ordered[k]
+                if lasso * (2 * k + 2 - width) + ridge * (width * ordered[k] - summed) >= 0:
+                    # The minimum is at this kink, or where the linear slope just below it reaches zero.
+                    shift = ordered[k]
+                    if ridge > 0:
+                        shift = min(shift, (summed - lasso * (2 * k - width) / ridge) / width)
                     break
         for k in range(width):
             coef[j, k] -= shift
 
 
 class Iterate(NamedTuple):
-    """The state of proximal conjugate gradients. All arrays have the coefficients' size."""
+    """The state of proximal conjugate gradients. All arrays have the coefficients' size.
+
+    An iteration is `aim_step`, a Hessian product with `move`, and `take_step`. With step sizes t = rate * inverse,
+
+        aim = prox(coef - t * gradient + momentum * move),    then    coef += length * (aim - coef).
+    """
 
     coef: np.ndarray
     gradient: np.ndarray
-    aim: np.ndarray  # where the last step pointed
+    aim: np.ndarray  # the end of the proposed step
     move: np.ndarray  # aim - coef, in the precision of the Hessian's products
     inverse: np.ndarray  # of the Hessian's diagonal
     l1: np.ndarray
@@ -123,10 +165,10 @@ class Iterate(NamedTuple):
 
 
 @helper(forceinline=True)
-def _shrink(state: Iterate, at: int, count: int, target: Any, reach: Any) -> Any:
-    """Apply the L1 term's proximal map for step sizes `reach`, then the bounds."""
-    cut = reach * load(state.l1, at, count, state.coef)
-    value = where(target > cut, target - cut, where(target + cut < 0.0, target + cut, 0.0))
+def _prox(state: Iterate, at: int, count: int, target: Any, step_size: Any) -> Any:
+    """Return prox(target): soft-threshold it by step_size * l1, then clip it to the bounds."""
+    threshold = step_size * load(state.l1, at, count, state.coef)
+    value = where(target > threshold, target - threshold, where(target + threshold < 0.0, target + threshold, 0.0))
     if state.lower.size:
         high = load(state.upper, at, count, state.coef)
         value = maximum(where(value > high, high, value), load(state.lower, at, count, state.coef))
@@ -134,41 +176,49 @@ def _shrink(state: Iterate, at: int, count: int, target: Any, reach: Any) -> Any
 
 
 @kernel
-def take_step(part: int, n_parts: int, state: Iterate, image: Any, length: float, rate: float, sums: Any) -> None:
-    """Go `length` of the way to the aim, whose Hessian product is `image`. Then measure the proximal gradient step.
+def take_step(part: int, n_parts: int, state: Iterate, product: Any, length: float, rate: float, sums: Any) -> None:
+    """Go `length` of the way to `state.aim`, and update the gradient. `product` is the Hessian times `state.move`.
 
-    Sets sums[part] to that step's product with `image`, and to its squared norm in the diagonal's metric.
+    Then measure d, the proximal gradient step from the new point. sums[part, 0] gets d @ product, from which the next
+    momentum follows, and sums[part, 1] gets the squared norm of d / rate in the metric of the Hessian's diagonal.
     """
     coef = state.coef
     start, stop = share(part, n_parts, coef.size)
-    overlap = size = splat(coef, 0)
+    overlap = squared_norm = splat(coef, 0)
     for at in range(start, stop, lanes(coef)):
         count = stop - at
-        aim, bent = load(state.aim, at, count, coef), load(image, at, count, coef)
-        w = aim + (load(coef, at, count, coef) - aim) * (1.0 - length)
-        g, reach = (
-            load(state.gradient, at, count, coef) + bent * length,
-            load(state.inverse, at, count, coef) * rate,
-        )
+        aim = load(state.aim, at, count, coef)
+        gradient_change = load(product, at, count, coef)
+        w = aim + (load(coef, at, count, coef) - aim) * (1.0 - length)  # a whole step lands exactly on any zeros
+        g = load(state.gradient, at, count, coef) + gradient_change * length
+        step_size = load(state.inverse, at, count, coef) * rate
         store(coef, at, count, w)
         store(state.gradient, at, count, g)
-        move = _shrink(state, at, count, w - reach * g, reach) - w
-        overlap, size = overlap + move * bent, size + move * move / (reach + 1e-300)
-    sums[part, 0], sums[part, 1] = total(overlap), total(size) / rate
+        d = _prox(state, at, count, w - step_size * g, step_size) - w
+        overlap = overlap + d * gradient_change
+        squared_norm = squared_norm + d * d / (step_size + _TINY)
+    sums[part, 0] = total(overlap)
+    sums[part, 1] = total(squared_norm) / rate
 
 
 @kernel
 def aim_step(part: int, n_parts: int, state: Iterate, rate: float, momentum: float, sums: Any) -> None:
-    """Aim at the proximal gradient step plus `momentum` times the last move; sums[part, 0] gets the slope to there."""
+    """Set `state.aim` and `state.move` as Iterate says.
+
+    sums[part, 0] gets g @ move plus the change of the L1 term, which is negative for a direction of descent.
+    """
     coef = state.coef
     start, stop = share(part, n_parts, coef.size)
     slope = splat(coef, 0)
     for at in range(start, stop, lanes(coef)):
         count = stop - at
-        w, g = load(coef, at, count, coef), load(state.gradient, at, count, coef)
-        reach = load(state.inverse, at, count, coef) * rate
-        aim = _shrink(state, at, count, w - reach * g + load(state.move, at, count, coef) * momentum, reach)
+        w = load(coef, at, count, coef)
+        g = load(state.gradient, at, count, coef)
+        step_size = load(state.inverse, at, count, coef) * rate
+        target = w - step_size * g + load(state.move, at, count, coef) * momentum
+        aim = _prox(state, at, count, target, step_size)
         store(state.aim, at, count, aim)
         store(state.move, at, count, aim - w)
-        slope += g * (aim - w) + load(state.l1, at, count, coef) * (maximum(aim, 0.0 - aim) - maximum(w, 0.0 - w))
+        size_change = maximum(aim, 0.0 - aim) - maximum(w, 0.0 - w)  # |aim| - |w|
+        slope += g * (aim - w) + load(state.l1, at, count, coef) * size_change
     sums[part, 0] = total(slope)

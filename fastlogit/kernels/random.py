@@ -23,14 +23,16 @@ def shuffle(seed: int, run: int, order: np.ndarray) -> None:
         state, bits = next_random(state)
         other = (bits * (i + 1)) >> 32
         for step in range(run):
-            here, there = i * run + step, other * run + step
+            here = i * run + step
+            there = other * run + step
             order[here], order[there] = order[there], order[here]
 
 
 @kernel
 def draw_by_class(y: np.ndarray, rates: np.ndarray, chosen: np.ndarray) -> int:
     """Draw each row with its class's rate; write the rows to `chosen` and return how many."""
-    state, n_chosen = np.uint64(1), 0
+    state = np.uint64(1)
+    n_chosen = 0
     for i in range(len(y)):
         state, bits = next_random(state)
         chosen[n_chosen] = i

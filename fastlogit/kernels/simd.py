@@ -3,6 +3,12 @@
 Only target-independent LLVM operations are used, so the same code gives AVX-512, AVX2 or NEON.
 Arrays are C-contiguous and addressed by flat position. A `count` below the vector's width masks the
 lanes past it, which load as zero and are never touched in memory; None means the whole vector.
+An argument named `like` is any array or vector, and only supplies the dtype. Vectors have + - * /, the comparisons
+> < ==, and no unary minus, so kernels write `0.0 - x`.
+
+An `@intrinsic` runs at compile time. It gets the types of its arguments after `typingctx`, and returns a signature and
+a function that emits the LLVM code; its docstring says what that code does. The `emit_*` functions work on LLVM
+values, and tiles.py shares them.
 """
 
 import math
@@ -23,7 +29,9 @@ HAS_MASKS = "+avx512f" in _FEATURES  # masked memory access is free, and there a
 VECTOR_BYTES = 64 if HAS_MASKS else 32
 MAX_LANES = 16  # scratch rows are padded to this, so that whole vectors can be loaded from them
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+_ANY_ALIGNMENT = I32(1)  # in bytes, for masked loads and stores
 intrinsic: Callable[..., Any] = _intrinsic
 
 
@@ -31,7 +39,8 @@ class Vector(types.Type):
     """The Numba type of `width` lanes of `dtype`."""
 
     def __init__(self, dtype: Any, width: int | None = None) -> None:
-        self.dtype, self.width = dtype, width or VECTOR_BYTES * 8 // dtype.bitwidth
+        self.dtype = dtype
+        self.width = width or VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.width})")
 
 
@@ -42,10 +51,12 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _suffix(kind: Any) -> str:
+    """Return a vector type's part of an LLVM intrinsic's name, such as v8f64."""
     return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
 def _llvm(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
+    """Emit a call of the LLVM intrinsic `name`, whose return type is `result`."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args, **flags)
 
@@ -78,12 +89,15 @@ def emit_total(builder: Any, value: Any) -> Any:
 
 
 def _mask(builder: Any, count: Any, width: int) -> Any:
-    limit = builder.trunc(builder.select(builder.icmp_signed("<", count, I64(width)), count, I64(width)), I32)
+    """Emit the mask of the first `count` of `width` lanes."""
+    is_partial = builder.icmp_signed("<", count, I64(width))
+    limit = builder.trunc(builder.select(is_partial, count, I64(width)), I32)
     lanes = ir.Constant(ir.VectorType(I32, width), list(range(width)))
     return builder.icmp_signed("<", lanes, emit_splat(builder, limit, width))
 
 
 def _access(builder: Any, count: Any, width: int, whole: Any, masked: Any) -> None:
+    """Emit `whole()` for a full vector and `masked(mask)` for a partial one. Without cheap masks, it branches."""
     if count is None:
         whole()
     elif HAS_MASKS:
@@ -98,10 +112,11 @@ def _access(builder: Any, count: Any, width: int, whole: Any, masked: Any) -> No
 
 def emit_load(builder: Any, pointer: Any, count: Any, kind: Any) -> Any:
     stored = ir.VectorType(pointer.type.pointee, kind.count)
-    address, slot = builder.bitcast(pointer, stored.as_pointer()), cgutils.alloca_once(builder, stored)
+    address = builder.bitcast(pointer, stored.as_pointer())
+    slot = cgutils.alloca_once(builder, stored)
 
     def masked(mask: Any) -> None:
-        args = [address, I32(1), mask, ir.Constant(stored, None)]
+        args = [address, _ANY_ALIGNMENT, mask, ir.Constant(stored, None)]
         builder.store(_llvm(builder, f"masked.load.{_suffix(stored)}.p0", stored, args), slot)
 
     _access(builder, count, kind.count, lambda: builder.store(builder.load(address, align=1), slot), masked)
@@ -110,17 +125,20 @@ def emit_load(builder: Any, pointer: Any, count: Any, kind: Any) -> Any:
 
 def emit_store(builder: Any, pointer: Any, count: Any, value: Any) -> None:
     stored = ir.VectorType(pointer.type.pointee, value.type.count)
-    address, value = builder.bitcast(pointer, stored.as_pointer()), emit_convert(builder, value, stored)
+    address = builder.bitcast(pointer, stored.as_pointer())
+    value = emit_convert(builder, value, stored)
 
     def masked(mask: Any) -> None:
-        _llvm(builder, f"masked.store.{_suffix(stored)}.p0", ir.VoidType(), [value, address, I32(1), mask])
+        _llvm(builder, f"masked.store.{_suffix(stored)}.p0", ir.VoidType(), [value, address, _ANY_ALIGNMENT, mask])
 
     _access(builder, count, stored.count, lambda: builder.store(value, address, align=1), masked)
 
 
 def emit_prefetch(builder: Any, pointer: Any, locality: int = 3) -> None:
     address = builder.bitcast(pointer, cgutils.voidptr_t)
-    _llvm(builder, "prefetch.p0", ir.VoidType(), [address, I32(0), I32(locality), I32(1)])
+    for_reading = I32(0)
+    data_cache = I32(1)
+    _llvm(builder, "prefetch.p0", ir.VoidType(), [address, for_reading, I32(locality), data_cache])
 
 
 def _place(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, Any]:
@@ -132,6 +150,7 @@ def _place(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, An
 
 
 def _lift(context: Any, builder: Any, value: Any, kind: Any, target: Vector) -> Any:
+    """Return `value` as a vector: a scalar is cast, and spread over the lanes."""
     if isinstance(kind, Vector):
         return value
     return emit_splat(builder, context.cast(builder, value, kind, target.dtype), target.width)
@@ -163,6 +182,8 @@ def load(typingctx: Any, array: Any, at: Any, count: Any, like: Any) -> Any:
 
 @intrinsic
 def store(typingctx: Any, array: Any, at: Any, count: Any, value: Any) -> Any:
+    """Store a vector in `array`, converted to the array's dtype."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit_store(builder, *_place(context, builder, signature.args, args), args[3])
 
@@ -210,11 +231,14 @@ def prefetch(typingctx: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def total(typingctx: Any, value: Any) -> Any:
+    """Return the sum of the lanes, added in any order."""
     return value.dtype(value), lambda context, builder, _, args: emit_total(builder, args[0])
 
 
 @intrinsic
 def absolute(typingctx: Any, value: Any) -> Any:
+    """Return the absolute value of each lane."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _llvm(builder, f"fabs.{_suffix(args[0].type)}", args[0].type, [args[0]])
 
@@ -223,6 +247,8 @@ def absolute(typingctx: Any, value: Any) -> Any:
 
 @intrinsic
 def largest(typingctx: Any, value: Any) -> Any:
+    """Return the largest lane. None may be NaN."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"vector.reduce.fmax.{_suffix(args[0].type)}"
         return _llvm(builder, name, args[0].type.element, [args[0]], fastmath=("nnan",))
@@ -242,6 +268,7 @@ def sqrt(typingctx: Any, value: Any) -> Any:
 
 @intrinsic
 def where(typingctx: Any, mask: Any, yes: Any, no: Any) -> Any:
+    """Return `yes` in the lanes of `mask` and `no` in the others. Either may be a scalar."""
     result = Vector(types.float64 if mask.width * 8 == VECTOR_BYTES else types.float32)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -279,7 +306,7 @@ def _define(function: Any, emit: Any, compares: bool = False) -> None:
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """Return the larger in each lane; a NaN in `b` is kept."""
+    """Return the larger in each lane; a NaN in `b` is kept. It has no Python body: `_define` gives it one below."""
 
 
 for _name, _op in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
@@ -294,6 +321,7 @@ _define(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 
 
 def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Emit the polynomial in `x` with these coefficients, lowest power first."""
     value = _constant(x.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         value = emit_fma(builder, value, x, _constant(x.type, coefficient))
@@ -306,7 +334,12 @@ def _format(value: Vector) -> tuple[Any, int, int]:
     return ir.VectorType(ir.IntType(info.bits), value.width), int(info.nmant), int(info.maxexp) - 1
 
 
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.121944400546905827679e-4  # the first times any exponent is exact
+# log(2) in two parts (Cody and Waite's range reduction). The first is so short that any exponent times it is exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = -2.121944400546905827679e-4
+# Terms of the series that reach rounding error, by the bits of a float.
+_EXP_TERMS = {32: 8, 64: 14}
+_ATANH_TERMS = {32: 5, 64: 11}
 
 
 @intrinsic
@@ -314,14 +347,18 @@ def exp(typingctx: Any, value: Any) -> Any:
     """Return exp of lanes that are at most zero, to rounding. Results below the normal range are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, kind = args[0], args[0].type
+        x = args[0]
+        kind = args[0].type
         integers, mantissa, bias = _format(value)
-        rounder = _constant(kind, 1.5 * 2.0**mantissa + bias)  # leaves the biased exponent in the low bits
+        # exp(x) = 2^power * exp(rest), with power = round(x / log(2)) and rest = x - power * log(2).
+        # Adding `rounder` rounds to an integer, and leaves power + bias in the low bits.
+        rounder = _constant(kind, 1.5 * 2.0**mantissa + bias)
         shifted = emit_fma(builder, x, _constant(kind, 1 / math.log(2)), rounder)
         power = builder.fsub(shifted, rounder)
         rest = emit_fma(builder, power, _constant(kind, -_LN2_HIGH), x)
         rest = emit_fma(builder, power, _constant(kind, -_LN2_LOW), rest)
-        series = _horner(builder, rest, [1 / math.factorial(k) for k in range(14 if mantissa > 23 else 8)])
+        taylor = [1 / math.factorial(k) for k in range(_EXP_TERMS[value.dtype.bitwidth])]
+        series = _horner(builder, rest, taylor)
         scale = builder.bitcast(builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa)), kind)
         underflows = builder.fcmp_ordered("<", x, _constant(kind, (2 - bias) * math.log(2)))
         return builder.select(underflows, _constant(kind, 0.0), builder.fmul(series, scale))
@@ -334,16 +371,19 @@ def log1p(typingctx: Any, value: Any) -> Any:
     """Return log(1 + x) of finite lanes that are at least zero, to rounding."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, kind = args[0], args[0].type
+        x = args[0]
+        kind = args[0].type
         integers, mantissa, bias = _format(value)
-        one, shift = _constant(kind, 1.0), _constant(integers, mantissa)
+        one = _constant(kind, 1.0)
+        shift = _constant(integers, mantissa)
         # 1 + x = 2^k (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); then log(1 + f) = 2 atanh(f / (2 + f)).
         bits = builder.bitcast(builder.fmul(builder.fadd(x, one), _constant(kind, math.sqrt(2))), integers)
-        biased = builder.lshr(bits, shift)
-        inverse = builder.bitcast(builder.shl(builder.sub(_constant(integers, 2 * bias), biased), shift), kind)
+        biased = builder.lshr(bits, shift)  # k + bias
+        inverse = builder.bitcast(builder.shl(builder.sub(_constant(integers, 2 * bias), biased), shift), kind)  # 2^-k
         f = emit_fma(builder, x, inverse, builder.fsub(inverse, one))
         t = builder.fdiv(f, builder.fadd(f, _constant(kind, 2.0)))
-        series = _horner(builder, builder.fmul(t, t), [2 / (2 * k + 1) for k in range(11 if mantissa > 23 else 5)])
+        taylor = [2 / (2 * k + 1) for k in range(_ATANH_TERMS[value.dtype.bitwidth])]  # of 2 atanh(t) / t, in t^2
+        series = _horner(builder, builder.fmul(t, t), taylor)
         power = builder.sitofp(builder.sub(biased, _constant(integers, bias)), kind)
         return emit_fma(builder, power, _constant(kind, math.log(2)), builder.fmul(t, series))
 

@@ -12,7 +12,8 @@ from .simd import item, lanes, load, splat, total
 def largest_index(part: int, n_parts: int, indices: np.ndarray, out: np.ndarray) -> None:
     """Set out[part] to the largest of a part of `indices`, which are unsigned."""
     start, stop = share(part, n_parts, len(indices))
-    piece, top = indices[start:stop], out[part]
+    piece = indices[start:stop]
+    top = out[part]
     for at in range(len(piece)):
         top = max(top, piece[at])
     out[part] = top
@@ -47,7 +48,8 @@ def keep_columns(
         out.starts[i] = head
         for at in range(X.starts[i], X.stops[i]):
             j = item(position, item(X.indices, at))
-            out.data[head], out.indices[head] = item(X.data, at), j - 1
+            out.data[head] = item(X.data, at)
+            out.indices[head] = j - 1
             head += np.uint64(j > 0)
         out.stops[i] = head
 

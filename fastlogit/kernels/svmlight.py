@@ -63,7 +63,8 @@ def _digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int]:
     """Append the digits at `at` to `number`, modulo 2**64; return where they end, and the result."""
     while np.uint8(get(text, at) - _ZERO) < 10:
         digit = np.uint64(get(text, at) - _ZERO)
-        at, number = at + 1, np.int64(np.uint64(number) * np.uint64(10) + digit)
+        at = at + 1
+        number = np.int64(np.uint64(number) * np.uint64(10) + digit)
     return at, number
 
 
@@ -76,14 +77,16 @@ def _many_digits(text: np.ndarray, at: int, number: Any) -> tuple[int, int]:
             break
         pairs = four * 10 + (four >> 8)
         value = np.uint64((pairs & 0xFF) * 100 + (pairs >> 16 & 0xFF))
-        at, number = at + 4, np.int64(np.uint64(number) * np.uint64(10_000) + value)
+        at = at + 4
+        number = np.int64(np.uint64(number) * np.uint64(10_000) + value)
     return _digits(text, at, number)
 
 
 @helper
 def _leading_digits(text: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """Return the first 19 significant digits, and how many more there are."""
-    number, count = np.uint64(0), 0
+    number = np.uint64(0)
+    count = 0
     for i in range(at, end):
         byte = get(text, i)
         if byte != _POINT and (count or byte != _ZERO):
@@ -103,8 +106,13 @@ def _scaled(digits: int, power: int, cut: bool) -> float:
     if abs(power) > _MAX_POWER:
         return math.nan
     shift: Any = leading_zeros(np.uint64(digits))  # type: ignore[call-arg]
-    a, b, half = np.uint64(digits) << shift, _POWER_BITS[power + _MAX_POWER], np.uint64(32)
-    a_high, a_low, b_high, b_low = a >> half, np.uint64(np.uint32(a)), b >> half, np.uint64(np.uint32(b))
+    a = np.uint64(digits) << shift
+    b = _POWER_BITS[power + _MAX_POWER]
+    half = np.uint64(32)
+    a_high = a >> half
+    a_low = np.uint64(np.uint32(a))
+    b_high = b >> half
+    b_low = np.uint64(np.uint32(b))
     top = a_high * b_high + (a_high * b_low >> half) + (a_low * b_high >> half)
     # Every step rounded down: by under 4 units in all, and lost digits add under 19. Rounding is
     # monotonic, so if both ends of that range give the same double, the true product gives it too.
@@ -120,11 +128,14 @@ def _number(text: np.ndarray, at: int) -> tuple[int, float]:
     sign = get(text, at)
     first = at + (sign == _MINUS) + (sign == _PLUS)
     at, digits = _digits(text, first, 0)
-    count, power, lost = at - first, 0, 0
+    count = at - first
+    power = 0
+    lost = 0
     if get(text, at) == _POINT:
         point = at + 1
         at, digits = _many_digits(text, point, digits)
-        count, power = count + at - point, point - at
+        count = count + at - point
+        power = point - at
     if count > 19:
         digits, lost = _leading_digits(text, first, at)
     if get(text, at) | 32 == _E:
@@ -165,7 +176,8 @@ def parse_rows(
     is missing or left for Python is NaN. `deferred` gets the entry, start and end of each value left for it.
     """
     at = n_rows = size = n_deferred = unsorted = 0
-    lowest, highest = MAX_INDEX, -1
+    lowest = MAX_INDEX
+    highest = -1
     while at < len(text):
         start = at = _skip_blanks(text, at)
         if not _ends_token(get(text, at)):
@@ -174,14 +186,18 @@ def parse_rows(
                 for i in range(start, at):
                     if text[i] == _COLON:
                         at = start
-            at, query, before = _skip_blanks(text, at), 0, -1
+            at = _skip_blanks(text, at)
+            query = 0
+            before = -1
             if at + 4 < len(text) and four_bytes_at(text, at) == _QID:
-                state[AT], negative = at, get(text, at + 4) == _MINUS
+                state[AT] = at
+                negative = get(text, at + 4) == _MINUS
                 first = at + 4 + negative
                 at, query = _digits(text, first, 0)
                 if not (0 < at - first <= 19 and query >= 0 and _ends_token(get(text, at))):
                     return BAD_QUERY
-                at, query = _skip_blanks(text, at), -query if negative else query
+                at = _skip_blanks(text, at)
+                query = -query if negative else query
             while get(text, at) != _NEWLINE and get(text, at) != _HASH:
                 colon, index = _digits(text, at, 0)
                 if colon == at or get(text, colon) != _COLON:
@@ -192,22 +208,28 @@ def parse_rows(
                     return LARGE_INDEX
                 end, value = _number(text, colon + 1)
                 if math.isnan(value):
-                    deferred[n_deferred, 0], deferred[n_deferred, 1], deferred[n_deferred, 2] = (
-                        size,
-                        colon + 1,
-                        end,
-                    )
+                    deferred[n_deferred, 0] = size
+                    deferred[n_deferred, 1] = colon + 1
+                    deferred[n_deferred, 2] = end
                     n_deferred += 1
                 put(indices, size, index)
                 put(data, size, value)
                 unsorted |= index <= before
-                lowest, highest = min(lowest, index), max(highest, index)
-                at, size, before = _skip_blanks(text, end), size + 1, index
-            rows[0, n_rows], rows[1, n_rows], rows[2, n_rows] = start, query, size
+                lowest = min(lowest, index)
+                highest = max(highest, index)
+                at = _skip_blanks(text, end)
+                size = size + 1
+                before = index
+            rows[0, n_rows] = start
+            rows[1, n_rows] = query
+            rows[2, n_rows] = size
             n_rows += 1
         while get(text, at) != _NEWLINE:
             at += 1
         at += 1
-    state[N_ROWS], state[N_DEFERRED], state[UNSORTED] = n_rows, n_deferred, unsorted
-    state[LOWEST], state[HIGHEST] = lowest, highest
+    state[N_ROWS] = n_rows
+    state[N_DEFERRED] = n_deferred
+    state[UNSORTED] = unsorted
+    state[LOWEST] = lowest
+    state[HIGHEST] = highest
     return DONE

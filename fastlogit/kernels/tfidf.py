@@ -28,7 +28,8 @@ def renumber(table: np.ndarray, data: np.ndarray, indices: np.ndarray, indptr: n
             put(indices, size, column)
             put(data, size, data[np.uint64(i)])
             size -= mask(column >= 0)
-        start, indptr[row] = indptr[row], size
+        start = indptr[row]
+        indptr[row] = size
     return size
 
 
@@ -39,7 +40,8 @@ def weigh_rows(
     """Turn counts into (1 + log(count)) * idf, in rows of length 1."""
     first, last = share(part, n_parts, len(indptr) - 1)
     for row in range(first, last):
-        values, columns = data[indptr[row] : indptr[row + 1]], indices[indptr[row] : indptr[row + 1]]
+        values = data[indptr[row] : indptr[row + 1]]
+        columns = indices[indptr[row] : indptr[row + 1]]
         for i in range(len(values)):
             frequency = 1.0 if values[i] == 1.0 else 1.0 + math.log(values[i])
             values[i] = frequency * idf[np.uint64(columns[i])]

@@ -2,6 +2,10 @@
 
 BLAS packs its operands, which costs more than the product itself when one side has a few rows, and it
 cannot mix precisions. These read `B` in place and compute in `A`'s precision.
+
+A tile is a corner of the output, 4, 2 or 1 rows high and TILE sums wide, whose sums stay in vector registers for a
+whole inner loop. The functions that take a `builder` run at compile time: they emit LLVM code, and their Python loops
+are unrolled in it. Kernels call only the three `add_*` functions at the end.
 """
 
 from typing import Any
@@ -29,6 +33,7 @@ from .simd import (
 
 # A tile's accumulators must fit the registers: 32 with AVX-512, else 16.
 TILE = 4 if HAS_MASKS else 2
+_TO_SECOND_LEVEL = 2  # the locality by which LLVM prefetches into the second-level cache
 
 
 class _Matrix:
@@ -36,7 +41,8 @@ class _Matrix:
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array = context.make_array(kind)(context, builder, value)
-        self.builder, self.data = builder, array.data
+        self.builder = builder
+        self.data = array.data
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)
 
@@ -52,7 +58,10 @@ class _Matrix:
 
 
 def _tile(emit: Any) -> Any:
-    """Make an intrinsic of a generator for one tile of `out`, whose corner is (r, c)."""
+    """Turn `emit` into an intrinsic f(height, A, B, out, r, c, ahead) for the tile of `out` that starts at (r, c).
+
+    `height` must be a literal. `emit` gets the vector type `kind`, and `sums`, a height x TILE grid of zeroed vectors.
+    """
 
     def typer(typingctx: Any, height: Any, A: Any, B: Any, out: Any, r: Any, c: Any, ahead: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -62,8 +71,9 @@ def _tile(emit: Any) -> Any:
             sums = [
                 [cgutils.alloca_once_value(builder, zero) for _ in range(TILE)] for _ in range(height.literal_value)
             ]
-            rows = [builder.add(args[4], I64(i)) for i in range(len(sums))]
-            emit(builder, kind, sums, *matrices, rows, *args[5:])
+            first_row, first_column, bytes_ahead = args[4:]
+            rows = [builder.add(first_row, I64(i)) for i in range(len(sums))]
+            emit(builder, kind, sums, *matrices, rows, first_column, bytes_ahead)
 
         if not isinstance(height, types.IntegerLiteral):
             return None
@@ -73,6 +83,7 @@ def _tile(emit: Any) -> Any:
 
 
 def _accumulate(builder: Any, sums: Any, left: list[Any], right: list[Any]) -> None:
+    """Emit sums[i][j] += left[i] * right[j]."""
     for slots, a in zip(sums, left, strict=True):
         for slot, b in zip(slots, right, strict=True):
             builder.store(emit_fma(builder, a, b, builder.load(slot)), slot)
@@ -80,18 +91,20 @@ def _accumulate(builder: Any, sums: Any, left: list[Any], right: list[Any]) -> N
 
 @_tile
 def _dots_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any) -> None:
+    """Emit out[i, j] += A[i] @ B[j] for the `rows` i and for TILE values of j from c."""
     columns = [builder.add(c, I64(j)) for j in range(TILE)]
     inside = [builder.icmp_signed("<", column, B.shape[0]) for column in columns]
     left = [A.row(row) for row in rows]
+    # Past the last row of B, read row c again. Those sums are never stored.
     right = [B.row(builder.select(ok, column, c)) for ok, column in zip(inside, columns, strict=True)]
 
     def step(at: Any, count: Any) -> None:
         for start in right:
-            emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), 2)
+            emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), _TO_SECOND_LEVEL)
         loaded = [[emit_load(builder, builder.gep(p, [at]), count, kind) for p in side] for side in (left, right)]
         _accumulate(builder, sums, *loaded)
 
-    whole = builder.and_(B.shape[1], I64(-kind.count))
+    whole = builder.and_(B.shape[1], I64(-kind.count))  # rounded down to whole vectors
     with cgutils.for_range_slice(builder, I64(0), whole, I64(kind.count)) as (at, _):
         step(at, None)
     with builder.if_then(builder.icmp_signed("<", whole, B.shape[1])):
@@ -100,27 +113,30 @@ def _dots_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, row
         with builder.if_then(inside[j], likely=True):
             for row, slots in zip(rows, sums, strict=True):
                 target = out.at(row, column)
-                builder.store(builder.fadd(builder.load(target), emit_total(builder, builder.load(slots[j]))), target)
+                before = builder.load(target)
+                dot = emit_total(builder, builder.load(slots[j]))
+                builder.store(builder.fadd(before, dot), target)
 
 
 @_tile
 def _product_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, rows: Any, c: Any, ahead: Any) -> None:
+    """Emit out[i] += A[i] @ B for the `rows` i and for TILE vectors of columns from c."""
     columns = [builder.add(c, I64(j * kind.count)) for j in range(TILE)]
-    wide = ir.VectorType(out.data.type.pointee, kind.count)
+    out_kind = ir.VectorType(out.data.type.pointee, kind.count)
 
     def sweep(counts: list[Any]) -> None:
         with cgutils.for_range(builder, B.shape[0]) as loop:
             sources = [builder.gep(B.row(loop.index), [column]) for column in columns]
             for source in sources:
-                emit_prefetch(builder, B.move(source, ahead), 2)
+                emit_prefetch(builder, B.move(source, ahead), _TO_SECOND_LEVEL)
             right = [emit_load(builder, p, count, kind) for p, count in zip(sources, counts, strict=True)]
             left = [emit_splat(builder, builder.load(A.at(row, loop.index)), kind.count) for row in rows]
             _accumulate(builder, sums, left, right)
         for row, slots in zip(rows, sums, strict=True):
             for column, count, slot in zip(columns, counts, slots, strict=True):
                 target = builder.gep(out.row(row), [column])
-                gain = emit_convert(builder, builder.load(slot), wide)
-                emit_store(builder, target, count, builder.fadd(emit_load(builder, target, count, wide), gain))
+                addend = emit_convert(builder, builder.load(slot), out_kind)
+                emit_store(builder, target, count, builder.fadd(emit_load(builder, target, count, out_kind), addend))
 
     remaining = [builder.sub(B.shape[1], column) for column in columns]
     with builder.if_else(builder.icmp_signed(">=", remaining[-1], I64(kind.count))) as (whole, edge):
@@ -133,7 +149,8 @@ def _product_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, 
 @helper
 def add_dots(A: np.ndarray, B: np.ndarray, ahead: int, out: np.ndarray) -> None:
     """Add A @ B.T to `out`, prefetching `ahead` bytes past B. The rows of A and B are contiguous."""
-    whole = len(A) & -4
+    # Tiles of 4 rows, then of 2 and 1 for the rest. Only the first to read a part of B needs to prefetch.
+    whole = len(A) & -4  # rounded down to a multiple of 4
     for r in range(0, whole, 4):
         for c in range(0, len(B), TILE):
             _dots_tile(4, A, B, out, r, c, ahead if r == 0 else 0)
@@ -148,7 +165,7 @@ def add_dots(A: np.ndarray, B: np.ndarray, ahead: int, out: np.ndarray) -> None:
 @helper
 def add_product(A: np.ndarray, B: np.ndarray, ahead: int, out: np.ndarray) -> None:
     """Add A @ B to `out`, prefetching `ahead` bytes past B. The rows of B and `out` are contiguous."""
-    whole = len(A) & -4
+    whole = len(A) & -4  # the tiles are as in `add_dots`
     for c in range(0, B.shape[1], TILE * lanes(A)):
         for r in range(0, whole, 4):
             _product_tile(4, A, B, out, r, c, ahead if r == 0 else 0)
