@@ -80,8 +80,8 @@ class StepEffect(NamedTuple):
     # The gap that the rows which move far may leave. A row whose score changes by m adds (2 m)^2 of its share of the
     # decrease, or all of that share if it loses curvature.
     model_error: float
-    fading_diagonal: Any  # of those rows
-    faded_diagonal: Any  # of the curvature that the origin had, and this point has lost
+    fading_diagonal: Any  # of the rows that lose curvature in this step
+    faded_diagonal: Any  # at the origin, of the rows that have lost most of their curvature since
 
 
 class Line(NamedTuple):
@@ -206,9 +206,10 @@ class Backend(ABC):
 
     @abstractmethod
     def without_fading(self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = ()) -> "Backend":
-        """Return the rows without the margins that a step from `coef` widens enough to halve their slope.
+        """Return the same rows, less the loss of each margin whose slope the step `direction` would at least halve.
 
-        Margins that any of the steps `unless` would narrow are kept.
+        Such a margin is an outlier's, on its way to zero loss. One is kept if any of the steps `unless` would narrow
+        it. All steps start from `coef`. core/families.py defines margins.
         """
 
     @abstractmethod

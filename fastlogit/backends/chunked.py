@@ -40,7 +40,10 @@ _SAMPLE_SURPLUS = 4  # more rows than were asked for cost little beside the pass
 
 
 def add_to(total: list[Any], sums: Sums) -> list[Any]:
-    """Add `sums` to `total`, which starts empty, in float64; return `total`. A number may stand for an array of it."""
+    """Add `sums` to `total`, which starts empty, in float64; return `total`.
+
+    A piece with nothing to add to an array may give the number 0.0 in its place.
+    """
     if not total:
         total += [np.array(part, np.float64, order="C") for part in sums]
         return total
@@ -68,6 +71,7 @@ class _Prepared(NamedTuple):
 
 
 def _share_of(request: GramRequest, whole: _Whole, piece: Memory) -> GramRequest:
+    """Return the request for one piece's part of the rows that `request` draws from all of them."""
     n_drawn = request.n_drawn
     if n_drawn >= whole.n_rows:
         return request
@@ -82,17 +86,21 @@ def _share_of(request: GramRequest, whole: _Whole, piece: Memory) -> GramRequest
 
 def _evaluate(coef: np.ndarray, barrier: float, want: Want, whole: _Whole, piece: Memory) -> Sums:
     """Return the loss, the gradient, the Gram matrices and the two moments; 0.0 stands for what is not wanted."""
-    request = want.grams and _share_of(want.grams, whole, piece)
+    request = None if want.grams is None else _share_of(want.grams, whole, piece)
     loss, gradient, curvature = piece.evaluate(coef, Want(request))
     if barrier:
         curvature = curvature.damped(barrier)
     grams = curvature.grams(request) if request else 0.0
-    return loss, gradient, grams, *(curvature.moments() if want.moments else (0.0, 0.0))
+    first, second = curvature.moments() if want.moments else (0.0, 0.0)
+    return loss, gradient, grams, first, second
 
 
 def _multiply(coef: np.ndarray, barrier: float, direction: np.ndarray, dtype: Any, piece: Memory) -> Sums:
     curvature = piece.evaluate(coef).curvature
-    return ((curvature.damped(barrier) if barrier else curvature).product(dtype)(direction),)
+    if barrier:
+        curvature = curvature.damped(barrier)
+    multiply = curvature.product(dtype)
+    return (multiply(direction),)
 
 
 def _effect(coef: np.ndarray, question: StepQuestion, origin: np.ndarray | None, piece: Memory) -> Sums:
@@ -106,7 +114,10 @@ def _along(coef: np.ndarray, direction: np.ndarray, lengths: np.ndarray, piece: 
 
 
 class Chunked(Backend):
-    """A back end whose passes are dear. Subclasses fetch the pieces. `memory` is what a fast route may take."""
+    """A back end that fetches its pieces for every pass. Subclasses say how, in `map_sum`.
+
+    Its sizes and column statistics are estimated from the survey's sample. `memory` is what a fast route may take.
+    """
 
     def __init__(self, survey: Survey, recipe: Recipe, memory: float, fetch_work: float) -> None:
         self.survey = survey
@@ -185,13 +196,17 @@ class _ChunkedCurvature(Curvature):
     def moments(self) -> Moments:
         if self._prepared.want.moments:
             return Moments(*map(np.copy, self._prepared.moments))
-        return self._data.prepare(self.coef, self._barrier, Want(moments=True))[2].moments
+        _, _, prepared = self._data.prepare(self.coef, self._barrier, Want(moments=True))
+        return prepared.moments
 
     def grams(self, request: GramRequest) -> np.ndarray:
         if self._prepared.want.grams and self._prepared.want.grams.matches(request):
             return self._prepared.grams.copy()
-        return self._data.prepare(self.coef, self._barrier, Want(request))[2].grams
+        _, _, prepared = self._data.prepare(self.coef, self._barrier, Want(request))
+        return prepared.grams
 
     def effect_of(self, question: StepQuestion) -> StepEffect:
+        # A curvature cannot travel, so each piece gets the origin's coefficients and evaluates it again.
         origin = None if question.origin is None or question.origin is self else question.origin.coef
-        return StepEffect(*self._data.map_sum(partial(_effect, self.coef, question._replace(origin=None), origin)))
+        job = partial(_effect, self.coef, question._replace(origin=None), origin)
+        return StepEffect(*self._data.map_sum(job))

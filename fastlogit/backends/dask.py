@@ -1,7 +1,10 @@
 """Rows that stay on the workers of a Dask cluster.
 
-Each worker's chunks become one share, and a round is one task for each share. Shares are results of tasks
-and are never changed, so the scheduler rebuilds those of a lost worker, and the round carries on.
+Each worker's chunks become one *share*, a list of pieces. A pass is a *round*: one task for each share. Shares are
+results of tasks and are never changed, so the scheduler rebuilds those of a lost worker, and the round carries on.
+
+An evaluation goes from `Chunked.evaluate` (chunked.py) through `Workers.map_sum` and `Cluster.round` to the workers.
+There `_add_share` makes a `Memory` back end of each piece, and adds up their sums.
 """
 
 import pickle
@@ -58,18 +61,20 @@ def _some_values(X: Any) -> np.ndarray:
 
 
 def _share(read: Callable[[Any], Iterator[Piece]], piece_bytes: int, blocks: list[Any]) -> _Share:
+    """Check one worker's numbered `blocks`, and cut or join them into pieces."""
     pieces = list(batched(read(blocks), piece_bytes))
     chunks = {number: X for number, (X, *_) in blocks}
     n_bytes = 0
     for piece in pieces:
-        borrowed = np.may_share_memory(piece.matrix.layout[0], _some_values(chunks[piece.block]))
-        n_bytes += piece.n_bytes - borrowed * piece.matrix.n_bytes
+        is_view = np.may_share_memory(piece.matrix.layout[0], _some_values(chunks[piece.block]))
+        n_bytes += piece.n_bytes - (piece.matrix.n_bytes if is_view else 0)
     return _Share(pieces, n_bytes)
 
 
 def _survey(budget: float, share: _Share) -> Survey:
     n_bytes = sum(piece.n_bytes for piece in share.pieces)
-    survey = Survey(min(budget, tuning.DASK_SAMPLE_SHARE * n_bytes), share.pieces[0].block if share.pieces else 0)
+    seed = share.pieces[0].block if share.pieces else 0  # so that the shares draw independently
+    survey = Survey(min(budget, tuning.DASK_SAMPLE_SHARE * n_bytes), seed)
     for piece in share.pieces:
         survey.add(piece)
     return survey.finish()
@@ -145,7 +150,7 @@ class Workers(Chunked):
     """A cluster's rows."""
 
     def __init__(self, cluster: Cluster, survey: Survey, recipe: Recipe, memory: float) -> None:
-        super().__init__(survey, recipe, memory, tuning.DASK_ROUND_WORK * len(cluster.shares))
+        super().__init__(survey, recipe, memory, fetch_work=tuning.DASK_ROUND_WORK * len(cluster.shares))
         self._cluster = cluster
         self._memory = memory
         self._shares = cluster.shares
@@ -157,10 +162,10 @@ class Workers(Chunked):
         return self._cluster.n_rounds
 
     def map_sum(self, job: Job) -> list[Any]:
-        recipe = replace(self.recipe, columns=None)  # they need not travel
+        recipe = replace(self.recipe, columns=None)  # the shares are narrowed already
         total: list[Any] = []
         for sums in self._cluster.round(partial(_add_share, recipe, job), self._shares):
-            if sums:
+            if sums:  # a share may have no rows
                 add_to(total, sums)
         return total
 

@@ -21,6 +21,7 @@ def row_work(matrix: Matrix) -> float:
 
 
 def _centring(centre: np.ndarray) -> grams.Centring:
+    """Return what centring adds to a sparse row: -centre in the columns that have one, then the constant 1."""
     columns = np.flatnonzero(centre)
     places = np.full(len(centre), -1)
     places[columns] = np.arange(len(columns))

@@ -1,7 +1,9 @@
 """Runs of checked rows, cut or joined to a size that suits a pass."""
 
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,18 @@ from ..core.matrix import Dense, Matrix, Sparse
 
 ROW_BYTES = 32  # beside its entries: a row's label, weight, bounds and curvature
 _SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
+_SMALL_BYTES_PER_COLUMN = 16  # a piece clears and adds a float64 gradient, which for hashed columns outweighs its rows
+_SMALL_PIECES_PER_BATCH = 3  # small pieces are joined once they hold this many times the small size
+_HASH_BYTES_PER_WORK = 4  # in the units of core/tuning.py
 _RUN_BYTES = 2**15  # the checksum hashes runs of this length, with one multiplier for each 32-bit word
 _MULTIPLIERS = np.random.PCG64(0).random_raw(_RUN_BYTES // 4)
 
 
 class Piece(NamedTuple):
-    """Some rows, whose class numbers refer to their own `classes`. Only X may be the user's memory."""
+    """Some checked rows. `codes` index the piece's own `classes`, which may be fewer than the fit's.
+
+    `matrix` may share the user's memory. The other arrays never do.
+    """
 
     block: int  # the number of the first of the user's blocks that they came from
     matrix: Matrix
@@ -50,16 +58,17 @@ class Piece(NamedTuple):
         if rows is None:
             return self._replace(matrix=_stack([self.matrix]))
         taken = self.take(rows)
-        return taken.copy() if self.matrix.is_sparse else taken
+        return taken.copy() if self.matrix.is_sparse else taken  # taking dense rows by number has copied them
 
     def cut(self, limit: int) -> Iterator["Piece"]:
         """Yield the rows in pieces of about `limit` bytes at most."""
         if self.n_bytes <= limit:
             yield self
             return
-        bounds = np.unique(self.matrix.split(min(-(-self.n_bytes // limit), self.n_rows)))
-        for at in range(len(bounds) - 1):
-            yield self.take(slice(bounds[at], bounds[at + 1]))
+        n_pieces = min(math.ceil(self.n_bytes / limit), self.n_rows)
+        bounds = np.unique(self.matrix.split(n_pieces))  # a long sparse row can repeat a bound
+        for start, stop in pairwise(bounds):
+            yield self.take(slice(start, stop))
 
     def checksum(self) -> int:
         """Return a digest of every value and its position."""
@@ -70,13 +79,14 @@ class Piece(NamedTuple):
         return digest
 
 
-def _digest(octets: np.ndarray, digest: int) -> int:
+def _digest(raw_bytes: np.ndarray, digest: int) -> int:
     """Continue the CRC `digest` over the hash of each whole run, then over the bytes that remain."""
-    whole = len(octets) // _RUN_BYTES * _RUN_BYTES
-    runs = octets[:whole].view(np.uint32).reshape(-1, len(_MULTIPLIERS))
-    for hashes in threads.each(_hash_runs, np.array_split(runs, threads.parts(whole / 4))):
+    whole = len(raw_bytes) // _RUN_BYTES * _RUN_BYTES
+    runs = raw_bytes[:whole].view(np.uint32).reshape(-1, len(_MULTIPLIERS))
+    n_parts = threads.parts(whole / _HASH_BYTES_PER_WORK)
+    for hashes in threads.each(_hash_runs, np.array_split(runs, n_parts)):
         digest = zlib.crc32(hashes, digest)
-    return zlib.crc32(octets[whole:].data, digest)
+    return zlib.crc32(raw_bytes[whole:].data, digest)
 
 
 def _hash_runs(runs: np.ndarray) -> np.ndarray:
@@ -88,6 +98,7 @@ def _hash_runs(runs: np.ndarray) -> np.ndarray:
 
 
 def _stack(matrices: Sequence[Matrix]) -> Matrix:
+    """Return a copy of the matrices' rows, one under another. It is sparse if any of them is."""
     if not any(matrix.is_sparse for matrix in matrices):
         return Dense(np.concatenate([matrix.to_array() for matrix in matrices]))
     data, indices, lengths = zip(*(_as_sparse(matrix).storage() for matrix in matrices), strict=True)
@@ -132,40 +143,43 @@ def join(pieces: Sequence[Piece]) -> Piece:
     weight = offset = None
     if any(piece.weight is not None for piece in pieces):
         weight = np.concatenate([np.ones(p.n_rows) if p.weight is None else p.weight for p in pieces])
-    if widths := {piece.offset.shape[1] for piece in pieces if piece.offset is not None}:
-        if len(widths) > 1:
-            raise ValueError(f"The blocks' offsets differ in their number of columns: {sorted(widths)}.")
-        offset = np.concatenate([np.zeros((p.n_rows, *widths)) if p.offset is None else p.offset for p in pieces])
+    widths = {piece.offset.shape[1] for piece in pieces if piece.offset is not None}
+    if len(widths) > 1:
+        raise ValueError(f"The blocks' offsets differ in their number of columns: {sorted(widths)}.")
+    if widths:
+        (width,) = widths
+        offset = np.concatenate([np.zeros((p.n_rows, width)) if p.offset is None else p.offset for p in pieces])
     return Piece(
-        pieces[0].block,
-        _stack([piece.matrix for piece in pieces]),
-        classes,
-        np.concatenate([recode(piece, classes) for piece in pieces]),
-        weight,
-        offset,
-        np.result_type(*{piece.dtype for piece in pieces}).type,
+        block=pieces[0].block,
+        matrix=_stack([piece.matrix for piece in pieces]),
+        classes=classes,
+        codes=np.concatenate([recode(piece, classes) for piece in pieces]),
+        weight=weight,
+        offset=offset,
+        dtype=np.result_type(*{piece.dtype for piece in pieces}).type,
     )
 
 
 def small_bytes(piece: Piece, limit: int) -> int:
     """Return the size below which a piece like this one is joined to its neighbours."""
-    # Each piece also clears and adds a whole gradient, which for hashed columns can outweigh its rows.
-    return min(max(_SMALL_BYTES, 16 * piece.matrix.shape[1]), limit // 4)
+    small = max(_SMALL_BYTES, _SMALL_BYTES_PER_COLUMN * piece.matrix.shape[1])
+    return min(small, limit // (_SMALL_PIECES_PER_BATCH + 1))  # the last piece of a batch must not take it past `limit`
 
 
 def batched(pieces: Iterable[Piece], limit: int) -> Iterator[Piece]:
     """Join runs of small pieces, up to about `limit` bytes. Large ones pass through uncopied."""
     waiting: list[Piece] = []
-    held = 0
+    waiting_bytes = 0
     for piece in pieces:
         small = small_bytes(piece, limit)
-        if is_small := piece.n_bytes < small:
+        is_small = piece.n_bytes < small
+        if is_small:
             waiting.append(piece.copy())  # the reader may refill its buffer
-            held += piece.n_bytes
-        if waiting and (held >= 3 * small or not is_small):
+            waiting_bytes += piece.n_bytes
+        if waiting and (waiting_bytes >= _SMALL_PIECES_PER_BATCH * small or not is_small):
             batch = join(waiting)
             waiting = []
-            held = 0
+            waiting_bytes = 0
             yield batch
         if not is_small:
             yield piece

@@ -15,17 +15,20 @@ from .pieces import Piece, recode
 
 @dataclass(frozen=True)
 class Recipe:
+    """What was decided from all the rows, and is applied alike to every piece of them."""
+
     family: Family
     classes: np.ndarray
     class_factors: np.ndarray | None  # multiply each class's sample weights; None if no row has a weight
     columns: np.ndarray | None = None  # those to keep, if not all
-    edits: tuple[Callable[[Memory], Memory], ...] = ()  # applied last
+    edits: tuple[Callable[[Memory], Memory], ...] = ()  # applied to the finished back end; see `Chunked.without_fading`
 
     def narrow(self, piece: Piece) -> Piece:
         """Return the piece with only the columns to keep."""
         return piece if self.columns is None else piece._replace(matrix=piece.matrix.take_columns(self.columns))
 
     def backend(self, narrowed: Piece, memory: float | None = None) -> Memory:
+        """Return the back end of a piece that `narrow` has returned."""
         codes = recode(narrowed, self.classes)
         weight = NO_VALUES
         if self.class_factors is not None:

@@ -70,7 +70,10 @@ def gram_work(n_grams: int, n_rows: int, n_drawn: float, row_work: float) -> flo
 
 
 def hessian_sample_rows(sizes: Sizes, shape: HessianShape) -> float:
-    """Return the rows to draw for each Gram matrix: what a share of a pass buys, and no fewer than the columns need."""
+    """Return how many rows to draw for each Gram matrix.
+
+    That is a fixed number for each column, or more if they cost only a fraction of a pass, or all if that is most.
+    """
     per_column = tuning.SAMPLE_ROWS_PER_COLUMN if sizes.n_outputs == 1 else tuning.SAMPLE_ROWS_PER_SOFTMAX_COLUMN
     budget = tuning.SAMPLE_PASS_SHARE * sizes.pass_work + tuning.SAMPLE_FREE_WORK
     n_rows = max(per_column * (sizes.n_features + 1), budget / (sizes.gram_row_work * len(shape.pairs)))
@@ -80,7 +83,8 @@ def hessian_sample_rows(sizes: Sizes, shape: HessianShape) -> float:
 def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: int = 2) -> float:
     """Return the work of building and factoring a Hessian.
 
-    Passes speed up with the threads, but a block is factored by one. Its constant was measured beside two.
+    Work is compared with that of passes, which speed up with the threads, while each block is factored by one thread.
+    So factoring counts for more on more threads than the two with which its constant was measured.
     """
     serial_penalty = max(n_threads / (2 * shape.n_blocks), 1.0)
     factoring = shape.n_blocks * factor_work(sizes.n_coefficients // shape.n_blocks) * serial_penalty

@@ -104,7 +104,8 @@ class Family(ABC):
 def _barrier_curvature(margins: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
     """Return the curvature of -barrier * log(distance), for each unit of a row's weight.
 
-    The distance is from the margin, of either sign, to where the row's loss begins to bend by as much as the barrier.
+    That is barrier / distance^2. The loss's own curvature, about exp(-|margin|), equals the barrier's weight at
+    |margin| = -log(barrier). The distance is 1 plus how far beyond that the margin lies.
     """
     unit_barrier = np.minimum(barrier / np.maximum(weight, 1e-300), _LARGEST_BARRIER)
     distance = np.maximum(np.abs(margins) + np.log(unit_barrier), 0.0) + 1.0

@@ -309,11 +309,12 @@ class PassPlan:
         self._feature_sums: np.ndarray | None = None
 
     def terms(self, coef: np.ndarray, offset: np.ndarray = NO_OFFSET) -> passes.Scores:
-        """Return (n_features + 1, n_outputs) coefficients as a pass reads them."""
+        """Return the terms of the scores as a pass reads them, from (n_features + 1, n_outputs) coefficients."""
         oriented = np.ascontiguousarray(self.matrix.orient(coef), self.dtype)
         return passes.Scores(oriented, coef[-1].astype(np.float64), offset)
 
     def run(self, function: Any, *args: Any) -> None:
+        """Run the pass `function(part, n_parts, split, *args)` over all the rows."""
         for split in self._calls:
             threads.run(function, self.n_parts, split, *args)
 
