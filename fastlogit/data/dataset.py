@@ -14,7 +14,7 @@ from ..core.families import family_for
 from ..core.links import LOGIT, Link
 from ..core.matrix import Matrix, Sparse
 from .targets import class_factors, require_two_classes, warn_if_regression
-from .validation import as_offset, as_weights, check_length, encode_labels, refuse_values
+from .validation import OVERFLOW_MESSAGE, as_offset, as_weights, check_length, encode_labels, refuse_values
 
 # What a fit holds beyond X and a Hessian; docs/deployment.md states it.
 _COEFFICIENT_ARRAYS = 12
@@ -80,13 +80,16 @@ class Dataset:
             kept = features
             features = np.zeros((self.n_features, coef.shape[1]), dtype)
             features[self.columns] = kept
-        return features.T if self.backend.sizes.is_sparse else features.T.copy(), coef[-1].astype(dtype)
+        intercept = coef[-1].astype(dtype)
+        if self.backend.sizes.is_sparse:
+            return features.T, intercept
+        return features.T.copy(), intercept
 
     def refuse_values(self) -> NoReturn:
         """Name the cause of sums that are not finite."""
         if (rows := self.backend.local) is not None:
             refuse_values(rows.matrix, self.columns)
-        raise ValueError("Input X contains a value too large: its products overflow. Rescale the largest columns.")
+        raise ValueError(OVERFLOW_MESSAGE)
 
 
 def columns_worth_keeping(overview: Overview, n_outputs: int) -> np.ndarray | None:
@@ -127,7 +130,7 @@ def make_dataset(
     columns = columns_worth_keeping(overview, family.n_outputs) if preparation.drops_empty_columns else None
     n_kept = overview.n_features if columns is None else len(columns)
     n_numbers = _COEFFICIENT_ARRAYS * n_kept + _ROW_ARRAYS * overview.n_rows // overview.n_pieces
-    remedy = "Check that y holds labels, not measurements." if family.n_outputs > 1 else "Use fewer columns."
+    remedy = "Check that y holds labels, not measurements." if len(classes) > 2 else "Use fewer columns."
     require_memory(
         8 * n_numbers * family.n_outputs,
         f"it has {len(classes):,} classes, {overview.n_rows:,} rows and {n_kept:,} features. {remedy}",
@@ -143,7 +146,8 @@ def as_piece(matrix: Matrix, dtype: Any, y: Any, sample_weight: Any, offset: Any
     check_length("y", len(codes), n_rows)
     if offset is not None:
         offset = as_offset(offset, n_rows, np.shape(offset)[-1] if np.ndim(offset) > 1 else 1).T
-    return Piece(block, matrix, classes, codes, as_weights(sample_weight, n_rows), offset, dtype)
+    weight = as_weights(sample_weight, n_rows)
+    return Piece(block=block, matrix=matrix, classes=classes, codes=codes, weight=weight, offset=offset, dtype=dtype)
 
 
 def prepare(piece: Piece, preparation: Preparation) -> Dataset:

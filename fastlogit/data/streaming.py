@@ -41,11 +41,13 @@ def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piec
     weight, offset = (*block[2:], None, None)[:2]
     if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
         return None
-    return as_piece(*reader.matrix(X, is_first), y, weight, offset, number)
+    matrix, dtype = reader.matrix(X, is_first)
+    return as_piece(matrix, dtype, y, weight, offset, block=number)
 
 
 def _is_finite(piece: Piece) -> bool:
     values = piece.matrix.storage()[0].ravel("K")
+    # The sum of squares is the quick test. If it fails, it may only have overflowed.
     return values.dtype.kind != "f" or bool(np.isfinite(values @ values) or np.isfinite(values).all())
 
 
@@ -74,13 +76,13 @@ def _surveyed_dataset(
 ) -> Dataset:
     has_weights = survey.is_weighted or preparation.class_weight is not None
     overview = Overview(
-        survey.classes,
-        survey.weights if has_weights else None,
-        survey.n_rows,
-        survey.sample.matrix.shape[1],
-        survey.n_pieces,
-        survey.n_entries,
-        None if survey.used is None else partial(np.flatnonzero, survey.used),
+        classes=survey.classes,
+        class_totals=survey.weights if has_weights else None,
+        n_rows=survey.n_rows,
+        n_features=survey.sample.matrix.shape[1],
+        n_pieces=survey.n_pieces,
+        n_entries=survey.n_entries,
+        used_columns=None if survey.used is None else partial(np.flatnonzero, survey.used),
     )
 
     def make_backend(recipe: Recipe) -> Backend:
@@ -118,7 +120,8 @@ def blocks_dataset(blocks: Any, reader: Reader, preparation: Preparation) -> Dat
     survey = _require_rows(stream.survey(Survey(reader.piece_bytes)))
     if survey.sample.n_rows < survey.n_rows:
         return _surveyed_dataset(survey, reader, preparation, partial(Blocks, stream))
-    # The sample holds it all. Blocks that change must still fail now, not once the data has grown.
+    # The sample holds every row, so the fit runs in memory. One more pass checks that the blocks repeat, so that a
+    # reader that does not fails on small data too.
     stream.visit(lambda piece: None)
     return replace(prepare(survey.sample, preparation), n_reads=stream.n_passes)
 
@@ -127,7 +130,10 @@ def blocks_dataset(blocks: Any, reader: Reader, preparation: Preparation) -> Dat
 def dask_dataset(
     X: Any, companions: dict[str, Any], reader: Reader, preparation: Preparation, n_jobs: int | None
 ) -> Iterator[Dataset]:
-    """Yield the dataset of a Dask X. `companions` are its y, sample_weight and offset."""
+    """Yield the dataset of a Dask X. `companions` are its y, sample_weight and offset.
+
+    With a `distributed` client the rows stay on its workers. Without one, the chunks are read as blocks.
+    """
     from . import dask_chunks
 
     if (client := dask_chunks.current_client()) is None:
@@ -138,9 +144,10 @@ def dask_dataset(
     from ..backends.dask import Cluster, Workers
 
     X = dask_chunks.by_rows(X)
-    reader.matrix(dask_chunks.example(X), True)
+    reader.matrix(dask_chunks.example(X), True)  # records X's features, which the workers check their chunks against
     read = partial(_read_blocks, reader, checks_values=True, sets_features=False)
-    cluster = Cluster(client, dask_chunks.persisted(client, X, companions), read, reader.piece_bytes, n_jobs)
+    persisted = dask_chunks.persisted(client, X, companions)
+    cluster = Cluster(client, persisted, read, reader.piece_bytes, n_jobs)
     survey = _require_rows(cluster.survey(reader.piece_bytes))
     yield _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))
 

@@ -14,8 +14,14 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.
 _IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
 _IN_PLACE_ENTRIES = 500_000
-_INDICES: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
-MAX_FEATURES = 2**31 - 2
+_UNSIGNED: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
+_SCANNED_ENTRIES = 4_000_000  # at a time, in the search for a value that is not finite
+# Whole-number labels in a range this narrow are counted, which beats sorting them.
+_COUNTED_RANGE = 65_536
+_COUNTED_SIZE = 2**30  # the limit on their size, since they are cast to int32
+_CONTINUOUS_MESSAGE = "Unknown label type: continuous. For probabilities or counts, use fit_grouped."
+OVERFLOW_MESSAGE = "Input X contains a value too large: its products overflow. Rescale the largest columns."
+MAX_FEATURES = 2**31 - 2  # with the intercept, the largest int32
 
 
 def is_dask(X: Any) -> bool:
@@ -24,8 +30,8 @@ def is_dask(X: Any) -> bool:
 
 def is_plain(X: Any) -> bool:
     """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
-    known = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
-    return (known or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
+    is_array = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
+    return (is_array or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
 
 
 class NumericFrame(NamedTuple):
@@ -35,13 +41,13 @@ class NumericFrame(NamedTuple):
 
 def numeric_frame(X: Any) -> NumericFrame | None:
     """Return the contents of a non-empty pandas or Polars frame of plain numbers with distinct text names."""
-    home = type(X).__module__.partition(".")[0]
-    if home not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
+    library = type(X).__module__.partition(".")[0]
+    if library not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
         return None
-    names = X.columns if home == "polars" else X.columns.tolist()
+    names = X.columns if library == "polars" else X.columns.tolist()
     if set(map(type, names)) != {str} or len(set(names)) < len(names):
         return None
-    if home == "polars":
+    if library == "polars":
         if not all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)):
             return None
         values = X.to_numpy()
@@ -54,10 +60,12 @@ def numeric_frame(X: Any) -> NumericFrame | None:
 
 
 def result_dtype(X: Any) -> type:
+    """Return the dtype of coefficients and predictions: float32 for float32 input, and float64 for any other."""
     return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize == 4 else np.float64
 
 
-def _numbers(values: np.ndarray) -> np.ndarray:
+def _kernel_values(values: np.ndarray) -> np.ndarray:
+    """Return `values` in a dtype that the kernels read, converting them only if need be."""
     if values.dtype in _FLOATS:
         return values
     if values.dtype in _IN_PLACE and values.size > _IN_PLACE_ENTRIES:
@@ -76,13 +84,13 @@ def as_matrix(X: Any) -> Matrix:
     if X.shape[1] > MAX_FEATURES:
         raise ValueError(f"X has {X.shape[1]} features; the limit is {MAX_FEATURES}.")
     if isinstance(X, np.ndarray):
-        return Dense(_numbers(X))
+        return Dense(_kernel_values(X))
     check_structure(X)
     if X.format != "csr":
         X = X.tocsr()
         check_structure(X)
-    indices = X.indices if X.indices.dtype in _INDICES else X.indices.astype(np.int64)
-    return Sparse.from_csr(_numbers(X.data), indices, X.indptr, X.shape[1])
+    indices = X.indices if X.indices.dtype in _UNSIGNED else X.indices.astype(np.int64)
+    return Sparse.from_csr(_kernel_values(X.data), indices, X.indptr, X.shape[1])
 
 
 def _malformed(X: Any, cause: str) -> NoReturn:
@@ -92,11 +100,12 @@ def _malformed(X: Any, cause: str) -> NoReturn:
 def _check_indices(X: Any, indices: np.ndarray, limit: int, name: str) -> None:
     if indices.ndim != 1 or indices.dtype.kind not in "iu":
         _malformed(X, f"its {name} must be a one-dimensional integer array")
-    indices = np.ascontiguousarray(indices, None if indices.dtype in _INDICES else np.int64)
-    unsigned = frozen(indices.view(_INDICES[indices.dtype]))  # negative ones become huge
-    tops = np.zeros(threads.parts(len(indices)), unsigned.dtype)
-    threads.run(largest_index, len(tops), unsigned, tops)
-    if len(indices) and max(tops.tolist()) >= min(limit, 2 ** (8 * indices.itemsize - 1)):
+    indices = np.ascontiguousarray(indices, None if indices.dtype in _UNSIGNED else np.int64)
+    unsigned = frozen(indices.view(_UNSIGNED[indices.dtype]))  # negative ones become huge
+    largest = np.zeros(threads.parts(len(indices)), unsigned.dtype)
+    threads.run(largest_index, len(largest), unsigned, largest)
+    sign_bit = 2 ** (8 * indices.itemsize - 1)  # the least that a negative index becomes
+    if len(indices) and max(largest.tolist()) >= min(limit, sign_bit):
         _malformed(X, f"its {name} must lie in [0, {limit}), but span [{indices.min()}, {indices.max()}]")
 
 
@@ -125,17 +134,26 @@ def check_structure(X: Any) -> None:
 
 
 def refuse_values(matrix: Matrix, names: np.ndarray | None = None) -> NoReturn:
-    """Name the cause of a result that is not finite. `names` are the columns' original numbers."""
-    step = max(1, 4_000_000 * matrix.shape[0] // (matrix.n_entries + 1))
-    for start in range(0, matrix.shape[0], step):
+    """Raise an error that says why a result is not finite: where X holds NaN or infinity, or else that it overflows.
+
+    `names` are the columns' original numbers.
+    """
+    n_rows = matrix.shape[0]
+    step = max(1, _SCANNED_ENTRIES * n_rows // (matrix.n_entries + 1))
+    for start in range(0, n_rows, step):
         piece = matrix.take_rows(slice(start, start + step)).to_array()
         values = piece.data if sparse.issparse(piece) else piece.ravel()
-        if not (finite := np.isfinite(values)).all():
-            at = int(finite.argmin())
-            i, j = [axis[at] for axis in piece.tocoo().coords] if sparse.issparse(piece) else divmod(at, piece.shape[1])
-            what = "NaN" if np.isnan(values[at]) else "infinity"
-            raise ValueError(f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}.")
-    raise ValueError("Input X contains a value too large: its products overflow. Rescale the largest columns.")
+        is_finite = np.isfinite(values)
+        if is_finite.all():
+            continue
+        at = int(is_finite.argmin())
+        if sparse.issparse(piece):
+            i, j = (axis[at] for axis in piece.tocoo().coords)
+        else:
+            i, j = divmod(at, piece.shape[1])
+        what = "NaN" if np.isnan(values[at]) else "infinity"
+        raise ValueError(f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}.")
+    raise ValueError(OVERFLOW_MESSAGE)
 
 
 def check_length(name: str, length: int, n_rows: int) -> None:
@@ -156,30 +174,45 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         if not np.isfinite(y).all():
             raise ValueError(f"Input y contains {'NaN' if np.isnan(y).any() else 'infinity'}.")
         if (y != np.rint(y)).any():
-            raise ValueError("Unknown label type: continuous. For probabilities or counts, use fit_grouped.")
+            raise ValueError(_CONTINUOUS_MESSAGE)
     if y.dtype.kind in "biuf" and len(y):
-        low, high = int(y.min()), int(y.max())
-        if low > -(2**30) and high < 2**30 and high - low < 65536:  # counting beats sorting
-            codes = y.astype(np.int32)
-            if low:
-                codes -= low
-            present = np.arange(high - low + 1) if high - low < 2 else np.flatnonzero(np.bincount(codes))
-            if len(present) <= high - low:
-                codes = np.searchsorted(present, np.arange(high - low + 1)).astype(np.int32)[codes]
-            return (present + low).astype(y.dtype), codes
-    if y.dtype.kind in "OT":
+        low = int(y.min())
+        high = int(y.max())
+        if low > -_COUNTED_SIZE and high < _COUNTED_SIZE and high - low < _COUNTED_RANGE:
+            return _encode_by_counting(y, low, high)
+    if y.dtype.kind in "OT":  # objects, or NumPy's variable-length strings
         return _encode_objects(y)
     classes = np.unique(y)
-    if (classes != classes).any():
+    if (classes != classes).any():  # NaT is not equal to itself
         raise ValueError("Input y contains NaN (a missing label).")
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
+def _encode_by_counting(y: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `encode_labels` for whole numbers, of which `low` is the least and `high` the greatest."""
+    codes = y.astype(np.int32)
+    if low:
+        codes -= low
+    n_possible = high - low + 1
+    # Both ends occur, so two possible values need no count.
+    present = np.arange(n_possible) if n_possible <= 2 else np.flatnonzero(np.bincount(codes))
+    if len(present) < n_possible:  # close the gaps
+        renumbering = np.searchsorted(present, np.arange(n_possible)).astype(np.int32)
+        codes = renumbering[codes]
+    return (present + low).astype(y.dtype), codes
+
+
+def _is_missing(label: Any) -> bool:
+    """Return whether a label is None, or is not equal to itself, as NaN is not."""
+    return label is None or (label == label) not in (True, np.True_)
+
+
 def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `encode_labels` by hashing, so that only the distinct labels are sorted."""
     labels = y.tolist()
     try:
         distinct = set(labels)
-        if any(label is None or (label == label) not in (True, np.True_) for label in distinct):
+        if any(map(_is_missing, distinct)):
             raise ValueError("Input y contains NaN or None (a missing label).")
         numbers = {label: number for number, label in enumerate(sorted(distinct))}
     except TypeError as error:
@@ -187,7 +220,7 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"Unknown label type: y has missing labels, or labels that cannot be sorted ({error})."
         ) from None
     if any(isinstance(label, float) and not label.is_integer() for label in numbers):
-        raise ValueError("Unknown label type: continuous. For probabilities or counts, use fit_grouped.")
+        raise ValueError(_CONTINUOUS_MESSAGE)
     classes = np.fromiter(numbers, y.dtype, len(numbers)) if y.dtype.kind == "O" else np.array(list(numbers), y.dtype)
     return classes, np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
 
@@ -231,8 +264,7 @@ def as_offset(offset: Any, n_rows: int, n_outputs: int) -> np.ndarray:
     if offset is None:
         return NO_OFFSET
     values = finite_floats(offset, "offset")
-    if values.shape != (n_rows, n_outputs) and (n_outputs > 1 or values.shape != (n_rows,)):
-        raise ValueError(
-            f"offset must have shape {(n_rows,) if n_outputs == 1 else (n_rows, n_outputs)}, got {values.shape}."
-        )
+    usual_shape = (n_rows,) if n_outputs == 1 else (n_rows, n_outputs)
+    if values.shape not in (usual_shape, (n_rows, n_outputs)):
+        raise ValueError(f"offset must have shape {usual_shape}, got {values.shape}.")
     return np.ascontiguousarray(values.reshape(n_rows, n_outputs).T)
