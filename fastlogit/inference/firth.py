@@ -102,7 +102,8 @@ class OrthonormalModel:
 
 def wants_start(matrix: Matrix, intercept: bool) -> bool:
     """Return whether starting `fit` from a ridge fit would save more than it costs."""
-    n_rows, width = matrix.shape[0], matrix.shape[1] + intercept
+    n_rows = matrix.shape[0]
+    width = matrix.shape[1] + intercept
     return n_rows * width**2 > _COLD_WORK and n_rows * width <= MAX_ENTRIES
 
 

@@ -18,7 +18,11 @@ _ROUNDING = 1e-14  # of a column's values: one that varies by less is constant
 
 
 class Space:
-    """A flat vector of parameters: for each output but any reference class, the centred columns and any intercept."""
+    """The model's free parameters as one flat vector, of length `size`.
+
+    It has a run of `width` for each of `outputs`: the coefficients of the centred columns, then any intercept.
+    A softmax's reference class is left out of `outputs`, which identifies the model.
+    """
 
     def __init__(self, stats: ColumnStats, family: Family, intercept: bool, reference: int = 0) -> None:
         n_features = len(stats.centre)
@@ -38,6 +42,7 @@ class Space:
         """Return the Hessian of the loss, from all the rows."""
         frame = make_frame(self.centre, self.stats.scale)
         grams = curvature.grams(GramRequest(self.family.hessian_shape().pairs, np.inf, np.float64, frame))
+        # A column whose spread is only the rounding of its centre is constant. Zero it, so that `Factor` drops it.
         squares = np.abs(grams.diagonal(axis1=1, axis2=2))
         pair, constant = np.nonzero(squares[:, :-1] < squares[:, -1:] * (_ROUNDING * self.centre) ** 2)
         grams[pair, constant] = 0.0
@@ -53,7 +58,10 @@ class Space:
         return centre_gradient(gradient, self.centre)[: self.width, self.outputs].T.ravel()
 
     def expand(self, vectors: np.ndarray, snap: bool = False) -> np.ndarray:
-        """Turn (size, ...) into coefficients (n_features + 1, n_outputs, ...). `snap` is as in `combine`."""
+        """Turn (size, ...) into coefficients of the uncentred columns, shaped (n_features + 1, n_outputs, ...).
+
+        With `snap`, an intercept that cancels to rounding error becomes exactly zero.
+        """
         rest = vectors.shape[1:]
         coef = np.zeros(self.shape + rest)
         coef[: self.width, self.outputs] = vectors.reshape(len(self.outputs), self.width, *rest).swapaxes(0, 1)
@@ -77,39 +85,42 @@ class Factor:
     """
 
     def __init__(self, matrix: np.ndarray, preference: Any = 1.0) -> None:
+        # Scale the diagonal to 1, or down to 1/4 for the least preferred columns, since pivoting takes the largest.
         self.spread = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
         self.scale = np.where(self.spread > 0, self.spread, 1.0) * (2 - preference)
         scaled = matrix / self.scale
         scaled /= self.scale[:, None]
         self._lower, order, self.rank, _ = lapack.dpstrf(scaled.T, tol=_LEAST_PIVOT, lower=1, overwrite_a=1)
-        self.kept = order[: self.rank] - 1
+        self.kept = order[: self.rank] - 1  # LAPACK counts from 1
         self.dropped = order[self.rank :] - 1
-        self._head = np.asfortranarray(self._lower[: self.rank, : self.rank])
+        self._kept_factor = np.asfortranarray(self._lower[: self.rank, : self.rank])
 
     @property
     def least_pivot(self) -> float:
-        return 0.0 if len(self.dropped) else float(self._head[-1, -1] ** 2)
+        return 0.0 if len(self.dropped) else float(self._kept_factor[-1, -1] ** 2)
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """Return a solution whose dependent entries are zero."""
         out = np.zeros(len(vector))
         if self.rank:
-            out[self.kept] = lapack.dpotrs(self._head, (vector / self.scale)[self.kept], lower=1)[0]
+            out[self.kept] = lapack.dpotrs(self._kept_factor, (vector / self.scale)[self.kept], lower=1)[0]
         return out / self.scale
 
     def root(self) -> np.ndarray:
         """Return R, shaped (size, rank), such that R @ R.T is a generalised inverse."""
         out = np.zeros((len(self.scale), self.rank))
         if self.rank:
-            out[self.kept] = np.tril(lapack.dtrtri(self._head, lower=1)[0]).T
+            out[self.kept] = np.tril(lapack.dtrtri(self._kept_factor, lower=1)[0]).T
         out /= self.scale[:, None]
         return out
 
     def null_space(self) -> np.ndarray:
-        """Return a basis with one column for each dependent column, and exact zeros for the bystanders."""
+        """Return a null vector for each dropped column. Columns with no part in that dependence get exact zeros."""
         basis = np.zeros((len(self.scale), len(self.dropped)))
         basis[self.dropped, np.arange(len(self.dropped))] = 1.0
         if self.rank and len(self.dropped):
-            shares: Any = lapack.dtrtrs(self._head, self._lower[self.rank :, : self.rank].T, lower=1, trans=1)[0]
+            dropped_rows = self._lower[self.rank :, : self.rank]
+            # Each dropped column's regression on the kept ones.
+            shares: Any = lapack.dtrtrs(self._kept_factor, dropped_rows.T, lower=1, trans=1)[0]
             basis[self.kept] = np.where(np.abs(shares) > _NEGLIGIBLE, -shares, 0.0)
         return basis / self.scale[:, None]

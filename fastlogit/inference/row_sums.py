@@ -1,4 +1,7 @@
-"""Sums over chunks of rows that the kernels do not offer. BLAS does their arithmetic."""
+"""Sums over chunks of rows that the kernels do not offer. BLAS does their arithmetic.
+
+Z is the design matrix: some rows of X, dense and centred, followed by a column of ones if there is an intercept.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +14,12 @@ from ..core.matrix import Matrix
 from .information import Space
 
 _CHUNK_ENTRIES = 2**16  # half a megabyte, which stays in the second-level cache
-_RUN_WORK = 4e9  # multiply-adds of one thread between two chances for Ctrl-C
+_FEWEST_CHUNK_ROWS = 256  # with fewer, adding up a chunk's result costs as much as computing it
+# The work of a job, in the units of core/tuning.py. It runs in BLAS, so the Gram kernel's constants are not its own.
+_ENTRY_WORK = 4  # to copy one number of a row
+_PRODUCT_WORK = 0.02  # for each entry of a row's outer product
+_ROUND_MULTIPLY_ADDS = 4e9  # of one thread between two chances for Ctrl-C
+_MULTIPLY_ADDS_PER_COPY = 100  # what copying one number counts as, toward that limit
 
 
 def design(matrix: Matrix, rows: Any, space: Space) -> np.ndarray:
@@ -28,20 +36,27 @@ def add_chunks(n_rows: int, width: int, job: Callable[[slice], Any]) -> Any:
 
     A row takes `width` numbers of scratch, and about the square of that in work.
     """
-    height = max(_CHUNK_ENTRIES // width, 256)
-    starts, n_parts = np.arange(0, n_rows, height), threads.parts(n_rows * width * (4 + 0.02 * width))
-    per_round, total = n_parts * max(int(_RUN_WORK // (height * width * (width + 100))), 1), 0.0
+    height = max(_CHUNK_ENTRIES // width, _FEWEST_CHUNK_ROWS)
+    starts = np.arange(0, n_rows, height)
+    n_parts = threads.parts(n_rows * width * (_ENTRY_WORK + _PRODUCT_WORK * width))
+    chunk_multiply_adds = height * width * (width + _MULTIPLY_ADDS_PER_COPY)
+    per_round = n_parts * max(int(_ROUND_MULTIPLY_ADDS // chunk_multiply_adds), 1)
 
     def run(some: np.ndarray) -> Any:
         return sum(job(slice(start, start + height)) for start in some.tolist())
 
-    for head in range(0, len(starts), per_round):
-        total = total + sum(threads.each(run, np.array_split(starts[head : head + per_round], n_parts)))
+    total = 0.0
+    for first in range(0, len(starts), per_round):
+        starts_by_part = np.array_split(starts[first : first + per_round], n_parts)
+        total = total + sum(threads.each(run, starts_by_part))
     return total
 
 
 def gram(matrix: Matrix, space: Space, weight: np.ndarray) -> np.ndarray:
-    """Return the Gram matrix of the design under weights of either sign."""
+    """Return Z' diag(weight) Z, for weights of either sign.
+
+    A back end's Gram kernel weighs rows by a family's curvature. This takes any weights, and needs no back end.
+    """
 
     def job(rows: slice) -> np.ndarray:
         Z = design(matrix, rows, space)
@@ -50,31 +65,36 @@ def gram(matrix: Matrix, space: Space, weight: np.ndarray) -> np.ndarray:
     return add_chunks(len(weight), space.width, job)
 
 
-def score_spread(matrix: Matrix, space: Space, slopes: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """Return the sum of the outer products of the independent units' gradients.
+def sandwich_meat(matrix: Matrix, space: Space, slopes: np.ndarray, units: np.ndarray | None) -> np.ndarray:
+    """Return the middle of the sandwich estimator, sum(g g') over the gradients g of the independent units.
 
     `slopes` is (free outputs, n_rows). `units` numbers each row's unit; None makes each row its own.
     """
     n_rows = matrix.shape[0]
     order = None if units is None else np.argsort(units, kind="stable")
-    edges: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # a chunk's first and last units may go on in others
+    # Rows are visited unit by unit. A chunk's first and last units may go on in other chunks, so they are set aside.
+    edges: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by the chunk's start: those units, and their gradients
 
     def job(chunk: slice) -> np.ndarray:
         rows = chunk if order is None else order[chunk]
         Z = design(matrix, rows, space)
-        scores = (slopes[:, rows].T[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
+        gradients = (slopes[:, rows].T[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
         if units is not None:
             labels, heads = np.unique(units[rows], return_index=True)
-            scores = _add_runs(scores, heads)
+            gradients = _add_runs(gradients, heads)
             ends = sorted({0, len(heads) - 1})
-            edges[chunk.start], scores = (labels[ends], scores[ends]), scores[1:-1]
-        return scores.T @ scores
+            edges[chunk.start] = (labels[ends], gradients[ends])
+            gradients = gradients[1:-1]
+        return gradients.T @ gradients
 
     total = add_chunks(n_rows, space.size, job)
     if edges:
-        labels, scores = map(np.concatenate, zip(*(edges[start] for start in sorted(edges)), strict=True))
-        scores = _add_runs(scores, np.unique(labels, return_index=True)[1])
-        total += scores.T @ scores
+        in_order = [edges[start] for start in sorted(edges)]
+        labels = np.concatenate([labels for labels, _ in in_order])
+        gradients = np.concatenate([gradients for _, gradients in in_order])
+        _, heads = np.unique(labels, return_index=True)
+        gradients = _add_runs(gradients, heads)
+        total += gradients.T @ gradients
     return total
 
 

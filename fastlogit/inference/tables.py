@@ -3,34 +3,50 @@
 from html import escape
 from typing import NamedTuple
 
+_COLUMN_GAP = "  "
+_FACT_GAP = "    "  # between the two columns of facts
+
 
 class Table(NamedTuple):
     title: str
-    facts: list[tuple[str, str]]
+    facts: list[tuple[str, str]]  # names and values, shown in two columns above the rows
     header: list[str]
     sections: list[tuple[str, list[list[str]]]]  # a heading, which may be empty, and its rows
     notes: list[str]
 
     def text(self) -> str:
         sections = [(printable(name), [[*map(printable, row)] for row in rows]) for name, rows in self.sections]
-        every = [self.header, *(row for _, rows in sections for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*every, strict=True)]
+        all_rows = [self.header, *(row for _, rows in sections for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*all_rows, strict=True)]
 
         def line(row: list[str]) -> str:
-            return "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            return _COLUMN_GAP.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
 
-        half = (len(self.facts) + 1) // 2
-        cell = max([(len(line(self.header)) - 4) // 2, *(len(name + value) + 2 for name, value in self.facts)])
-        facts = [name + value.rjust(cell - len(name)) for name, value in self.facts]
-        widths[0] += max(2 * cell + 4 - len(line(self.header)), 0) if facts else 0
+        table_width = len(line(self.header))
+        fact_width = self._fact_width(table_width)
+        if self.facts:  # widen the first column until the rows are as wide as two facts
+            widths[0] += max(2 * fact_width + len(_FACT_GAP) - table_width, 0)
         rule = "-" * len(line(self.header))
         lines = [printable(self.title), rule]
-        if facts:
-            lines += ["    ".join(facts[at::half]) for at in range(half)] + [rule]
+        if self.facts:
+            lines += [*self._fact_lines(fact_width), rule]
         lines.append(line(self.header))
         for name, rows in sections:
-            lines += [*(["", name] if name else []), *map(line, rows)]
+            if name:
+                lines += ["", name]
+            lines += map(line, rows)
         return "\n".join([*lines, rule, *map(printable, self.notes)])
+
+    def _fact_width(self, table_width: int) -> int:
+        """Return the width of one column of facts: half of the table's, or more if a fact needs it."""
+        needed = [len(name + _COLUMN_GAP + value) for name, value in self.facts]
+        return max([(table_width - len(_FACT_GAP)) // 2, *needed])
+
+    def _fact_lines(self, width: int) -> list[str]:
+        """Return the facts in two columns of this width, the first half of them on the left."""
+        facts = [name + value.rjust(width - len(name)) for name, value in self.facts]
+        n_lines = (len(facts) + 1) // 2
+        return [_FACT_GAP.join(facts[at::n_lines]) for at in range(n_lines)]
 
     def html(self) -> str:
         def row(cells: list[str], tag: str = "td") -> str:
@@ -67,4 +83,7 @@ def number(value: float) -> str:
 
 
 def probability(value: float) -> str:
-    return f"{value:.4f}" if value >= 1e-4 else "<1e-300" if value < 1e-300 else f"{value:.1e}"
+    """Format a p-value. One near float64's underflow is shown as a bound, and never as zero."""
+    if value >= 1e-4:
+        return f"{value:.4f}"
+    return "<1e-300" if value < 1e-300 else f"{value:.1e}"
