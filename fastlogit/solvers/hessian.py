@@ -20,6 +20,7 @@ from .problem import Problem
 
 # A float32 Gram matrix is good to about 1e-7 of its diagonal, so smaller pivots than this share of it are not trusted.
 _FLOAT32_PIVOT = 1e-5
+_INFLATED = 2.5  # a column's curvature-weighted mean square, over that of the rows behind the column statistics
 # Every column is given this much variance, over its squared centre. A constant column's centred gradient is rounding
 # error, which over no curvature would be a huge step.
 _LEAST_VARIANCE_SHARE = 1e-22
@@ -128,6 +129,7 @@ class Sampler:
         stats = problem.data.stats
         self._sizes = sizes
         self._shape = shape
+        self._l2 = problem.penalty.l2
         self._frame = stats.frame
         self.centre = stats.centre * problem.penalty.has_free_intercept
         self._n_drawn = sizes.n_rows if is_exact else costs.hessian_sample_rows(sizes, shape)
@@ -160,9 +162,14 @@ class Sampler:
         self._by_leverage = not self.takes_all_rows
         self._may_be_rough = False
 
-    def accepts(self, least_share: float) -> bool:
-        """Return whether a factor with this least pivot, over its diagonal, stands. If not, turn to float64."""
-        if self._dtype is np.float64 or least_share > _FLOAT32_PIVOT:
+    def accepts(self, diagonal: np.ndarray, least_share: float) -> bool:
+        """Return whether a Hessian with this diagonal and least relative pivot stands. If not, the next is better."""
+        if self._dtype is np.float32 and not least_share > _FLOAT32_PIVOT:
+            self._dtype = np.float64
+            return False
+        if self._by_leverage or self.takes_all_rows:
             return True
-        self._dtype = np.float64
-        return False
+        # An outlier that was drawn by chance stands for many rows, and makes its columns that many times too stiff.
+        scale = self._frame.scale[: len(self.centre), None]
+        self._by_leverage = bool(((diagonal - self._l2)[:-1] * scale**2 > _INFLATED * diagonal[-1]).any())
+        return not self._by_leverage

@@ -203,6 +203,7 @@ class _Newton:
         problem = self._problem
         point = self._point
         blocked: list[np.ndarray] = []
+        fading_loss = 0.0
         data = problem.data.without_fading(point.coef, step.direction)
         for _ in range(_RELAXATIONS):
             relaxed = Problem(data, problem.penalty)
@@ -212,6 +213,7 @@ class _Newton:
                 break
             relaxed_step = method.step(start, target)
             dropped_loss = point.value - start.value
+            fading_loss = max(fading_loss, dropped_loss)
             gap_so_far = dropped_loss + abs(relaxed_step.decrease)
             if gap_so_far >= target or relaxed_step.approximation is None:
                 found = self._search(relaxed_step.direction, is_stuck=True)
@@ -222,7 +224,7 @@ class _Newton:
                 continue
             verdict = finish.examine_step(relaxed, start, relaxed_step, target - gap_so_far)
             # Rows that were put back fade again, since they act as constraints. With no loss left, they hide no gain.
-            is_held = verdict.finding == "fading" and bool(blocked) and dropped_loss <= ROUNDING * point.value
+            is_held = verdict.finding == "fading" and bool(blocked) and fading_loss <= ROUNDING * point.value
             if verdict.finding == "done" or (is_held and verdict.gap <= target - gap_so_far):
                 return self._result(point, gap_so_far + verdict.gap, "converged", step)
             if verdict.finding != "fading" or blocked:

@@ -204,8 +204,8 @@ class ProximalNewton(Method):
         is_solved = False
         if not (has_converged and is_gaining and model.decrease > max(_NEARLY_DONE * target, _TINY * point.value)):
             is_solved = model.solve(target)
-            if not sampler.accepts(model.least_share):
-                return self.step(point, target)  # again, in float64
+            if not sampler.accepts(built.diagonal, model.least_share):
+                return self.step(point, target)  # again, with the better Hessian
         rate = min(model.decrease / self._last_decrease, 1.0) if self._last_decrease > 0 else 1.0
         if rate > _POOR_RATE and model.decrease < _NEAR * point.value:
             sampler.grow()

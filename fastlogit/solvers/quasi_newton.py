@@ -101,7 +101,7 @@ class QuasiNewton(Method):
             factored = hessian.Factored(
                 hessian.build(problem.family, problem.penalty, curvature, request, sampler.centre)
             )
-            if sampler.accepts(factored.least_share):
+            if sampler.accepts(factored.diagonal, factored.least_share):
                 break
         self._factor = _Factor(factored, point.curvature, point.value, self._barrier > 0)
         self._age = 0
