@@ -293,9 +293,10 @@ class LogisticRegressionCV(ExactClassifier):
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Return the `scoring` of the model on X and y."""
         X, y, sample_weight = computed_together(X, y, sample_weight)
+        _, score_params = self._route("score", sample_weight, params)
         check_is_fitted(self)
         scorer = knowing_classes(self._scorer(), self.classes_, always_lists=False)
-        return scorer(self, X, y, **self._route("score", sample_weight, params)[1])
+        return scorer(self, X, y, **score_params)
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         chosen = {"alpha": float(np.ravel(self.alpha_)[0]), "l1_ratio": float(np.ravel(self.l1_ratio_)[0])}

@@ -72,7 +72,7 @@ def l1_share(penalty: Any, l1_ratio: Any, warns: bool = True) -> float:
     if warns and ratio not in (0.0, implied):
         warn(
             f"Inconsistent values: penalty={penalty} with l1_ratio={l1_ratio}. The l1_ratio parameter is only used "
-            "when penalty is 'elasticnet', and is ignored here. Set only l1_ratio."
+            f"when penalty is 'elasticnet'. Got (penalty={penalty}), so it is ignored. Set only l1_ratio."
         )
     return implied
 
