@@ -66,6 +66,7 @@ def fit_folds(
     coefs = np.empty(stored, dataset.dtype).swapaxes(3, 4)
     n_iter = np.empty(shape, np.int32)
     flawed: dict[int, Fit] = {}
+    unrounded: dict[tuple[int, int, int], np.ndarray] = {}  # the fits that float32 cannot hold
     present = [_present_classes(fitter, data, train, fold) for fold, train in enumerate(trains)]
     order = np.argsort(-alphas, kind="stable")
     # With many rows for each coefficient, one fold's path predicts the next one's.
@@ -88,6 +89,8 @@ def fit_folds(
                     flawed[fold] = fit
                 coefs[fold, r, a, :, :n_features] = fit.coef
                 coefs[fold, r, a, :, n_features:] = fit.intercept[:, None]
+                if fit.coef.itemsize > coefs.itemsize:
+                    unrounded[fold, r, a] = np.column_stack([fit.coef, fit.intercept])[:, : coefs.shape[-1]]
                 n_iter[fold, r, a] = fit.n_iter
                 if is_tall:
                     solved.append(fit.result.coef)
@@ -113,5 +116,9 @@ def fit_folds(
     threads.each(fit_beside_others, range(n_side_by_side))
     for fold in range(n_side_by_side, n_folds):
         fit_fold(fold)
+    if unrounded:
+        coefs = coefs.astype(np.float64)
+    for at, exact in unrounded.items():
+        coefs[at] = exact
     worst = min((flawed[fold] for fold in sorted(flawed)), key=lambda fit: fit.converged, default=None)
     return FoldPaths(coefs, n_iter, worst)
