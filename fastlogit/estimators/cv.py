@@ -252,7 +252,9 @@ class LogisticRegressionCV(ExactClassifier):
         refits = parameters.flag("refit", self.refit)
         best = np.full(n_folds, table[is_scored].sum(axis=0).argmax()) if refits else table.argmax(axis=1)
         a, r = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
-        coef, intercept = self._split(self.coefs_paths_[np.arange(n_folds), r, a].mean(axis=0))
+        chosen = self.coefs_paths_[np.arange(n_folds), r, a]
+        # Rounding can take the mean of equal numbers past them, and so past a bound.
+        coef, intercept = self._split(chosen.mean(axis=0).clip(chosen.min(axis=0), chosen.max(axis=0)))
         if not refits:
             # The folds' choices are averaged in the unit that the grid was given in.
             self.alpha_ = float(self.alphas_[a].mean() if self._given_in_alphas() else 1 / self.Cs_[a].mean())

@@ -37,8 +37,10 @@ def knowing_classes(scorer: Any, classes: np.ndarray, always_lists: bool = True)
     known: dict[str, Any] = {}
     if "labels" in accepted and (always_lists or scorer._response_method != "predict"):
         known["labels"] = classes
-    if "pos_label" in accepted and len(classes) == 2 and scorer._kwargs.get("average", "binary") == "binary":
-        known["pos_label"] = classes.tolist()[1]
+    if "pos_label" in accepted and len(classes) == 2:
+        # An average over the classes has no positive one, but scikit-learn would look for its default, 1.
+        is_averaged = scorer._response_method == "predict" and scorer._kwargs.get("average", "binary") != "binary"
+        known["pos_label"] = None if is_averaged else classes.tolist()[1]
     scorer = copy.copy(scorer)
     scorer._kwargs = known | scorer._kwargs
     return scorer
