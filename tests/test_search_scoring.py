@@ -10,6 +10,8 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 
+pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated:FutureWarning")  # by scikit-learn 1.10
+
 CS = [0.003, 1.0]
 LABELS = {"strings": np.array(["ham", "spam", "virus"]), "gaps": np.array([-7, 4, 30]), "from one": np.arange(1, 4)}
 SHARED = ["accuracy", "balanced_accuracy", "f1_macro", "matthews_corrcoef", "neg_brier_score", "neg_log_loss"]
@@ -56,7 +58,6 @@ def test_a_users_scorer_sees_the_labels_and_keeps_its_arguments(scoring):
     assert_allclose(model.scores_[:, 0], fold_scores(grid), atol=1e-6)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "scoring",
     [

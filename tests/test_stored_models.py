@@ -49,7 +49,9 @@ def test_predictions_are_the_same(name, suffix):
 @each_model
 def test_parameters_are_those_of_a_new_estimator(name, suffix):
     model = stored(name, suffix)
-    new = MODELS[name][0]
+    new = clone(MODELS[name][0])
+    if name == "text":
+        new.set_params(transform_input=None)  # Pipeline's default in scikit-learn 1.9, which stored it
     assert plain_parameters(model) == plain_parameters(new)
     assert plain_parameters(clone(model)) == plain_parameters(new)
     assert repr(model).partition(" at 0x")[0] == repr(new).partition(" at 0x")[0]
