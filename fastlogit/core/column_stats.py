@@ -17,6 +17,7 @@ _ROWS_PER_SAMPLED_ROW = 128  # the sample is this many rows, and one more for ea
 _MEDIAN_ROWS = 31
 _GOLDEN_RATIO = 0.6180339887498949
 _SPIKE = 6.0  # in root mean squares: a normal sample has no entry this far out
+_OUTLYING_SHARE = 0.9  # of a column's sum of squares
 _UNSEEN_SQUARES = 0.5  # for a column that is constant in the sample, which is taken for a rare indicator
 
 
@@ -79,6 +80,10 @@ class ColumnStats:
         columns, values = self._common
         return np.abs(values - self.centre[columns])
 
+    @cached_property
+    def _extremes(self) -> np.ndarray:
+        return self._distances.max(axis=0)
+
     def _add_by_column(self, common_sums: np.ndarray, rare_terms: np.ndarray) -> np.ndarray:
         sums = np.bincount(self._rare[0], rare_terms, self._matrix.shape[1]).astype(np.float64, copy=False)
         sums[self._common[0]] = common_sums
@@ -86,8 +91,15 @@ class ColumnStats:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """The inverse of each column's root mean square about its centre."""
-        squares = self._add_by_column(np.einsum("ij,ij->j", self._distances, self._distances), self._rare[1] ** 2)
+        """The inverse of each column's root mean square about its centre, without a lone outlier of the sample.
+
+        An outlier that set its column's scale would seem to have little leverage.
+        """
+        common = np.einsum("ij,ij->j", self._distances, self._distances)
+        for column in np.flatnonzero(self._extremes**2 > _OUTLYING_SHARE * common):
+            rest = np.sort(self._distances[:, column])[:-1]
+            common[column] = rest @ rest or common[column]
+        squares = self._add_by_column(common, self._rare[1] ** 2)
         squares[~((squares > 1e-200) & (squares < 1e300))] = _UNSEEN_SQUARES
         return np.sqrt(self._sample.shape[0] / squares)
 
@@ -100,7 +112,7 @@ class ColumnStats:
         """Whether a few rows can carry a column, as with outliers and rare indicators."""
         if self._distances.shape[1] < self._matrix.shape[1]:
             return True
-        extremes = self._distances.max(axis=0) * self.scale
+        extremes = self._extremes * self.scale
         return not (extremes.min() > 0 and extremes.max() < _SPIKE)
 
     @cached_property
