@@ -38,7 +38,7 @@ class LocalData(Protocol):
     def plan(self) -> PassPlan: ...
     def count_passes(self, n_passes: float) -> None: ...
     def leverage(self, request: GramRequest) -> np.ndarray: ...
-    def restrict(self, columns: np.ndarray) -> "LocalData": ...
+    def narrowed(self, columns: np.ndarray) -> "LocalData": ...
     def take_rows(self, rows: np.ndarray) -> "LocalData": ...
     def chunks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, "LocalData"]]: ...
 
@@ -117,7 +117,7 @@ class RowCurvature(Curvature):
         return Moments(first, data.matrix.weighted_sums(diagonal, squared=True, plan=data.plan))
 
     def grams(self, request: GramRequest) -> np.ndarray:
-        data = self._data if request.columns is None else self._data.restrict(request.columns)
+        data = self._data if request.columns is None else self._data.narrowed(request.columns)
         data.count_passes(min(request.n_drawn / data.matrix.shape[0], 1.0))
         return grams.weighted_grams(data.matrix, request, self.stored, data.targets.weight, data.leverage(request))
 
@@ -147,7 +147,7 @@ class RowCurvature(Curvature):
             error_shares = np.where(is_fading.any(axis=0), 1.0, np.minimum(2 * moves[rows], 1) ** 2)  # see StepEffect
             model_error += float(decreases @ error_shares)
             if is_fading.any():
-                fading_diagonal = fading_diagonal + _centred_diagonal(some, diagonal * is_fading, question.centre)
+                fading_diagonal += _centred_diagonal(some, diagonal * is_fading, question.centre)
         return StepEffect(product, n_shifted, model_error, fading_diagonal, self._faded_diagonal(question))
 
     def _faded_diagonal(self, question: StepQuestion) -> Any:
@@ -162,7 +162,7 @@ class RowCurvature(Curvature):
         for rows, some in self._data.chunks(np.flatnonzero(has_faded)):
             then = some.family.diagonal(origin.stored[:, rows], some.targets.weight)
             now = some.family.diagonal(self.stored[:, rows], some.targets.weight)
-            total = total + _centred_diagonal(some, np.where(then > _FADED * now, then, 0.0), question.centre)
+            total += _centred_diagonal(some, np.where(then > _FADED * now, then, 0.0), question.centre)
         return total
 
 
@@ -170,11 +170,17 @@ def _centred_diagonal(data: LocalData, curvature: np.ndarray, centre: np.ndarray
     """Return the sums of curvature * (x - centre)^2 for each column and output, and of the curvature itself."""
     data.count_passes(1)
     curvature = np.ascontiguousarray(curvature)
-    diagonal = data.matrix.weighted_sums(curvature, squared=True, plan=data.plan)
+    # One part, and no plan that outlives the call: each part's sums are as large as the model.
+    plan = PassPlan(data.matrix, len(curvature), np.float64, work=1.0)
+    diagonal = data.matrix.weighted_sums(curvature, squared=True, plan=plan)
     if centre.any():
-        sums = data.matrix.weighted_sums(curvature, plan=data.plan)
+        # sum h (x - c)^2 = sum h x^2 - 2 c (sum h x - c / 2 * sum h)
+        sums = data.matrix.weighted_sums(curvature, plan=plan)
+        del plan
+        sums[:-1] -= np.outer(centre / 2, sums[-1])
+        sums[:-1] *= 2 * centre[:, None]
         diagonal[:-1] *= 1 - _CANCELLATION  # so that a constant column's rounding is not taken for curvature
-        diagonal[:-1] += centre[:, None] * (centre[:, None] * sums[-1] - 2 * sums[:-1])
+        diagonal[:-1] -= sums[:-1]
     return diagonal
 
 

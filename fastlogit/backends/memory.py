@@ -30,7 +30,7 @@ from .base import (
     Want,
 )
 from .curvature import CHUNK_NUMBERS, RowCurvature, score_chunks
-from .row_space import find_basis
+from .row_space import Basis, find_basis
 
 _NO_FRAME = Frame(NO_VALUES, NO_VALUES)
 _FADING_SLOPE = 0.5  # a row fades if a step leaves it under this share of its slope; an outlier keeps about 1 / e
@@ -64,6 +64,7 @@ class Memory(Backend):
         self._pass_work = self.matrix.work(family.n_outputs)
         self._memory = tuning.WORKING_SHARE * self.matrix.n_bytes if memory is None else memory
         self._leverage: tuple[Frame, np.ndarray] | None = None  # for the last frame asked for
+        self._narrowed: tuple[np.ndarray, Memory] | None = None  # for the last columns asked for
 
     @cached_property
     def sizes(self) -> Sizes:  # type: ignore[override]
@@ -179,6 +180,12 @@ class Memory(Backend):
         self.count_passes(1)
         return self._derived(self.matrix.take_columns(columns), self.targets)
 
+    def narrowed(self, columns: np.ndarray) -> "Memory":
+        """Return the same as `restrict`, and keep it, since a preconditioner asks for the same columns at each step."""
+        if self._narrowed is None or not np.array_equal(self._narrowed[0], columns):
+            self._narrowed = (columns, self.restrict(columns))
+        return self._narrowed[1]
+
     def take_rows(self, rows: np.ndarray | slice) -> "Memory":
         return self._derived(self.matrix.take_rows(rows), take_targets(self.targets, rows), self.stats)
 
@@ -246,8 +253,14 @@ class Memory(Backend):
         self.count_passes(1)
         return DualEvaluation(scalars[duality.LOSS], scalars[duality.DIVERGENCE], gradient, scalars[duality.N_SHIFTED])
 
+    @cached_property
+    def _basis(self) -> Basis | None:
+        """Of the rows' span. Every fit of a path uses the same one."""
+        self.count_passes(1)
+        return None if self.matrix.is_sparse else find_basis(self.matrix.to_array())
+
     def row_space(self) -> RowSpace | None:
-        if self.matrix.is_sparse or (basis := find_basis(self.matrix.to_array())) is None:
+        if (basis := self._basis) is None:
             return None
 
         def expand(coef: np.ndarray) -> np.ndarray:
@@ -255,7 +268,7 @@ class Memory(Backend):
             full[-1] = coef[-1]
             return full
 
-        self.count_passes(2)
+        self.count_passes(1)  # for `expand`
         return RowSpace(self._derived(Dense(basis.coordinates), self.targets), expand)
 
 

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 import fastlogit
 
+from ..core.families import family_for
 from ..io.lines import FormatError
 from ..io.models import destination, load, save
 from ..text import HashedTfidf, HashingVectorizer, SeenColumns
@@ -95,7 +96,7 @@ def _estimator(arguments: Namespace, is_text: bool) -> Any:
 def _check_size(path: str, n_features: int, n_classes: int) -> None:
     if n_classes < 2:
         raise ValueError(f"{path}: every row has the same label; training needs at least two classes")
-    if n_features * (n_classes if n_classes > 2 else 1) > MAX_COEFFICIENTS:
+    if n_features * family_for(n_classes).n_outputs > MAX_COEFFICIENTS:
         raise ValueError(
             f"{path}: {n_features:,} features for each of {n_classes:,} classes exceed the limit of "
             f"{MAX_COEFFICIENTS:,} coefficients; check the labels or, for text, raise --min-df"

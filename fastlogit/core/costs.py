@@ -80,15 +80,21 @@ def hessian_sample_rows(sizes: Sizes, shape: HessianShape) -> float:
     return n_rows if n_rows < tuning.SAMPLE_MAX_SHARE * sizes.n_rows else sizes.n_rows
 
 
-def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: int = 2) -> float:
+def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: int) -> float:
     """Return the work of building and factoring a Hessian.
 
     Work is compared with that of passes, which speed up with the threads, while each block is factored by one thread.
     So factoring counts for more on more threads than the two with which its constant was measured.
     """
+    n_threads = min(n_threads, int(sizes.pass_work // tuning.MIN_PART_WORK))  # those that a pass can use
     serial_penalty = max(n_threads / (2 * shape.n_blocks), 1.0)
     factoring = shape.n_blocks * factor_work(sizes.n_coefficients // shape.n_blocks) * serial_penalty
     return gram_work(len(shape.pairs), sizes.n_rows, n_drawn, sizes.gram_row_work) + factoring
+
+
+def affords_full_precision(sizes: Sizes, shape: HessianShape) -> bool:
+    """Return whether an exact Hessian is so cheap that an unpenalised fit may as well go on to rounding error."""
+    return hessian_work(sizes, shape, sizes.n_rows, n_threads=1) < tuning.FULL_PRECISION_WORK
 
 
 def hessian_bytes(sizes: Sizes, n_blocks: int) -> int:

@@ -68,7 +68,7 @@ SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton 
 # A method hands over once it has used this many passes plus the work of this many steps of the next method.
 HANDOVER_PASSES = 40
 HANDOVER_STEPS = 2
-SAFE_CG_STEP_PASSES = 100  # for this rule: safe conjugate gradients gain only where the fast ones are in trouble
+SAFE_CG_STEP_PASSES = 50  # for this rule: safe conjugate gradients gain only where the fast ones are in trouble
 MOST_INEXACT_PASSES = 280  # after these, an exact Hessian takes over if it costs no more than the next number
 BEARABLE_HESSIAN_WORK = 1.2e9  # about 3,000 coefficients
 FAST_ITERATIONS = 25  # after which a safe method takes over

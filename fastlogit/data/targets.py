@@ -10,15 +10,21 @@ from .validation import finite_floats
 _FEW_ROWS = 20  # scikit-learn's rule: with more, a class for every other row suggests a regression target
 
 
+def require_some_weight(weights: np.ndarray) -> None:
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number; all weights are zero.")
+
+
 def require_two_classes(classes: np.ndarray, totals: np.ndarray | None = None) -> None:
     """Raise unless two classes occur, and have weight if their `totals` are given."""
     if len(classes) < 2:
         raise ValueError(
             f"Fitting needs samples of at least 2 classes, but the data contains only one class: {classes[0]}."
         )
-    if totals is not None and not totals.any():
-        raise ValueError("Sample weights must contain at least one non-zero number; all weights are zero.")
-    if totals is not None and np.count_nonzero(totals) < 2:
+    if totals is None:
+        return
+    require_some_weight(totals)
+    if np.count_nonzero(totals) < 2:
         raise ValueError(
             f"Fitting needs at least 2 classes, but only one class has weight: {classes[totals.argmax()]}."
         )

@@ -113,7 +113,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Prepare the arguments of `fit`, and record X's features."""
         if not validation.is_dask(X):
             y = self._labels(y)
-            yield prepare(as_piece(*self._read(X, reset=True), y, sample_weight, offset), preparation)
+            matrix, dtype = self._read(X, reset=True)
+            yield prepare(as_piece(matrix, dtype, y, sample_weight, offset), preparation)
             return
         if y is None or sparse.issparse(y):
             self._labels(y)  # raises

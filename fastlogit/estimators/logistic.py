@@ -56,7 +56,7 @@ class LogisticRegression(ExactClassifier):
         Start from the previous fit's coefficients.
     n_jobs : int, optional
         Threads. None uses all that outer limits allow. A positive number fixes the split of the work, and so the
-        result, on any machine.
+        result, on any machine. On a Dask cluster it is at most each worker's threads.
     penalty_factor : array of shape (n_features,), optional
         Multiplies each feature's penalty; 0 leaves it unpenalised.
     lower_bounds, upper_bounds : float or array of shape (n_features,) or that of `coef_`, optional
@@ -261,7 +261,8 @@ class LogisticRegression(ExactClassifier):
         if not self.firth:
             return Strength(alpha, l1_ratio)
         extras = (self.penalty_factor, self.lower_bounds, self.upper_bounds)
-        if alpha not in (0.0, 1.0) or (alpha and l1_ratio) or any(extra is not None for extra in extras):
+        is_set = alpha not in (0.0, 1.0)  # 1.0 is the default C
+        if is_set or (alpha and l1_ratio) or any(extra is not None for extra in extras):
             raise ValueError("firth=True replaces the penalty; leave C, l1_ratio, penalty_factor and bounds unset.")
         return Strength(0.0, 0.0)
 
@@ -270,7 +271,8 @@ class LogisticRegression(ExactClassifier):
         is_warm = parameters.flag("warm_start", self.warm_start) and hasattr(self, "coef_")
         if coef_init is not None:
             given = as_start(coef_init, "coef_init", (shape, (n_outputs, n_features + 1)))
-            return dataset.pack(given[:, :n_features], given[:, n_features:].sum(axis=1))
+            intercept = given[:, n_features] if given.shape[1] > n_features else np.zeros(len(given))
+            return dataset.pack(given[:, :n_features], intercept)
         if is_warm and self.coef_.shape == shape:
             return dataset.pack(self._dense_coef(), np.broadcast_to(self.intercept_, n_outputs))
         return None
@@ -278,8 +280,8 @@ class LogisticRegression(ExactClassifier):
     def _fit(self, spec: FitSpec, strength: Strength, dataset: Dataset, coef_init: Any) -> Self:
         fitter = Fitter(spec, dataset)
         start = self._start(dataset, coef_init)
-        units = dataset.weight_scale / (strength.alpha or 1.0)
-        with reporting.progress(units) if self.verbose else contextlib.nullcontext() as report:
+        objective_scale = dataset.weight_scale / (strength.alpha or 1.0)
+        with reporting.progress(objective_scale) if self.verbose else contextlib.nullcontext() as report:
             fit = fitter.fit(strength, start, report=report)
         if self.verbose:
             reporting.show_strategy(fit)

@@ -18,14 +18,14 @@ _NAMED_COLUMNS = 12  # in a message
 
 
 @contextlib.contextmanager
-def progress(units: float) -> Iterator[Callable[[float, float], None]]:
-    """Yield a function that shows a solver's value and gap. `units` converts the value to the user's objective."""
+def progress(objective_scale: float) -> Iterator[Callable[[float, float], None]]:
+    """Yield a function that shows a solver's gap, and its value in the user's units."""
     from tqdm.auto import tqdm
 
     with tqdm(desc="fastlogit", unit=" steps") as bar:
 
         def report(value: float, gap: float) -> None:
-            bar.set_postfix(objective=f"{value * units:.8g}", gap=f"{gap:.1e}", refresh=False)
+            bar.set_postfix(objective=f"{value * objective_scale:.8g}", gap=f"{gap:.1e}", refresh=False)
             bar.update()
 
         yield report

@@ -56,7 +56,7 @@ class Fitter:
         self._reference = spec.checked_reference(dataset)
         self._factor = spec.checked_factor(dataset.n_features)
         # Whether an optimum exists depends only on which directions are unpenalised: all, or those with a zero factor.
-        self._diagnoses: dict[bool, Diagnosis] = {}
+        self._diagnoses: dict[bool, Diagnosis] = {}  # by whether alpha > 0
 
     def on(self, backend: Backend) -> "Fitter":
         """Return the fitter of other rows with the same columns, such as a fold."""
@@ -66,7 +66,7 @@ class Fitter:
         """Return the penalty on the back end's columns, in the units of its weights."""
         spec = self.spec
         dataset = self.dataset
-        # With no penalty and no bounds, the symmetric model is the same one, and is better conditioned.
+        # With no penalty and no bounds, a softmax with no reference class is the same model, better conditioned.
         pinned = self._reference if strength.alpha or self._bounds else None
         bounds = None
         if self._bounds is not None:

@@ -112,7 +112,7 @@ def fit_folds(
     n_side_by_side = 0
     is_wide = sizes.is_sparse and not is_tall and sizes.pass_work > tuning.FOLD_MIN_PASS_WORK
     if is_wide and n_threads <= tuning.FOLD_MAX_THREADS_EACH * n_folds:
-        n_side_by_side = n_folds - (n_folds % n_threads == 1)
+        n_side_by_side = n_folds - 1 if n_folds % n_threads == 1 else n_folds
     threads.each(fit_beside_others, range(n_side_by_side))
     for fold in range(n_side_by_side, n_folds):
         fit_fold(fold)

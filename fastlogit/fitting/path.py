@@ -37,6 +37,7 @@ def follow_path(
         start = previous
         if guide and not l1_ratio:
             start = guide[at] if previous is None else previous + guide[at] - guide[at - 1]
+        # A grid may be coarse, so the dual and row-space starts still get their turn.
         fit = fitter.fit(Strength(alpha, l1_ratio), start, start_is_near=False)
         yield fit
         previous = fit.result.coef if fit.converged else None

@@ -13,7 +13,7 @@ from ..kernels.predict import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, 
 
 __all__ = ["LABELS", "LOG_PROBABILITIES", "PROBABILITIES", "SCORES", "LinearModel", "predict"]
 
-_FEW_ENTRIES = 0.25  # of the columns: so few entries must not pay to convert a whole wide model
+_FEW_ENTRIES = 0.25  # with fewer entries than this share of the columns, only the coefficients in use are converted
 
 
 class LinearModel(NamedTuple):
@@ -21,13 +21,18 @@ class LinearModel(NamedTuple):
     intercept: np.ndarray  # float64
     link: Link = LOGIT
 
+    @property
+    def n_classes(self) -> int:
+        """Users may overwrite `coef_` and leave `classes_`, so the stored shape says which model this is."""
+        return max(len(self.intercept), 2)
+
 
 def predict(
     model: LinearModel, matrix: Matrix, mode: int, dtype: Any = np.float64, offset: np.ndarray = NO_OFFSET
 ) -> np.ndarray:
     """Return scores, class numbers, or (log) probabilities, one row for each of `matrix`."""
     if model.link is not LOGIT and mode != SCORES:  # only the softmax is fused into the pass
-        family = family_for(max(len(model.intercept), 2), model.link)
+        family = family_for(model.n_classes, model.link)
         assert isinstance(family, Binary)
         return family.respond(predict(model, matrix, SCORES, dtype, offset), mode)
     coef = model.coef
@@ -41,13 +46,13 @@ def predict(
         coef = coef.toarray()
     oriented = frozen(np.ascontiguousarray(rows.orient(coef.T), dtype))
     n_outputs = len(model.intercept)
-    n_classes = max(n_outputs, 2)
+    n_classes = model.n_classes
     width = {SCORES: n_outputs, LABELS: 1}.get(mode, n_classes)
     out = np.empty((rows.shape[0], width), dtype)
     plan = PassPlan(rows, n_classes, dtype, reduces=False, work=rows.work(n_outputs))
-    alarms = np.zeros(plan.n_parts, np.bool_)
-    plan.run(predict_pass, rows.layout, Scores(oriented, model.intercept, offset), mode, out, alarms)
-    if b"\1" in alarms.tobytes():  # quicker than any() on a single row
+    is_not_finite = np.zeros(plan.n_parts, np.bool_)
+    plan.run(predict_pass, rows.layout, Scores(oriented, model.intercept, offset), mode, out, is_not_finite)
+    if b"\1" in is_not_finite.tobytes():  # quicker than any() on a single row
         if not (np.isfinite(oriented).all() and np.isfinite(model.intercept).all()):
             raise ValueError("coef_ or intercept_ contains NaN or infinity.")
         refuse_values(matrix)

@@ -12,7 +12,7 @@ from ..core.families import Family, family_for
 from ..core.matrix import NO_VALUES, Matrix, Sparse
 from ..data import validation
 from ..data.dataset import Overview, columns_worth_keeping, require_memory
-from ..data.targets import class_factors, require_two_classes, warn_if_regression
+from ..data.targets import class_factors, require_some_weight, require_two_classes, warn_if_regression
 from ..kernels.sgd import EFFECTIVE_STEPS
 from ..solvers.sgd import driver
 from ..solvers.sgd.rows import NO_INDICES, Rows, in_row_order
@@ -168,12 +168,15 @@ def _store(state: State, dtype: Any, seed: int) -> Stored:
 
 
 def _weighted_rows(batch: Batch, class_weight: Any) -> Rows:
-    """Check the labels' number and the weights, and return the rows to train on."""
+    """Check the labels' number and the weights, and return the rows to train on.
+
+    Unlike an exact fit's weights, these are not scaled to a mean of 1, which would differ from batch to batch.
+    """
     codes = batch.codes
     validation.check_length("y", len(codes), batch.matrix.shape[0])
     sample_weight = validation.as_weights(batch.sample_weight, len(codes))
-    if sample_weight is not None and not sample_weight.any():
-        raise ValueError("Sample weights must contain at least one non-zero number; all weights are zero.")
+    if sample_weight is not None:
+        require_some_weight(sample_weight)
     weight = counts = NO_VALUES if sample_weight is None else sample_weight
     if class_weight is not None:
         totals = np.bincount(codes, sample_weight, len(batch.classes))

@@ -20,7 +20,10 @@ class Strength(NamedTuple):
 
 @dataclass(frozen=True)
 class FitSpec:
-    """The parameters whose shape depends on the data are held as given, and checked by the methods."""
+    """Every option of a fit but the strength of its penalty.
+
+    Those whose shape depends on the data are held as given, and checked by the methods.
+    """
 
     settings: Settings
     link: Link = LOGIT

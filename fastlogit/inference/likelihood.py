@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..backends.base import Backend
-from ..core import costs, tuning
+from ..core import costs
 from ..core.families import row_weights
 from ..solvers.penalty import elastic_net
 from ..solvers.problem import Point, Problem
@@ -43,8 +43,7 @@ class Likelihood:
 
     def polish(self, point: Point) -> tuple[Point, Factor]:
         """Return the optimum to full precision, and the observed information there."""
-        sizes = self.data.sizes
-        is_cheap = costs.hessian_work(sizes, self.family.hessian_shape(), sizes.n_rows) < tuning.FULL_PRECISION_WORK
+        is_cheap = costs.affords_full_precision(self.data.sizes, self.family.hessian_shape())
         goal = _CHEAP_DECREMENT if is_cheap else _DECREMENT
         point = self.problem.at(solve(self.problem, point.coef, Settings(goal / point.value, _MAX_ITER)).coef)
         factor = self._factor(self.space.hessian(point.curvature.observed()))

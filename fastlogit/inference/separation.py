@@ -88,7 +88,7 @@ def _is_affordable(data: Backend, n_rows: int) -> bool:
     sizes = data.sizes
     budget = tuning.SEPARATION_PASSES * sizes.pass_work + tuning.SEPARATION_FREE_WORK
     fits = costs.hessian_bytes(sizes, 1) <= _room(data)
-    return fits and costs.hessian_work(sizes, data.family.hessian_shape(), n_rows) <= budget
+    return fits and costs.hessian_work(sizes, data.family.hessian_shape(), n_rows, n_threads=1) <= budget
 
 
 def _diagnose_likelihood(problem: Problem, coef: np.ndarray, thorough: bool) -> Diagnosis:

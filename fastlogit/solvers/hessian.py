@@ -129,6 +129,7 @@ class Sampler:
         stats = problem.data.stats
         self._sizes = sizes
         self._shape = shape
+        self._n_threads = threads.count()
         self._l2 = problem.penalty.l2
         self._frame = stats.frame
         self.centre = stats.centre * problem.penalty.has_free_intercept
@@ -146,7 +147,7 @@ class Sampler:
     @property
     def work(self) -> float:
         """Of building and factoring one Hessian."""
-        return costs.hessian_work(self._sizes, self._shape, self._n_drawn)
+        return costs.hessian_work(self._sizes, self._shape, self._n_drawn, self._n_threads)
 
     def request(self, is_rough: bool = False) -> GramRequest:
         n_drawn = self._n_drawn

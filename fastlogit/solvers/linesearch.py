@@ -19,6 +19,7 @@ from ..backends.base import NOTHING, Want
 from .problem import Point, Problem
 
 ROUNDING = 1e-14  # the relative noise of a summed loss
+_RESOLVED = 1e-9  # a relative decrease that a search can tell from that noise
 _SUFFICIENT_DECREASE = 1e-3  # Armijo's constant
 _FLAT_ENOUGH = 0.1  # Wolfe's: the share of the first slope that may remain
 _STILL_STEEP = 0.25  # after a whole step. In the loss's exponential tail 1 / e remains, and longer steps pay.
@@ -49,15 +50,21 @@ def search(
     *,
     length: float = 1.0,
     extends: bool = False,
+    skips_trial: bool = False,
     want: Want = NOTHING,
 ) -> Found | None:
-    """Return a lower point along `direction`, or None. Only a search that `extends` goes past `length`."""
+    """Return a lower point along `direction`, or None. Only a search that `extends` goes past `length`.
+
+    One that `skips_trial` expects the whole step to miss, and saves its pass.
+    """
     penalty = problem.penalty
     if not penalty.is_smooth:
         length = 1.0  # the step ends on kinks and bounds
     slope = float(np.vdot(point.gradient, direction)) + penalty.l1_change(point.coef, point.coef + direction)
     if not slope < 0:
         return None
+    if skips_trial and problem.family.link.is_convex and -slope > _RESOLVED * point.value:
+        return _at_minimum(problem, point, direction, slope, _minimise_on_line(problem, point, direction, length), want)
     first = problem.at(penalty.confine(point.coef + length * direction), want)
     rise = first.value - point.value
     found = None
@@ -81,7 +88,16 @@ def search(
     if not best or (found and best == length):
         return found
     del first, found  # to free their rows' curvature before the next pass
-    end = problem.at(penalty.confine(point.coef + best * direction), want)
+    return _at_minimum(problem, point, direction, slope, best, want)
+
+
+def _at_minimum(
+    problem: Problem, point: Point, direction: np.ndarray, slope: float, best: float, want: Want
+) -> Found | None:
+    """Evaluate the length `best`, which the search on the scores has found. `slope` is that at length zero."""
+    if not best:
+        return None
+    end = problem.at(problem.penalty.confine(point.coef + best * direction), want)
     if end.value - point.value <= ROUNDING * point.value:
         return Found(end, best, 1.0)
     # Along nearly collinear columns, a long step magnifies the rounding of the scores that the search relied on.

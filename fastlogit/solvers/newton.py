@@ -84,6 +84,7 @@ class _Newton:
         self._length = 1.0
         self._last_decrease = math.inf
         self._was_fading = False
+        self._was_short = False  # whether the line search cut the last step
 
     def iterate(self) -> Result | None:
         """Solve for one step, and take it or end the fit."""
@@ -129,8 +130,15 @@ class _Newton:
         # Where a search along the line costs more than a step, it waits until steps alone have proved slow.
         is_worthwhile = is_stuck or rung.step_work > tuning.LINE_SEARCH_WORK or self._n_iter >= _FULL_STEPS
         extends = rung.kind.is_safe and is_worthwhile and not self._takes_plain_steps
-        want = self._ladder.method.want
-        return search(self._problem, self._point, direction, length=length, extends=extends, want=want)
+        return search(
+            self._problem,
+            self._point,
+            direction,
+            length=length,
+            extends=extends,
+            skips_trial=extends and self._was_short,
+            want=self._ladder.method.want,
+        )
 
     def _take(self, step: Step, found: Found | None = None) -> Result | None:
         """Go along the step, or to the point `found`, if iterations remain."""
@@ -147,6 +155,7 @@ class _Newton:
         self._n_iter += CHEAP_STEP if counts_less and self._n_iter >= _FULL_STEPS else 1
         self._point = found.point
         self._length = found.next_length
+        self._was_short = found.length < 1
         ladder.record_step(self._n_iter, found.length < _FAILED_LENGTH, step.is_cut_short)
         return None
 
@@ -169,8 +178,10 @@ class _Newton:
         if verdict.finding == "fading" and was_fading:  # one more step settles most rows; these did not
             if not ladder.rung.kind.is_safe and ladder.climb_to_safety():
                 return None
-            outcome = self._relax(step, target)
-            return outcome if isinstance(outcome, Result) else self._take(step, outcome)
+            # Setting rows aside takes several more solves. Iterative ones wait until nothing else is in the way.
+            if ladder.rung.kind.is_exact_matrix or verdict.gap <= target:
+                outcome = self._relax(step, target)
+                return outcome if isinstance(outcome, Result) else self._take(step, outcome)
         if verdict.finding != "shifting":
             ladder.record_failure()
         return self._take(step)
@@ -209,10 +220,10 @@ class _Newton:
             relaxed = Problem(data, problem.penalty)
             method = self._ladder.rung.kind.make(relaxed)
             start = relaxed.at(point.coef, method.want)
-            if not start.value > 0:
-                break
-            relaxed_step = method.step(start, target)
             dropped_loss = point.value - start.value
+            if not start.value > 0 or (dropped_loss == fading_loss > 0 and not blocked):
+                break  # no row is left, or no further row was set aside
+            relaxed_step = method.step(start, target)
             fading_loss = max(fading_loss, dropped_loss)
             gap_so_far = dropped_loss + abs(relaxed_step.decrease)
             if gap_so_far >= target or relaxed_step.approximation is None:

@@ -18,7 +18,7 @@ from ..kernels.simd import MAX_LANES
 from .hessian_free import Operator, Preconditioner
 from .newton_cg import LAST_STEP, ProductMethod, truncation
 from .problem import Point, centre_gradient, uncentre_step
-from .proximal_newton import projected_trials
+from .proximal_newton import Trials
 from .steps import Approximation, Step
 
 _FIRST_RATE = 0.01  # of the gradient step, in the diagonal's metric
@@ -37,7 +37,7 @@ _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
 _PRODUCTS_BEFORE_FACES = 12
-_FACE_ROUNDS = 3
+_FACE_ROUNDS = 6
 
 
 class ProximalCg(ProductMethod):
@@ -145,9 +145,9 @@ class ProximalCg(ProductMethod):
             precondition = preconditioner.as_function(state.inverse, is_moving, has_block=True)
             is_enough = truncation(self.problem, preconditioner.diagonal, target)
             step = operator.solve(slope * is_moving, precondition, is_enough).step
-            lengths, ends, room = projected_trials(state.coef.ravel(), step.ravel(), floor.ravel(), ceiling.ravel())
-            for length, flat_end in zip(lengths, ends, strict=True):  # the longest that gains
-                end = flat_end.reshape(step.shape)
+            trials = Trials(state.coef, step, floor, ceiling)
+            for length in trials.lengths:  # the longest that gains
+                end = trials.end(length)
                 move = end - state.coef
                 product = operator.times(move)
                 gain = -float(np.vdot(move, slope + 0.5 * product))
@@ -156,8 +156,8 @@ class ProximalCg(ProductMethod):
                     state.gradient[:] += product
                     slope += product
                     decrease += gain
-                    is_moving &= room.reshape(step.shape) > length
+                    is_moving &= trials.room > length
                     break
-            if room.min() >= 1 or not gain > 0:
+            if trials.room.min() >= 1 or not gain > 0:
                 break
         return decrease

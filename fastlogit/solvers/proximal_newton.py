@@ -87,9 +87,11 @@ class _Subproblem:
             self.is_resolved = factor.is_resolved
             step = -factor.solve(slope[moving])
             start = coef[moving]
-            lengths, ends, room = projected_trials(start, step, floor[moving], ceiling[moving])
+            trials = Trials(start, step, floor[moving], ceiling[moving])
+            room = trials.room
+            ends = trials.end(trials.lengths[:, None])
             gains = _gains(block, slope[moving], ends - start)
-            if room.min() < 1 and gains.argmax() == len(lengths) - 1:  # no projection beat the first obstacle
+            if room.min() < 1 and gains.argmax() == len(ends) - 1:  # no projection beat the first obstacle
                 ends = np.vstack([ends[-1], _walk(factor, start, step, floor[moving], ceiling[moving])])
                 gains = _gains(block, slope[moving], ends - start)
             best = int(gains.argmax())
@@ -164,17 +166,22 @@ def _walk(factor: Cholesky, start: np.ndarray, step: np.ndarray, floor: np.ndarr
     return np.clip(end, floor, ceiling)
 
 
-def projected_trials(
-    start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return some lengths of a flat `step`, the end of each within the box, and where each coefficient meets the box.
+class Trials:
+    """Some lengths of a step within a box, longest first.
 
     Going to the first obstacle always gains. Projecting a longer step may gain more, and fixes many at once.
     """
-    obstacle, room = _room(start, step, floor, ceiling)
-    first = min(room.min(), 1.0)
-    lengths = np.array([length for length in _PROJECTED_LENGTHS if length > first] + [first])
-    return lengths, np.where(room <= lengths[:, None], obstacle, start + lengths[:, None] * step), room
+
+    def __init__(self, start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray) -> None:
+        self._start = start
+        self._step = step
+        self._obstacle, self.room = _room(start, step, floor, ceiling)
+        first = min(self.room.min(), 1.0)
+        self.lengths = np.array([length for length in _PROJECTED_LENGTHS if length > first] + [first])
+
+    def end(self, length: float | np.ndarray) -> np.ndarray:
+        """Return the step's end, projected on the box. A column of lengths gives one row for each."""
+        return np.where(self.room <= length, self._obstacle, self._start + length * self._step)
 
 
 class ProximalNewton(Method):

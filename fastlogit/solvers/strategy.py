@@ -29,12 +29,12 @@ def choose(
     sizes: Sizes, penalty: Penalty, family: Family, settings: Settings, n_threads: int, has_coef: bool
 ) -> Strategy:
     """Return how to minimise a problem. `has_coef` says whether the caller has coefficients to start from."""
-    n_threads = min(n_threads, max(int(sizes.pass_work // tuning.MIN_PART_WORK), 1))  # those that a pass can use
     exact_work = costs.hessian_work(sizes, family.hessian_shape(), sizes.n_rows, n_threads)
     # Where more digits cost next to nothing, or are what an unpenalised fit is read for, take them.
     gap = settings.gap
     is_tiny = exact_work < tuning.TINY_HESSIAN_WORK
-    takes_all_digits = penalty.is_absent and exact_work < tuning.FULL_PRECISION_WORK and settings.method != "newton-cg"
+    wants_all_digits = penalty.is_absent and settings.method != "newton-cg"
+    takes_all_digits = wants_all_digits and costs.affords_full_precision(sizes, family.hessian_shape())
     if takes_all_digits and settings.is_final:
         gap = min(gap, _FULL_PRECISION_GAP)
     elif is_tiny and settings.is_final:
