@@ -97,17 +97,17 @@ def preconditioned_size(precondition: Precondition, residual: np.ndarray, dtype:
     return abs(float(np.vdot(rounded, out)))
 
 
-def truncation(problem: Problem, diagonal: np.ndarray, target: float) -> StopRule:
-    """Return the rule that ends a solve: early while far away, and on the residual once the step may be the last."""
+def truncation(problem: Problem, diagonal: np.ndarray, target: float, margin: float = _UNBOUNDED_MARGIN) -> StopRule:
+    """Return the rule that ends a solve: early while far away, and on the residual once the step may be the last.
+
+    Where the ridge gives no bound, the gap is taken for `margin` times the preconditioned residual's square.
+    """
     history: list[float] = []
 
     def is_enough(decrease: float, size: float, residual: np.ndarray) -> bool:
         history.append(decrease)
         count = len(history) - 1
-        if (
-            count
-            and min(ridge_bound(problem, residual, diagonal), _UNBOUNDED_MARGIN * size) <= _RESIDUAL_SHARE * target
-        ):
+        if count and min(ridge_bound(problem, residual, diagonal), margin * size) <= _RESIDUAL_SHARE * target:
             return True
         # Nash and Sofer's rule on the decreases q, taken over two products: k * (q[k] - q[k - 2]) <= q[k].
         return decrease > LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease

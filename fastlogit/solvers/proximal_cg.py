@@ -31,6 +31,7 @@ _VECTOR_WORK = 8  # of the inner kernels, for each coefficient
 # Nash and Sofer's truncation: stop when the last products gained under this share of the average.
 _TRUNCATION = 0.3
 _DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's square in the diagonal's metric
+_FACE_MARGIN = 3.0  # the same for a solve on a face, which is rough because the face will change
 _BLOCK_MARGIN = 3.0
 _VALLEY_MARGIN = 2.0  # two columns share the slope
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
@@ -143,7 +144,7 @@ class ProximalCg(ProductMethod):
         decrease = 0.0
         for _ in range(_FACE_ROUNDS):
             precondition = preconditioner.as_function(state.inverse, is_moving, has_block=True)
-            is_enough = truncation(self.problem, preconditioner.diagonal, target)
+            is_enough = truncation(self.problem, preconditioner.diagonal, target, _FACE_MARGIN)
             step = operator.solve(slope * is_moving, precondition, is_enough).step
             trials = Trials(state.coef, step, floor, ceiling)
             for length in trials.lengths:  # the longest that gains
