@@ -5,6 +5,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path
 
@@ -15,6 +16,9 @@ PROBLEMS = {
     "tiny": (partial(problems.table, 150, 4, 3), {}),
     "tall": (partial(problems.table, 300_000, 60), {}),
     "wide": (partial(problems.table, 100, 10_000), {}),
+    "square": (partial(problems.table, 3000, 1500), {}),
+    "mixed-units": (problems.mixed_units, {}),
+    "l1-tall": (partial(problems.table, 200_000, 60), {"C": 0.01, "l1_ratio": 1}),
     "many-classes": (partial(problems.table, 30_000, 300, 12), {}),
     "tfidf": (partial(problems.text, 100_000, 2**18), {"C": 10}),
     "tfidf-softmax": (partial(problems.text, 20_000, 2**16, 20), {"C": 10}),
@@ -51,7 +55,17 @@ class Fit:
         tracemalloc.stop()
         return peak
 
-    track_passes.unit, track_peak_memory.unit = "passes", "bytes"
+    def track_share_of_memory_bound(self, name):
+        """Of the bound in docs/deployment.md. It must stay under 1."""
+        X = self.X
+        n_bytes = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
+        n_arrays = 32 if self.model.l1_ratio else 16
+        n_numbers = n_arrays * self.model.coef_.size + 3 * len(self.y) * len(self.model.classes_)
+        return self.track_peak_memory(name) / (0.75 * n_bytes + 4 * 2**20 + 8 * n_numbers)
+
+    track_passes.unit = "passes"
+    track_peak_memory.unit = "bytes"
+    track_share_of_memory_bound.unit = "share"
 
 
 class Search:

@@ -25,6 +25,14 @@ def table(n_rows, n_features, n_classes=2, correlated=True, **options):
     return X, labels(X, n_classes, rng, **options)
 
 
+def mixed_units(n_rows=300, n_features=400):
+    """Return a wide table whose columns' units span eight powers of ten, with one outlying row."""
+    X, y = table(n_rows, n_features)
+    X *= np.geomspace(1e-3, 1e5, n_features)
+    X[0] *= 1e4
+    return X, y
+
+
 def text(n_rows, n_features, n_classes=2, length=100, spread=0.5, unit=True, **options):
     """Return hashed words with Zipf's frequencies, as unit-length weights or as counts, and labels.
 

@@ -1,7 +1,10 @@
-"""Every cost and routing threshold, each with the benchmark that set it. None of them changes what a fit returns.
+"""The costs, and the thresholds that choose among routes. None changes the model, or the tolerance that is promised.
+
+A method's inner constants, such as when one solve ends, stay in its file.
 
 Work is counted in units of a quarter of a nanosecond on one Zen 5 core. Names in brackets are problems of
-bench/suite/fit.py, workloads of docs/benchmarks.md, or tests of bench/test_kernels.py.
+bench/suite/fit.py, workloads of docs/benchmarks.md, or tests of bench/test_kernels.py. [awkward] is random
+problems like those of tests/test_sweep.py. A heading's name holds for the numbers that give none.
 """
 
 # ---- The work of the kernels [bench/test_kernels.py]. core/costs.py has the formulas.
@@ -29,16 +32,16 @@ DASK_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worke
 STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
 LINE_SEARCH_WORK = 1e6  # the interpreter's share of an exact line search [wide]
 
-# ---- Splitting work
+# ---- Splitting work [tall]
 
 MIN_PART_WORK = 400_000  # a part of under 100 microseconds does not repay waking a thread [tiny]
 CALL_WORK = 8e8  # of one thread in one kernel call: a fifth of a second, so that Ctrl-C is heard
 BLOCK_BYTES = 32_768  # a block of rows is read twice, and should still be in the first-level cache [tall]
 SUMS_WORK_RATIO = 4  # a pass must cost this many times the clearing and adding of its parts' sums [tfidf-softmax]
-SUMS_BYTES_RATIO = 4  # past the first few parts, X must be this many times the size of their sums
-FREE_PARTS = 3
+SUMS_BYTES_RATIO = 4  # past FREE_PARTS parts, X must be this many times the size of their sums
+FREE_PARTS = 3  # which SUMS_BYTES_RATIO does not limit
 
-# ---- Memory
+# ---- Memory. These are promises of docs/deployment.md and docs/large-data.md, not measurements.
 
 FREE_BYTES = 4 * 2**20  # any fit may take this much, however small X is
 WORKING_SHARE = 0.6  # of X's bytes: for a Hessian, or for copies of some columns together with their Hessian
@@ -47,11 +50,11 @@ PIECE_SHARE = 1 / 16  # of `working_memory`: for the sample of blocks, and for o
 BLOCKS_WORKING_SHARE = 1 / 4  # of `working_memory`: for a Hessian, and for the gathered columns of a working set
 DASK_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to give it a start
 
-# ---- Empty sparse columns are dropped, which copies X [hashed]
+# ---- Empty sparse columns are dropped, which copies X, if all three of these hold [hashed]
 
-EMPTY_MIN_FEATURES = 500
-EMPTY_COEFFICIENT_WEIGHT = 8  # ... if the coefficients, times this, outnumber the entries
-EMPTY_MAX_USED_SHARE = 0.7  # ... and at most this share of the columns is in use
+EMPTY_MIN_FEATURES = 500  # there are more columns than this
+EMPTY_COEFFICIENT_WEIGHT = 8  # the coefficients, times this, outnumber the entries
+EMPTY_MAX_USED_SHARE = 0.7  # at most this share of the columns is in use
 
 # ---- Choosing a method
 
@@ -65,66 +68,69 @@ TINY_GAP_FACTOR = 1e-3  # tiny fits go this much further than asked, for the cos
 WORKING_SET_MIN_FEATURES = 100  # with fewer, a working set saves nothing [l1-wide]
 SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton steps
 
-# A method hands over once it has used this many passes plus the work of this many steps of the next method.
+# ---- Handing over to the next method [awkward]
+
+# A method hands over once it has used HANDOVER_PASSES plus the work of HANDOVER_STEPS steps of a later one.
 HANDOVER_PASSES = 40
 HANDOVER_STEPS = 2
-SAFE_CG_STEP_PASSES = 50  # for this rule: safe conjugate gradients gain only where the fast ones are in trouble
-MOST_INEXACT_PASSES = 280  # after these, an exact Hessian takes over if it costs no more than the next number
+SAFE_CG_STEP_PASSES = 50  # what a step of safe conjugate gradients counts for in that rule
+MOST_INEXACT_PASSES = 280  # after these, an exact Hessian takes over if it costs BEARABLE_HESSIAN_WORK or less
 BEARABLE_HESSIAN_WORK = 1.2e9  # about 3,000 coefficients
 FAST_ITERATIONS = 25  # after which a safe method takes over
 SAFE_ITERATIONS = 60  # after which any further safe method does
 HANDOVER_FAILURES = 4  # a fast method hands over to a safe one after this many failed steps or finishes [credit-raw]
 SAFE_CG_FACTOR = 5  # conjugate gradients are the first safe method if an exact Hessian costs this many of their solves
-SAFE_FREE_WORK = 2e8  # ... and a twentieth of a second
+SAFE_FREE_WORK = 2e8  # added to SAFE_CG_FACTOR's solves: a twentieth of a second
 CONFIRMATION_SHARE = 0.25  # of the work so far: an exact Hessian this cheap confirms conjugate gradients' estimate
 
-# ---- Sampled Hessians
+# ---- Sampled Hessians [tall]
 
 SAMPLE_ROWS_PER_COLUMN = 16  # a sample this size shrinks the gap about as many times per step [embed-f32]
 SAMPLE_ROWS_PER_SOFTMAX_COLUMN = 8  # [fashion]
-SAMPLE_PASS_SHARE = 1 / 3  # of a pass, plus the next number, is always worth spending on a larger sample [tall]
-SAMPLE_FREE_WORK = 5e5
+SAMPLE_PASS_SHARE = 1 / 3  # of a pass, plus SAMPLE_FREE_WORK, is always worth spending on a larger sample [tall]
+SAMPLE_FREE_WORK = 5e5  # [spambase-small]
 SAMPLE_MAX_SHARE = 0.6  # of the rows; a larger sample takes them all
 ROUGH_SAMPLE_SHARE = 0.4  # far from the optimum, a Hessian soon goes out of date, so fewer rows will do [fashion]
-ROUGH_MIN_COLUMNS = 100
+ROUGH_MIN_COLUMNS = 100  # with fewer, a rough sample saves too little
 ROUGH_MIN_ROWS_PER_COLUMN = 3  # a rough sample with fewer is nearly singular
 CHUNK_MIN_DRAWS = 16  # from each piece of blocks
 CHUNK_MAX_DRAWS_PER_COLUMN = 1000  # from all pieces; more saves no pass [bench/large_data.py]
 
-# ---- Starts
+# ---- Starts [tall]
 
 SUBSAMPLE_SHARE = 1 / 16  # of the rows [tall]
 SUBSAMPLE_ROWS_PER_COEFFICIENT = (8, 300)  # at least and at most
-SUBSAMPLE_MIN_ROWS = 2000
-SUBSAMPLE_MAX_SHARE = 0.2
-SUBSAMPLE_MIN_PASS_WORK = 1e6
+SUBSAMPLE_MIN_ROWS = 2000  # in the sample
+SUBSAMPLE_MAX_SHARE = 0.2  # of the rows; a larger sample saves too little
+SUBSAMPLE_MIN_PASS_WORK = 1e6  # below this the interpreter's overhead outweighs the saving
 ROW_SPACE_MIN_FEATURES = 100  # [wide]
 ROW_SPACE_MAX_ROWS = 1000  # past this, the rows' Gram matrix costs more passes than conjugate gradients need
-ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5
+ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5  # so that the problem at least halves
 ROW_SPACE_BYTES = 32  # for each pair of rows
 
-# Dual epochs converge quickly while the rows' mean of weight * |x|^2 / alpha is small.
+# Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
 DUAL_MAX_CONDITION = 10.0  # on word counts, conjugate gradients win from about here [counts]
 DUAL_MAX_EVEN_CONDITION = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal [tfidf]
-DUAL_MAX_EPOCHS = 150
+DUAL_MAX_EPOCHS = 150  # the route is left as soon as its rate cannot finish in these
 DUAL_MAX_PARTS = 4  # each thread's updates are damped by their number, so more add epochs as fast as they shorten them
 DUAL_PART_WORK_SHARE = 1 / 8  # an epoch gains less from a thread than a pass does
 DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
-DUAL_MERGES = 4
+DUAL_MERGES = 4  # in such an epoch
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
-DUAL_HARD_ROW = 6.0  # times the mean gap
+DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
-DUAL_REVISITS = 3
-DUAL_RUN_ROWS = (12_000, 32)  # rows are shuffled in runs, one longer for each 12,000 rows, and at most 32 [nsmc-chars]
+DUAL_REVISITS = 3  # more updates for each of them
+DUAL_ROWS_PER_RUN_STEP = 12_000  # rows are shuffled in runs, which are one longer for each this many [nsmc-chars]
+DUAL_LONGEST_RUN = 32
 
-# ---- Conjugate gradients
+# ---- Conjugate gradients [counts]
 
 CG_DATA_SHARE = 0.1  # of the Hessian in the preconditioner; a fifth to a half fewer products than 1 [counts]
 CG_FLOAT32_MIN_WORK = 1e5  # of a pass; below it float32 products save nothing
-CG_SKIPPING_MIN_WORK = 2e5  # of a pass; above it sparse products skip flat rows [counts]
-CG_THINNING_MIN_WORK = 1e6  # ... and above this, also rows that are merely negligible beside the penalty
+CG_SKIPPING_MIN_WORK = 2e5  # of a pass; above it, products skip rows with curvature * |x|^2 far below alpha
+CG_THINNING_MIN_WORK = 1e6  # of a pass; above it, fast products skip those with curvature * |x|^2 < alpha
 CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
-CG_MIN_SKIPPED_SHARE = 0.1
+CG_MIN_SKIPPED_SHARE = 0.1  # of the rows; fewer are not worth skipping
 CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]
 CG_BLOCK_ROWS_PER_COLUMN = 30  # drawn for the block of a fast method
 CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the safe preconditioner
@@ -140,13 +146,13 @@ WORKING_SET_MAX_SHARE = 0.6  # of X, that a working set may copy
 
 GUIDE_ROWS_PER_COEFFICIENT = 10  # with more, one fold's path predicts the next one's [bench/search.py]
 FOLD_MIN_PASS_WORK = 1e6  # wide sparse folds this costly run side by side
-FOLD_MAX_THREADS_EACH = 4  # ... unless that would leave more than this many threads to a fold idle
+FOLD_MAX_THREADS_EACH = 4  # they do so only while there are at most this many threads for each fold
 
 # ---- The check for separation [bench/inference.py]
 
 SEPARATION_FREE_WORK = 4e8  # a tenth of a second
 SEPARATION_FREE_BYTES = 1e8  # for rows in memory
-SEPARATION_PASSES = 5  # ... and about half of a fit's passes may go on a Hessian
+SEPARATION_PASSES = 5  # beyond SEPARATION_FREE_WORK, that a Hessian may cost: about half of a fit's
 
 # ---- Stochastic descent [bench/sgd.py]
 

@@ -16,7 +16,7 @@ from ..core.matrix import Matrix, Sparse
 from .targets import class_factors, require_two_classes, warn_if_regression
 from .validation import OVERFLOW_MESSAGE, as_offset, as_weights, check_length, encode_labels, refuse_values
 
-# What a fit holds beyond X and a Hessian; docs/deployment.md states it.
+# What a usual fit holds beyond X and a Hessian. docs/deployment.md states the most.
 _COEFFICIENT_ARRAYS = 12
 _ROW_ARRAYS = 3
 _ALWAYS_AVAILABLE = 2**27  # bytes: less is not worth asking the system about

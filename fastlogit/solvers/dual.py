@@ -126,8 +126,8 @@ class _Ascent:
         # Neighbouring rows come from memory together, and plenty of runs mix as well as single rows.
         # Threads that kept their own rows from epoch to epoch would converge far more slowly.
         self._seed += 1
-        rows_per_run, longest_run = tuning.DUAL_RUN_ROWS
-        shuffle(self._seed, min(1 + len(self._order) // rows_per_run, longest_run), self._order)
+        run_length = min(1 + len(self._order) // tuning.DUAL_ROWS_PER_RUN_STEP, tuning.DUAL_LONGEST_RUN)
+        shuffle(self._seed, run_length, self._order)
         totals = np.sum([self._round(order) for order in np.array_split(self._order, self._n_rounds)], axis=0)
         self._revisit(totals[dual.GAP])
         features = self.coef[:-1]
