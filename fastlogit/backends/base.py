@@ -75,7 +75,7 @@ class StepQuestion(NamedTuple):
 class StepEffect(NamedTuple):
     """What a step does to the rows. Each diagonal is that of the centred Hessian of some rows, or 0.0 for none."""
 
-    product: np.ndarray  # of the Hessian with the step, in float64
+    product: np.ndarray  # of the Hessian with the step, in float64; the caller owns it
     n_shifted: float  # rows with a probability that changes by more than the limit
     # The gap that the rows which move far may leave. A row whose score changes by m adds (2 m)^2 of its share of the
     # decrease, or all of that share if it loses curvature.

@@ -109,14 +109,16 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     effect = point.curvature.effect_of(question)
 
     coef = penalty.confine(point.coef + direction)
-    hessian_product = effect.product + penalty.l2 * direction
+    hessian_product = effect.product
+    hessian_product += penalty.l2 * direction
     if problem.free is not None:
         hessian_product *= problem.free
     decrease = -float(np.vdot(direction, point.gradient + 0.5 * hessian_product)) - penalty.l1_change(point.coef, coef)
-    gradient_after = point.gradient + hessian_product
+    residual = np.add(hessian_product, point.gradient, out=hessian_product)  # the gradient after the step
     if _has_rows(effect.fading_diagonal) and not approximation.is_matrix:
-        gradient_after = problem.at(coef).gradient  # a diagonal cannot show what correlated columns owe to those rows
-    residual = centre_gradient(gradient_after, approximation.centre)
+        # A diagonal cannot show what correlated columns owe to those rows, so their true slopes are taken.
+        residual[:] = problem.at(coef).gradient
+    residual[:] = centre_gradient(residual, approximation.centre)
     model_error = _model_error(problem) * max(abs(decrease), abs(step.decrease)) + effect.model_error
     bound = math.inf
     if not approximation.is_matrix:
