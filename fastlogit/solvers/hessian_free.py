@@ -27,12 +27,26 @@ _LEAST_SPREAD = 1e-14  # rounding hides a smaller one
 _NEGATIVE_SHARE = -1e-9  # a variance, over the mean square, that rounding cannot explain
 _LEAST_CURVATURE = 1e-14  # along a search direction, in the preconditioner's metric
 _BLOCK_SHARE = 0.02  # of the rows must have a column, for it to join the block
+_LARGE_OFFSET = 10.0  # times a column's spread
 _MAX_COUPLED_BLOCK = 600  # coefficients; with more, each output has its own block
 _LEAST_COUPLED_COLUMNS = 16
 
 Precondition = Callable[[np.ndarray, np.ndarray], None]  # sets its second argument from the residual
 # Sees the decrease so far, the preconditioned residual's square and the residual. Returns whether to stop.
 StopRule = Callable[[float, float, np.ndarray], bool]
+
+
+def _correlated_columns(problem: Problem) -> np.ndarray:
+    """Return the columns that are sure to be correlated, the most so first."""
+    stats = problem.data.stats
+    if problem.data.sizes.is_sparse:
+        strength = stats.presence / _BLOCK_SHARE
+    elif problem.penalty.has_free_intercept:
+        return np.empty(0, np.intp)
+    else:  # with no intercept to centre them, columns with offsets are all nearly constant
+        strength = np.abs(stats.centre) * stats.scale / _LARGE_OFFSET
+    columns = np.flatnonzero(strength >= 1)
+    return columns[np.argsort(-strength[columns], kind="stable")]
 
 
 class Preconditioner:
@@ -54,6 +68,9 @@ class Preconditioner:
         variance_share = np.where(variance_share < _NEGATIVE_SHARE, 1.0, np.maximum(variance_share, _LEAST_SPREAD))
         diagonal[:-1] *= variance_share[:, None]
         diagonal += penalty.l2
+        if penalty.has_l1:
+            # No coefficient can usefully exceed value / l1. This keeps one with no curvature from going far beyond.
+            np.maximum(diagonal, penalty.l1**2 / value, out=diagonal)
         self.diagonal = diagonal
         smallest = diagonal.min(where=diagonal > 0, initial=1)
         self.suits_float32 = (
@@ -78,16 +95,12 @@ class Preconditioner:
         problem = self._problem
         data = problem.data
         sizes = data.sizes
-        if not sizes.is_sparse:
-            return None
         n_coupled = _MAX_COUPLED_BLOCK // sizes.n_outputs
         is_coupled = n_coupled >= _LEAST_COUPLED_COLUMNS and (self._is_exact or not problem.penalty.is_smooth)
         n_columns = min(tuning.CG_BLOCK_COLUMNS, n_coupled) if is_coupled else tuning.CG_BLOCK_COLUMNS
-        presence = data.stats.presence
-        common = np.flatnonzero(presence >= _BLOCK_SHARE)
-        if not len(common):
+        columns = np.sort(_correlated_columns(problem)[:n_columns])
+        if not len(columns):
             return None
-        columns = np.sort(common[np.argsort(-presence[common], kind="stable")[:n_columns]])
         n_drawn = sizes.n_rows if self._is_exact else tuning.CG_BLOCK_ROWS_PER_COLUMN * (len(columns) + 1)
         pairs = problem.family.hessian_shape(is_coupled).pairs
         frame = data.stats.restrict(columns).frame

@@ -34,6 +34,7 @@ class Ladder:
         self._earlier_work = 0.0  # of the rungs that were left
         self._n_steps = 0
         self._n_failures = 0
+        self._n_refreshes = 0  # the failures that count against a safe method
         self.method = self.rung.kind.make(problem)
         self.route: tuple[str, ...] = (self.rung.name,)
 
@@ -51,6 +52,7 @@ class Ladder:
         del self._rungs[:n_rungs]
         self._n_steps = 0
         self._n_failures = 0
+        self._n_refreshes = 0
         self.method = self.rung.kind.make(self._problem)
         self.route += (self.rung.name,)
 
@@ -74,8 +76,10 @@ class Ladder:
     def refresh(self) -> bool:
         """Count a failure, then drop the method's kept state or hand over. Return whether the next step can differ."""
         self.record_failure()
-        if self._n_failures >= tuning.HANDOVER_FAILURES and not self.rung.kind.is_safe:
-            return self.climb_to_safety()
+        self._n_refreshes += 1
+        n_failures = self._n_refreshes if self.rung.kind.is_safe else self._n_failures
+        if n_failures >= tuning.HANDOVER_FAILURES and self.climb_to_safety():
+            return True
         return self.method.refresh()
 
     def record_failure(self) -> None:

@@ -21,6 +21,7 @@ _FULL_PRECISION = 1e-22  # below this the gradient is mostly rounding error
 _RESOLUTION = 1e-11  # where steps no longer gain, this is as good as float64 can show
 _NOISE_SHARE = 1e-3  # of the promised gap: smaller decreases that have stopped shrinking are taken for noise
 _NOT_SHRINKING = 0.5  # the ratio of one step's decrease to the last one's
+_LARGE_DECREASE = 1e-3  # a step that promises more and gains nothing has run far along a flat direction
 _FAR = 0.02  # beyond this, the last step suggests the next one's length
 
 _ROUGH_MARGIN = 3.0  # the gap, over a step's predicted decrease, when the finish has not measured it
@@ -84,6 +85,8 @@ class _Newton:
         self._length = 1.0
         self._last_decrease = math.inf
         self._was_fading = False
+        self._damped_value = math.inf
+        self._good_enough: Result | None = None  # a point that the finish accepted for the promise, if not for the aim
         self._was_short = False  # whether the line search cut the last step
 
     def iterate(self) -> Result | None:
@@ -99,9 +102,9 @@ class _Newton:
         try:
             step = ladder.method.step(point, self._aim * point.value)
         except OverflowError:
-            step = None
-        if step is None or not math.isfinite(step.decrease):
             return None if ladder.climb_to_safety() else self._result(point, math.inf, "overflow")
+        if not math.isfinite(step.decrease):
+            return None if self._damp_once() or ladder.climb_to_safety() else self._result(point, math.inf, "stalled")
 
         decrease = abs(step.decrease)
         if self._settings.report:
@@ -149,7 +152,7 @@ class _Newton:
         is_far = step.decrease > _FAR * point.value and not self._takes_plain_steps
         found = found or self._search(step.direction, self._length if is_far else 1.0)
         if found is None:
-            return None if ladder.refresh() or ladder.climb_to_safety() else self._end_at_rounding(step)
+            return self._recover(step)
         ladder.method.moved(point, found.point, found.length)
         counts_less = step.is_cheap or found.point.value < (1 - _LARGE_GAIN) * point.value
         self._n_iter += CHEAP_STEP if counts_less and self._n_iter >= _FULL_STEPS else 1
@@ -158,6 +161,24 @@ class _Newton:
         self._was_short = found.length < 1
         ladder.record_step(self._n_iter, found.length < _FAILED_LENGTH, step.is_cut_short)
         return None
+
+    def _damp_once(self) -> bool:
+        """Damp the next step, unless that was tried at this point. Return whether it was not."""
+        if self._damped_value == self._point.value:
+            return False
+        self._damped_value = self._point.value
+        self._ladder.method.damp(self._point)
+        return True
+
+    def _recover(self, step: Step) -> Result | None:
+        """After a step along which nothing is lower, prepare another one, or end the fit."""
+        ladder = self._ladder
+        if step.decrease > _LARGE_DECREASE * self._point.value and self._damp_once():
+            return None
+        if ladder.refresh() or ladder.climb_to_safety():
+            return None
+        result = self._end_at_rounding(step)
+        return self._good_enough if self._good_enough and result and result.stop == "stalled" else result
 
     def _examine(self, step: Step, target: float) -> Result | None:
         """Ask the finish about a step, and act on what it finds."""
@@ -173,6 +194,12 @@ class _Newton:
             if is_unconfirmed and self._settings.method == "auto" and ladder.climb_to_cheap_matrix():
                 return None
             return self._result(verdict if self._settings.max_iter else self._point, verdict.gap, "converged", step)
+        promised = self._promise * self._point.value
+        is_near = verdict.finding == "far" and verdict.gap <= promised and self._good_enough is None
+        if is_near and ladder.rung.kind.is_exact_matrix:
+            lenient = finish.examine_step(self._problem, self._point, step, promised)
+            if lenient.finding == "done":
+                self._good_enough = self._result(lenient, lenient.gap, "converged", step)
         if verdict.finding == "stale" and ladder.refresh():
             return None
         if verdict.finding == "fading" and was_fading:  # one more step settles most rows; these did not

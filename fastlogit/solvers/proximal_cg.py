@@ -33,6 +33,7 @@ _TRUNCATION = 0.3
 _DIAGONAL_MARGIN = 30.0  # the gap is taken for this many times the residual's square in the diagonal's metric
 _FACE_MARGIN = 3.0  # the same for a solve on a face, which is rough because the face will change
 _BLOCK_MARGIN = 3.0
+_FLATTEST_VALLEY = 1e5  # times what a column gains by the diagonal
 _VALLEY_MARGIN = 2.0  # two columns share the slope
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
@@ -67,9 +68,10 @@ class ProximalCg(ProductMethod):
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
             face = penalty.face(coef, residual)
-            gap = _DIAGONAL_MARGIN * float(np.vdot(face.slope, face.slope * inverse))
+            gains = face.slope**2 * inverse
+            gap = _DIAGONAL_MARGIN * float(gains.sum())
             # A diagonal cannot see a valley between collinear columns. Under L1 it ends where one of them reaches zero.
-            valley_gains = np.abs(face.slope * coef) * (penalty.l1 > 0)
+            valley_gains = np.minimum(np.abs(face.slope * coef), _FLATTEST_VALLEY * gains) * (penalty.l1 > 0)
             if solver := preconditioner.block_solver(face.floor < face.ceiling):
                 rows, factored = solver
                 slope = face.slope[rows]

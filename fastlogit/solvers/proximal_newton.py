@@ -125,7 +125,7 @@ class _Subproblem:
             self.sweep(_FINE_SWEEP)
             if is_fixed is not None and np.array_equal(on_face[is_fixed], self.coef.T.ravel()[is_fixed]):
                 return True  # no coefficient wants to leave the face, so its minimum is the model's
-        return False
+        return self.decrease < target  # so many rounds with so little gain are trading rounding errors
 
 
 def _gains(matrix: np.ndarray, slope: np.ndarray, moves: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ _SHORT_STEP = 0.2  # a step that the line search cuts to less than this raises t
 _FIRST_BARRIER = 1e-4  # of the decrease that the step promised
 _BARRIER_FACTOR = 10.0  # by which it rises and falls
 _LARGEST_BARRIER = 0.1  # of the objective after a short step, and of the gain after a long one
+_FAILED_BARRIER = 1e-2  # of the objective
 _LEAST_BARRIER = 1e-6  # of the gain
 
 
@@ -101,6 +102,10 @@ class Method(ABC):
             self._barrier = min(self._barrier / _BARRIER_FACTOR, _LARGEST_BARRIER * gain)
             if self._barrier < _LEAST_BARRIER * gain:
                 self._barrier = 0.0
+
+    def damp(self, point: Point) -> None:
+        """Damp the next step heavily, since no length of the last one gained anything."""
+        self._barrier = max(self._barrier, _FAILED_BARRIER * point.value)
 
     def refresh(self) -> bool:
         """Drop what was kept from earlier points, and any damping. Return whether the next step can differ."""

@@ -18,6 +18,7 @@ from .starts import Solve
 from .steps import Result, Settings
 
 _MAX_ROUNDS = 100
+_ENTRY_BYTES = 12  # a value and its column
 # While many violators are missing, the subset's own optimum is not worth reaching. With `share` the violators over
 # the features in use, a round's relative gap is _GAP_FACTOR * share^2.
 _GAP_FACTOR = 0.1
@@ -31,7 +32,10 @@ def _choose(problem: Problem, ranked: np.ndarray, n_needed: int) -> np.ndarray |
     fewest = min(len(ranked), n_needed + max(n_needed // 2, tuning.WORKING_SET_FIRST_SIZE))
     if sizes.is_sparse:  # most of its columns are nearly free, so it takes all that fit
         presence = problem.data.stats.presence
-        count = int(np.searchsorted(presence[ranked].cumsum(), tuning.WORKING_SET_MAX_SHARE * presence.sum(), "right"))
+        entries_per_row = max(
+            tuning.WORKING_SET_MAX_SHARE * presence.sum(), tuning.FREE_BYTES / (_ENTRY_BYTES * sizes.n_rows)
+        )
+        count = int(np.searchsorted(presence[ranked].cumsum(), entries_per_row, "right"))
     else:
         growth = max(n_needed, tuning.WORKING_SET_FIRST_SIZE, sizes.n_rows // tuning.WORKING_SET_ROWS_PER_FEATURE)
         count = min(n_needed + growth, int(tuning.WORKING_SET_MAX_SHARE * sizes.n_features))
