@@ -64,7 +64,7 @@ FULL_HESSIAN_SHARE = 0.25  # of those passes, where diagonal blocks or a working
 FREE_WORK = 2e6  # half a millisecond, which is never worth saving [tiny]
 TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
 FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
-TINY_GAP_FACTOR = 1e-3  # tiny fits go this much further than asked, for the cost of about one step
+TINY_GAP_FACTOR = 1e-4  # tiny fits go this much further than asked, for the cost of about one step
 WORKING_SET_MIN_FEATURES = 100  # with fewer, a working set saves nothing [l1-wide]
 SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton steps
 
