@@ -125,3 +125,32 @@ def test_proximal_conjugate_gradients_see_a_valley_between_copies_of_a_column(se
     exact = LogisticRegression(C=C, l1_ratio=0.7, solver="newton-cholesky", tol=1e-6).fit(X, y, weight)
     ours, least = (reference.objective(X, y, fit.coef_, fit.intercept_, C, 0.7, weight) for fit in (model, exact))
     assert ours <= (1 + 1e-6) * least
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+@pytest.mark.parametrize(("seed", "n_features"), [(68, 5), (56, 12), (3, 30)])
+def test_an_outlier_that_a_sampled_hessian_draws_by_chance(seed, n_features, l1_ratio):
+    """It is on its own class's side, so the optimum is that of the other rows. Its position decides if it is drawn."""
+    X, y = reference.gaussian(seed, 20_000, n_features)
+    clean = LogisticRegression(l1_ratio=l1_ratio, solver="newton-cholesky").fit(X, y)
+    least = reference.objective(X, y, clean.coef_, clean.intercept_, l1_ratio=l1_ratio)
+    for row in range(10_800, 10_815):
+        outlier = X[row].copy()
+        outlier[1] = np.copysign(1e9, clean.coef_[0, 1])
+        with_outlier = (np.insert(X, row, outlier, axis=0), np.insert(y, row, 1))
+        model = LogisticRegression(l1_ratio=l1_ratio).fit(*with_outlier)
+        assert model.converged_
+        assert reference.objective(*with_outlier, model.coef_, model.intercept_, l1_ratio=l1_ratio) < (1 + 1e-6) * least
+
+
+@pytest.mark.parametrize("seed", [37, 40, 60, 113, 119, 236, 244])
+def test_one_outlying_row_does_not_hide_an_outlying_cell(seed):
+    rng = np.random.default_rng(seed)
+    X, y = reference.gaussian(seed, 7000, 7)
+    X[0] *= 1e10
+    X[1, rng.integers(7)] = rng.choice([-1, 1]) * 1e7
+    model = LogisticRegression(l1_ratio=1).fit(X, y)
+    others = LogisticRegression(l1_ratio=1, tol=1e-6).fit(np.delete(X, 1, axis=0), np.delete(y, 1))
+    ours, theirs = (reference.objective(X, y, fit.coef_, fit.intercept_, l1_ratio=1) for fit in (model, others))
+    assert model.converged_
+    assert ours <= (1 + 1e-6) * theirs

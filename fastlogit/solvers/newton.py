@@ -85,8 +85,7 @@ class _Newton:
         self._length = 1.0
         self._last_decrease = math.inf
         self._was_fading = False
-        self._damped_value = math.inf
-        self._good_enough: Result | None = None  # a point that the finish accepted for the promise, if not for the aim
+        self._damped_value = math.inf  # of the last point at which a failed step was damped
         self._was_short = False  # whether the line search cut the last step
 
     def iterate(self) -> Result | None:
@@ -177,8 +176,7 @@ class _Newton:
             return None
         if ladder.refresh() or ladder.climb_to_safety():
             return None
-        result = self._end_at_rounding(step)
-        return self._good_enough if self._good_enough and result and result.stop == "stalled" else result
+        return self._end_at_rounding(step)
 
     def _examine(self, step: Step, target: float) -> Result | None:
         """Ask the finish about a step, and act on what it finds."""
@@ -194,12 +192,6 @@ class _Newton:
             if is_unconfirmed and self._settings.method == "auto" and ladder.climb_to_cheap_matrix():
                 return None
             return self._result(verdict if self._settings.max_iter else self._point, verdict.gap, "converged", step)
-        promised = self._promise * self._point.value
-        is_near = verdict.finding == "far" and verdict.gap <= promised and self._good_enough is None
-        if is_near and ladder.rung.kind.is_exact_matrix:
-            lenient = finish.examine_step(self._problem, self._point, step, promised)
-            if lenient.finding == "done":
-                self._good_enough = self._result(lenient, lenient.gap, "converged", step)
         if verdict.finding == "stale" and ladder.refresh():
             return None
         if verdict.finding == "fading" and was_fading:  # one more step settles most rows; these did not
