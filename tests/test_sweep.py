@@ -154,3 +154,18 @@ def test_one_outlying_row_does_not_hide_an_outlying_cell(seed):
     ours, theirs = (reference.objective(X, y, fit.coef_, fit.intercept_, l1_ratio=1) for fit in (model, others))
     assert model.converged_
     assert ours <= (1 + 1e-6) * theirs
+
+
+@pytest.mark.parametrize("options", [{"l1_ratio": 0.05}, {"l1_ratio": 1}, {"lower_bounds": -1e9}], ids=str)
+@pytest.mark.parametrize("difference", [1e-3, 1e-4, 1e-5])
+def test_a_weak_penalty_does_not_hide_nearly_collinear_columns(difference, options, monkeypatch):
+    X, y = reference.gaussian(0, 3000, 12, 8)
+    X[:, 0] = X[:, 1] + difference * X[:, 0]
+    force_route(monkeypatch, None, "proximal-cg", "proximal-newton")
+    model = LogisticRegression(C=1e12, **options).fit(X, y)
+    optimum = reference.newton(X, y, 1e12)
+    ours, theirs = (
+        reference.objective(X, y, *coef, 1e12, model.l1_ratio) for coef in ((model.coef_, model.intercept_), optimum)
+    )
+    assert model.converged_
+    assert ours <= (1 + 1e-6) * theirs

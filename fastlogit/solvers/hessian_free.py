@@ -3,7 +3,8 @@
 Columns are centred at their curvature-weighted means, which decouples the intercepts. The preconditioner is the
 Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The most common columns of sparse data,
 such as frequent words or a few numeric columns, are also the correlated ones, and the safe methods give them
-an exact block. The fast ones use that block only to estimate their gap, since on text it saves no products.
+an exact block. So they do for all the columns of narrow dense data.
+The fast ones use that block only to estimate their gap, since on text it saves no products.
 """
 
 import math
@@ -37,10 +38,13 @@ StopRule = Callable[[float, float, np.ndarray], bool]
 
 
 def _correlated_columns(problem: Problem) -> np.ndarray:
-    """Return the columns that are sure to be correlated, the most so first."""
+    """Return the columns that are likely to be correlated, the most so first. Of a few dense ones, that is all."""
     stats = problem.data.stats
-    if problem.data.sizes.is_sparse:
+    sizes = problem.data.sizes
+    if sizes.is_sparse:
         strength = stats.presence / _BLOCK_SHARE
+    elif sizes.n_features <= tuning.CG_BLOCK_COLUMNS:
+        return np.arange(sizes.n_features)
     elif problem.penalty.has_free_intercept:
         return np.empty(0, np.intp)
     else:  # with no intercept to centre them, columns with offsets are all nearly constant
@@ -97,8 +101,10 @@ class Preconditioner:
         sizes = data.sizes
         n_coupled = _MAX_COUPLED_BLOCK // sizes.n_outputs
         is_coupled = n_coupled >= _LEAST_COUPLED_COLUMNS and (self._is_exact or not problem.penalty.is_smooth)
+        candidates = _correlated_columns(problem)
+        is_coupled &= sizes.is_sparse or len(candidates) <= n_coupled  # no dense column is less likely than another
         n_columns = min(tuning.CG_BLOCK_COLUMNS, n_coupled) if is_coupled else tuning.CG_BLOCK_COLUMNS
-        columns = np.sort(_correlated_columns(problem)[:n_columns])
+        columns = np.sort(candidates[:n_columns])
         if not len(columns):
             return None
         n_drawn = sizes.n_rows if self._is_exact else tuning.CG_BLOCK_ROWS_PER_COLUMN * (len(columns) + 1)

@@ -16,7 +16,7 @@ from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
 
 # Without a bound, the gap is taken for this many times the preconditioned residual's square.
-_UNBOUNDED_MARGIN = 1e4
+UNBOUNDED_MARGIN = 1e4
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for, which leaves room for the model's error
 LAST_STEP = 2.0  # times the target: a step that gains less may be the last, and is solved to that accuracy
 _NEGLIGIBLE_SHARE = 1e-5  # of the penalty's curvature: even an exact product may skip a row that adds less
@@ -97,7 +97,7 @@ def preconditioned_size(precondition: Precondition, residual: np.ndarray, dtype:
     return abs(float(np.vdot(rounded, out)))
 
 
-def truncation(problem: Problem, diagonal: np.ndarray, target: float, margin: float = _UNBOUNDED_MARGIN) -> StopRule:
+def truncation(problem: Problem, diagonal: np.ndarray, target: float, margin: float = UNBOUNDED_MARGIN) -> StopRule:
     """Return the rule that ends a solve: early while far away, and on the residual once the step may be the last.
 
     Where the ridge gives no bound, the gap is taken for `margin` times the preconditioned residual's square.
@@ -131,7 +131,7 @@ class NewtonCg(ProductMethod):
         bound = ridge_bound(problem, solution.residual, diagonal)
         if self._barrier and bound > target:
             return Step(direction, solution.decrease, math.inf, None, is_cheap=True)
-        estimate = _UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
+        estimate = UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
         approximation = self._approximation(point, preconditioner, operator.dtype)
         return Step(direction, solution.decrease, min(bound, estimate), approximation, is_cheap=True)
 
@@ -142,7 +142,7 @@ class NewtonCg(ProductMethod):
             if is_damped:  # the ridge bound holds for any step, but an estimate would rest on the damping
                 return math.inf
             precondition = preconditioner.as_function(preconditioner.inverse(dtype), has_block=True)
-            return _UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, dtype)
+            return UNBOUNDED_MARGIN * preconditioned_size(precondition, residual, dtype)
 
         def renewed() -> Approximation:
             self._preconditioner = Preconditioner(self.problem, point.curvature, point.value, self._is_safe)

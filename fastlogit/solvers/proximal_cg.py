@@ -16,7 +16,7 @@ from ..core import threads
 from ..kernels import proximal
 from ..kernels.simd import MAX_LANES
 from .hessian_free import Operator, Preconditioner
-from .newton_cg import LAST_STEP, ProductMethod, truncation
+from .newton_cg import LAST_STEP, UNBOUNDED_MARGIN, ProductMethod, truncation
 from .problem import Point, centre_gradient, uncentre_step
 from .proximal_newton import Trials
 from .steps import Approximation, Step
@@ -72,11 +72,16 @@ class ProximalCg(ProductMethod):
             gap = _DIAGONAL_MARGIN * float(gains.sum())
             # A diagonal cannot see a valley between collinear columns. Under L1 it ends where one of them reaches zero.
             valley_gains = np.minimum(np.abs(face.slope * coef), _FLATTEST_VALLEY * gains) * (penalty.l1 > 0)
+            # Where a slope exceeds its L1 strength, the valley may as well lead away from zero, and far.
+            is_unguarded = np.abs(face.slope) > penalty.l1
+            is_unguarded[-1] = False  # centring has decoupled the intercepts
+            if not problem.data.sizes.is_sparse:
+                valley_gains = np.maximum(valley_gains, UNBOUNDED_MARGIN * gains * is_unguarded)
             if solver := preconditioner.block_solver(face.floor < face.ceiling):
                 rows, factored = solver
                 slope = face.slope[rows]
                 block_gap = 0.5 * abs(float(np.vdot(slope, factored.solve(slope))))
-                if penalty.has_l1:
+                if penalty.has_l1 and not is_unguarded[rows].any():
                     block_gap = min(block_gap, float(np.abs(slope * coef[rows]).sum()))
                 gap += _BLOCK_MARGIN * block_gap
                 valley_gains[rows] = 0.0
