@@ -56,7 +56,7 @@ class Fit:
         return peak
 
     def track_share_of_memory_bound(self, name):
-        """Of the bound in docs/deployment.md. It must stay under 1."""
+        """Of the bound in docs/deployment.md. It must stay under 1, unless the fast methods stall."""
         X = self.X
         n_bytes = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
         n_arrays = 32 if self.model.l1_ratio else 16

@@ -1,10 +1,10 @@
 """The penalised Hessian known only through its products, and conjugate gradients on it.
 
 Columns are centred at their curvature-weighted means, which decouples the intercepts. The preconditioner is the
-Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The most common columns of sparse data,
-such as frequent words or a few numeric columns, are also the correlated ones, and the safe methods give them
-an exact block. So they do for all the columns of narrow dense data.
-The fast ones use that block only to estimate their gap, since on text it saves no products.
+Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The safe methods add an exact block for
+the columns that are likely to be correlated: the most common ones of sparse data, such as frequent words or a few
+numeric columns, and all of narrow dense data. The fast methods use that block only to estimate their gap, since on
+text it saves no products.
 """
 
 import math
