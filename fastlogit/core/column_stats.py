@@ -17,7 +17,7 @@ _ROWS_PER_SAMPLED_ROW = 128  # the sample is this many rows, and one more for ea
 _MEDIAN_ROWS = 31
 _GOLDEN_RATIO = 0.6180339887498949
 _SPIKE = 6.0  # in root mean squares: a normal sample has no entry this far out
-_OUTLYING_SHARE = 0.9  # of a column's sum of squares
+_OUTLYING_SHARE = 0.999  # of a column's sum of squares. Rare pixels reach 0.9, and are better left in.
 _UNSEEN_SQUARES = 0.5  # for a column that is constant in the sample, which is taken for a rare indicator
 
 
