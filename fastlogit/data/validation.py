@@ -34,6 +34,13 @@ def is_plain(X: Any) -> bool:
     return (is_array or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
 
 
+def unwrapped(X: Any) -> Any:
+    """Return an array of another library as a NumPy array on the same memory, and anything else as it is."""
+    if isinstance(X, np.ndarray) or hasattr(X, "columns") or not hasattr(X, "__array__"):
+        return X
+    return np.asarray(X)
+
+
 class NumericFrame(NamedTuple):
     values: np.ndarray
     names: list[str]

@@ -71,6 +71,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
         """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
+        X = validation.unwrapped(X)
         # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
         if validation.is_plain(X):
             if reset:
