@@ -16,16 +16,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen
+from numba.core import cgutils
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-HAS_MASKS = "+avx512f" in _FEATURES  # masked memory access is free, and there are 32 vector registers
+from .cpu import HAS_MASKS
+from .halves import BITS, HALF_TYPES, emit_data, emit_widen, is_half
+
 VECTOR_BYTES = 64 if HAS_MASKS else 32
 MAX_LANES = 16  # scratch rows are padded to this, so that whole vectors can be loaded from them
 
@@ -111,7 +111,8 @@ def _access(builder: Any, count: Any, width: int, whole: Any, masked: Any) -> No
 
 
 def emit_load(builder: Any, pointer: Any, count: Any, kind: Any) -> Any:
-    stored = ir.VectorType(pointer.type.pointee, kind.count)
+    element = pointer.type.pointee
+    stored = ir.VectorType(BITS if is_half(element) else element, kind.count)
     address = builder.bitcast(pointer, stored.as_pointer())
     slot = cgutils.alloca_once(builder, stored)
 
@@ -120,7 +121,8 @@ def emit_load(builder: Any, pointer: Any, count: Any, kind: Any) -> Any:
         builder.store(_llvm(builder, f"masked.load.{_suffix(stored)}.p0", stored, args), slot)
 
     _access(builder, count, kind.count, lambda: builder.store(builder.load(address, align=1), slot), masked)
-    return emit_convert(builder, builder.load(slot), kind)
+    value = builder.load(slot)
+    return emit_convert(builder, emit_widen(builder, value, element) if is_half(element) else value, kind)
 
 
 def emit_store(builder: Any, pointer: Any, count: Any, value: Any) -> None:
@@ -143,7 +145,7 @@ def emit_prefetch(builder: Any, pointer: Any, locality: int = 3) -> None:
 
 def _place(context: Any, builder: Any, kinds: Any, values: Any) -> tuple[Any, Any]:
     """Turn (array, position[, count]) into a pointer and a lane count."""
-    data = context.make_array(kinds[0])(context, builder, values[0]).data
+    data = emit_data(context, builder, kinds[0], values[0])
     pointer = builder.gep(data, [context.cast(builder, values[1], kinds[1], types.int64)])
     whole = len(kinds) < 3 or kinds[2] == types.none
     return pointer, None if whole else context.cast(builder, values[2], kinds[2], types.int64)
@@ -195,9 +197,13 @@ def item(typingctx: Any, array: Any, at: Any) -> Any:
     """Return one element by flat position, without the test for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(_place(context, builder, signature.args, args)[0])
-        return context.cast(builder, value, array.dtype, signature.return_type)
+        pointer = _place(context, builder, signature.args, args)[0]
+        if is_half(pointer.type.pointee):
+            return builder.extract_element(emit_load(builder, pointer, None, ir.VectorType(ir.FloatType(), 1)), I32(0))
+        return context.cast(builder, builder.load(pointer), array.dtype, signature.return_type)
 
+    if array.dtype in HALF_TYPES:
+        return types.float32(array, at), generate
     return (types.int64 if isinstance(array.dtype, types.Integer) else array.dtype)(array, at), generate
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from .cpu import HAS_MASKS
+from .halves import emit_data
 from .jit import helper
 from .simd import (
-    HAS_MASKS,
     I64,
     Vector,
     emit_convert,
@@ -42,7 +43,7 @@ class _Matrix:
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array = context.make_array(kind)(context, builder, value)
         self.builder = builder
-        self.data = array.data
+        self.data = emit_data(context, builder, kind, value)
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)
 
