@@ -100,7 +100,8 @@ def _hash_runs(runs: np.ndarray) -> np.ndarray:
 def _stack(matrices: Sequence[Matrix]) -> Matrix:
     """Return a copy of the matrices' rows, one under another. It is sparse if any of them is."""
     if not any(matrix.is_sparse for matrix in matrices):
-        return Dense(np.concatenate([matrix.to_array() for matrix in matrices]))
+        is_mixed = len({matrix.dtype for matrix in matrices}) > 1  # otherwise half precision stays as it is
+        return Dense(np.concatenate([matrix.to_array() if is_mixed else matrix.storage()[0] for matrix in matrices]))
     data, indices, lengths = zip(*(_as_sparse(matrix).storage() for matrix in matrices), strict=True)
     return Sparse.from_csr(
         np.concatenate(data),

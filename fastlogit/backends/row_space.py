@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..core import threads, tuning
+from ..core.halves import widened
 
 _STRIP_ENTRIES = 2**18  # of X, converted to float64 at a time
 
@@ -33,7 +34,7 @@ def _inner_products(X: np.ndarray) -> np.ndarray:
     def add_strips(starts: np.ndarray) -> np.ndarray:
         total = np.zeros((n_rows, n_rows))
         for start in starts:
-            strip = np.asarray(X[:, start : start + width], np.float64)
+            strip = np.asarray(widened(X[:, start : start + width]), np.float64)
             total += strip @ strip.T
         return total
 

@@ -12,6 +12,7 @@ from ..kernels import passes, sparse_entries
 from ..kernels.layouts import ColumnMajor, Csr, Layout, RowMajor
 from ..kernels.simd import MAX_LANES
 from . import costs, threads, tuning
+from .halves import for_kernels, widened
 
 NO_OFFSET = np.empty((0, 0))
 NO_VALUES = np.empty(0)
@@ -69,7 +70,7 @@ class Matrix(ABC):
 
     @abstractmethod
     def to_array(self) -> Any:
-        """Return a NumPy array or a SciPy CSR array with the same entries."""
+        """Return a NumPy array or a SciPy CSR array with the same entries. Half precision is copied to float32."""
 
     @abstractmethod
     def storage(self) -> tuple[np.ndarray, ...]:
@@ -118,13 +119,16 @@ class Matrix(ABC):
 
 
 class Dense(Matrix):
+    """`values` is the storage, which may be in half precision. Take numbers from it through `read`."""
+
     is_sparse = False
 
     def __init__(self, values: np.ndarray) -> None:
         if not (values.flags.aligned and (values.flags.c_contiguous or values.flags.f_contiguous)):
             values = values.copy(order="K")
         self.values = values = frozen(values)
-        self.layout = RowMajor(values) if values.flags.c_contiguous else ColumnMajor(values.T)
+        stored = for_kernels(values)
+        self.layout = RowMajor(stored) if values.flags.c_contiguous else ColumnMajor(stored.T)
         self.shape = values.shape
         self.dtype = values.dtype
         self.n_entries = values.size
@@ -142,14 +146,18 @@ class Dense(Matrix):
     def take_columns(self, kept: np.ndarray) -> Matrix:
         return self._take(kept, 1)
 
+    def read(self, index: Any) -> np.ndarray:
+        """Return `to_array()[index]`, converting no other entries."""
+        return widened(self.values[index])
+
     def to_array(self) -> np.ndarray:
-        return self.values
+        return widened(self.values)
 
     def storage(self) -> tuple[np.ndarray, ...]:
         return (self.values,)
 
     def common_columns(self) -> tuple[np.ndarray | slice, np.ndarray]:
-        return slice(None), np.asarray(self.values, np.float64)
+        return slice(None), np.asarray(self.to_array(), np.float64)
 
     def entries_outside(self, common: Any) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0, np.intp), NO_VALUES

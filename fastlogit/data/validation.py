@@ -1,18 +1,21 @@
 """Checks on users' data, and its conversion to what the kernels read. Input is never written to."""
 
-import sys
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from ..core import threads
+from ..core.halves import BFLOAT16, is_bfloat16, is_half, widened
 from ..core.matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
 from ..kernels.sparse_entries import largest_index
+from .foreign import is_dask as is_dask
+from .foreign import readable, unwrapped
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-# Integers of these types are read in place once a converted copy would be large; smaller ones share the float kernels.
+# These types are read in place once a converted copy would be large; smaller arrays share the float kernels.
 _IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
+_IN_PLACE_IF_DENSE = (np.dtype(np.float16), BFLOAT16)
 _IN_PLACE_ENTRIES = 500_000
 _UNSIGNED: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 _SCANNED_ENTRIES = 4_000_000  # at a time, in the search for a value that is not finite
@@ -24,21 +27,11 @@ OVERFLOW_MESSAGE = "Input X contains a value too large: its products overflow. R
 MAX_FEATURES = 2**31 - 2  # with the intercept, the largest int32
 
 
-def is_dask(X: Any) -> bool:
-    return "dask" in sys.modules and hasattr(X, "__dask_graph__")
-
-
 def is_plain(X: Any) -> bool:
     """Return whether X is a non-empty real matrix with no column names, which needs no general conversion."""
     is_array = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
-    return (is_array or sparse.issparse(X)) and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
-
-
-def unwrapped(X: Any) -> Any:
-    """Return an array of another library as a NumPy array on the same memory, and anything else as it is."""
-    if isinstance(X, np.ndarray) or hasattr(X, "columns") or not hasattr(X, "__array__"):
-        return X
-    return np.asarray(X)
+    is_matrix = (is_array or sparse.issparse(X)) and X.ndim == 2 and 0 not in X.shape
+    return is_matrix and (X.dtype.kind in "fiub" or is_bfloat16(X.dtype))
 
 
 class NumericFrame(NamedTuple):
@@ -75,8 +68,13 @@ def _kernel_values(values: np.ndarray) -> np.ndarray:
     """Return `values` in a dtype that the kernels read, converting them only if need be."""
     if values.dtype in _FLOATS:
         return values
-    if values.dtype in _IN_PLACE and values.size > _IN_PLACE_ENTRIES:
+    if is_bfloat16(values.dtype) and values.dtype.isnative:
+        values = values.view(BFLOAT16)
+    in_place = _IN_PLACE + _IN_PLACE_IF_DENSE if values.ndim == 2 else _IN_PLACE
+    if values.dtype in in_place and values.size > _IN_PLACE_ENTRIES:
         return values.view(np.uint8) if values.dtype.kind == "b" else values
+    if is_half(values.dtype):
+        return widened(values)
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported in X.")
     return values.astype(result_dtype(values))
@@ -85,7 +83,7 @@ def _kernel_values(values: np.ndarray) -> np.ndarray:
 def as_matrix(X: Any) -> Matrix:
     """Return an array-like or a sparse matrix in a layout. Its values are checked by the pass that reads them."""
     if isinstance(X, np.ndarray) or not sparse.issparse(X):
-        X = np.asarray(X)
+        X = np.asarray(unwrapped(X))
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must be two-dimensional with at least one row and one column, got shape {X.shape}.")
     if X.shape[1] > MAX_FEATURES:
@@ -172,7 +170,7 @@ def check_length(name: str, length: int, n_rows: int) -> None:
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes and each row's class number."""
-    y = np.asarray(y)
+    y = np.asarray(readable(y, "y"))
     if y.ndim != 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {y.shape} instead.")
     if y.dtype.kind == "c":
@@ -234,6 +232,7 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def finite_floats(values: Any, name: str) -> np.ndarray:
     """Return a float64 copy of `values`, which must be finite numbers."""
+    values = readable(values, name)
     try:
         array = np.array(values, np.float64, order="C")
     except (TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core import threads
-from ..core.matrix import Matrix
+from ..core.matrix import Dense, Matrix
 from .information import Space
 
 _CHUNK_ENTRIES = 2**16  # half a megabyte, which stays in the second-level cache
@@ -24,7 +24,7 @@ _MULTIPLY_ADDS_PER_COPY = 100  # what copying one number counts as, toward that 
 
 def design(matrix: Matrix, rows: Any, space: Space) -> np.ndarray:
     """Return some rows as dense float64, centred and followed by any intercept."""
-    values = matrix.take_rows(rows).to_array().toarray() if matrix.is_sparse else matrix.to_array()[rows]
+    values = matrix.read(rows) if isinstance(matrix, Dense) else matrix.take_rows(rows).to_array().toarray()
     out = np.empty((len(values), space.width))
     np.subtract(values, space.centre, out=out[:, : len(space.centre)])
     out[:, len(space.centre) :] = 1.0

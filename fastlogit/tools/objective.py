@@ -11,6 +11,7 @@ from ..core import threads, tuning
 from ..core.links import as_link
 from ..core.matrix import frozen
 from ..data.dataset import Preparation, as_piece, prepare
+from ..data.foreign import readable
 from ..data.validation import as_matrix, finite_floats, result_dtype
 from ..kernels.predict import sigmoid_pass
 from ..solvers.hessian import shift_centre
@@ -18,7 +19,7 @@ from ..solvers.hessian import shift_centre
 
 def sigmoid(x: Any) -> Any:
     """Return 1 / (1 + exp(-x)) for each element, with full relative accuracy in both tails."""
-    values = np.asarray(x)
+    values = np.asarray(readable(x, "x"))
     flat: np.ndarray = np.ascontiguousarray(
         values.astype(result_dtype(values), casting="same_kind", copy=False)
     ).ravel()

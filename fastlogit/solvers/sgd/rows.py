@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core import threads, tuning
 from ...core.families import Family
+from ...core.halves import for_kernels
 from ...core.matrix import NO_VALUES, Dense, Matrix, Sparse
 from ...kernels import sgd_columns
 from ...kernels.layouts import Csr
@@ -74,14 +75,14 @@ def in_row_order(matrix: Matrix) -> Matrix:
 def kernel_view(matrix: Matrix, centre: np.ndarray) -> DenseRows | SparseRows:
     """Return the matrix as the kernels read it. They centre dense rows; sparse ones must be centred already."""
     if isinstance(matrix, Dense):
-        return DenseRows(matrix.values, centre if len(centre) else np.zeros(matrix.shape[1]))
+        return DenseRows(for_kernels(matrix.values), centre if len(centre) else np.zeros(matrix.shape[1]))
     return SparseRows(*matrix.layout)
 
 
 def read_block(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return matrix[rows][:, columns] as a dense float64 array. `columns` is sorted."""
     if isinstance(matrix, Dense):
-        return matrix.values[np.ix_(rows, columns)].astype(np.float64, copy=False)
+        return matrix.read(np.ix_(rows, columns)).astype(np.float64, copy=False)
     block = np.zeros((len(rows), len(columns)))
     if len(columns):
         sgd_columns.add_block(matrix.layout, rows, columns, block)

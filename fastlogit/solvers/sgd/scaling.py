@@ -69,7 +69,7 @@ def _next_centre(state: State, rows: Rows) -> np.ndarray:
         return NO_VALUES
     stride = len(rows.y) // _CENTRE_ROWS | 1
     if isinstance(matrix, Dense):
-        sample = matrix.values[::stride]
+        sample = matrix.read(np.s_[::stride])
     else:
         sample = read_block(matrix, np.arange(0, len(rows.y), stride), state.centred_columns)
     weight = rows.weight[::stride] if len(rows.weight) else np.ones(len(sample))

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from ...core import tuning
-from ...core.matrix import NO_VALUES, Matrix
+from ...core.matrix import NO_VALUES, Dense, Matrix
 from .rows import NO_INDICES, Rows, centred_sparse, read_block
 from .scaling import Moments
 from .state import OFFSET_RATIO, Dwarfed, Limits, Outliers, State, look_up
@@ -64,7 +64,7 @@ def profile(rows: Rows, fit_intercept: bool) -> Profile:
 
 
 def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
-    block = matrix.to_array()[sample].T.copy()
+    block = matrix.take_rows(sample).to_array().T.copy()
     centre = NO_VALUES
     if fit_intercept:
         block.sort(axis=1)
@@ -196,7 +196,7 @@ def _threshold(tail: float) -> float:
 def _excess(state: State, limits: Limits, matrix: Matrix, suspects: np.ndarray | None) -> np.ndarray:
     """Return each row's largest ratio of deviation to limit. Columns that are not `suspects` may be skipped."""
     matrix = centred_sparse(matrix, state.centred_columns, state.centre)
-    if matrix.is_sparse:
+    if not isinstance(matrix, Dense):
         return _sparse_excess(state, limits, matrix)
     return _dense_excess(state, limits, matrix, np.arange(matrix.shape[1]) if suspects is None else suspects)
 
@@ -214,7 +214,7 @@ def _absorbed(state: State, columns: np.ndarray) -> np.ndarray:
     return min(max(_MIN_ABSORBED, _TAIL_GAP * state.tail), _TAIL_GAP) * np.sqrt(state.scales[columns])
 
 
-def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
+def _dense_excess(state: State, limits: Limits, matrix: Dense, columns: np.ndarray) -> np.ndarray:
     n_rows = matrix.shape[0]
     centre = state.centre_of(columns)[:, None]
     bounds = _limits_of(state, limits, columns)[:, None]
@@ -222,7 +222,7 @@ def _dense_excess(state: State, limits: Limits, matrix: Matrix, columns: np.ndar
     step = tuning.SGD_COPIED_ENTRIES // len(columns) + 1
     excess = np.empty(n_rows)
     for start in range(0, n_rows, step):
-        block = np.subtract(matrix.to_array()[start : start + step].T[columns], centre, order="C")
+        block = np.subtract(matrix.read(np.s_[start : start + step, columns]).T, centre, order="C")
         np.abs(block, out=block)
         block *= block > absorbed
         block /= bounds
