@@ -318,6 +318,15 @@ def test_objective_reads_labels_weights_and_offsets(wrap, dtype):
     )
 
 
+def test_an_object_with_no_graph_is_not_taken_for_dask():
+    class DataArray(OnlyArray):
+        def __dask_graph__(self):
+            return None
+
+    X, _, y = problem(np.float64)
+    assert_array_equal(LogisticRegression().fit(DataArray(X), y).coef_, LogisticRegression().fit(X, y).coef_)
+
+
 def test_an_array_on_a_gpu_is_refused():
     X, _, y = problem(np.float64)
     with pytest.raises(ValueError, match=r"X is on a GPU \(CUDA\)"):

@@ -15,7 +15,8 @@ _GPU_NAMES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "
 
 
 def is_dask(X: Any) -> bool:
-    return "dask" in sys.modules and hasattr(X, "__dask_graph__")
+    """An xarray object has `__dask_graph__` even if NumPy holds its values, so Dask is asked too."""
+    return "dask" in sys.modules and hasattr(X, "__dask_graph__") and sys.modules["dask"].is_dask_collection(X)
 
 
 def _is_foreign(X: Any) -> bool:
