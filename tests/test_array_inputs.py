@@ -203,6 +203,12 @@ def test_sgd_screens_outliers_in_place(in_place, dtype, order):
     assert_allclose(fit_sgd(X, y), fit_sgd(X.astype(np.float32), y), atol=1e-5)
 
 
+def test_sgd_reads_dense_integers_in_place(in_place):
+    _, exact, y = problem(np.float64)
+    X = np.abs(10 * exact).astype(np.uint8)
+    assert_allclose(fit_sgd(X, y), fit_sgd(X.astype(np.float64), y), atol=1e-5)
+
+
 @each_half
 @pytest.mark.parametrize(("l1_ratio", "route"), [(0, "row-space"), (1, "working-set")])
 def test_wide_routes_in_place(in_place, dtype, l1_ratio, route):

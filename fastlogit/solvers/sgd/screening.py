@@ -64,7 +64,8 @@ def profile(rows: Rows, fit_intercept: bool) -> Profile:
 
 
 def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
-    block = matrix.take_rows(sample).to_array().T.copy()
+    values = matrix.take_rows(sample).to_array()
+    block = values.T.astype(values.dtype if values.dtype.kind == "f" else np.float64, order="C")
     centre = NO_VALUES
     if fit_intercept:
         block.sort(axis=1)
