@@ -50,6 +50,8 @@ class Tensor:
         self._values = values
         self._requires_grad = requires_grad
         self.dtype = values.dtype
+        self.shape = values.shape
+        self.ndim = values.ndim
 
     def __array__(self, dtype=None, copy=None):
         return self.numpy()
