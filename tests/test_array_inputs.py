@@ -205,9 +205,10 @@ def test_sgd_screens_outliers_in_place(in_place, dtype, order):
     assert_allclose(fit_sgd(X, y), fit_sgd(X.astype(np.float32), y), atol=1e-5)
 
 
-def test_sgd_reads_dense_integers_in_place(in_place):
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_sgd_centres_integers_that_are_read_in_place(in_place, layout):
     _, exact, y = problem(np.float64)
-    X = np.abs(10 * exact).astype(np.uint8)
+    X = layout((200 + 3 * exact).astype(np.uint8))
     assert_allclose(fit_sgd(X, y), fit_sgd(X.astype(np.float64), y), atol=1e-5)
 
 

@@ -89,6 +89,11 @@ def read_block(matrix: Matrix, rows: np.ndarray, columns: np.ndarray) -> np.ndar
     return block
 
 
+def centred_dtype(matrix: Matrix) -> type:
+    """Return a dtype that can hold the entries less their centre, which an integer one cannot."""
+    return np.float64 if matrix.dtype.kind in "iu" or matrix.dtype == np.float64 else np.float32
+
+
 def centred_sparse(matrix: Matrix, columns: np.ndarray, centre: np.ndarray) -> Matrix:
     """Return a copy of sparse rows with `centre` subtracted from `columns`. Dense rows are returned as they are."""
     if not (isinstance(matrix, Sparse) and len(columns)):
@@ -96,7 +101,7 @@ def centred_sparse(matrix: Matrix, columns: np.ndarray, centre: np.ndarray) -> M
     n_rows, n_features = matrix.shape
     room = matrix.n_entries + n_rows * len(columns)
     out = Csr(
-        np.empty(room, matrix.dtype),
+        np.empty(room, centred_dtype(matrix)),
         np.empty(room, matrix.layout.indices.dtype),
         np.empty(n_rows, np.int64),
         np.empty(n_rows, np.int64),

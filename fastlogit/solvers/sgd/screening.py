@@ -16,7 +16,7 @@ from scipy import sparse
 
 from ...core import tuning
 from ...core.matrix import NO_VALUES, Dense, Matrix
-from .rows import NO_INDICES, Rows, centred_sparse, read_block
+from .rows import NO_INDICES, Rows, centred_dtype, centred_sparse, read_block
 from .scaling import Moments
 from .state import OFFSET_RATIO, Dwarfed, Limits, Outliers, State, look_up
 
@@ -64,8 +64,7 @@ def profile(rows: Rows, fit_intercept: bool) -> Profile:
 
 
 def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
-    values = matrix.take_rows(sample).to_array()
-    block = values.T.astype(values.dtype if values.dtype.kind == "f" else np.float64, order="C")
+    block = matrix.take_rows(sample).to_array().T.astype(centred_dtype(matrix), order="C")
     centre = NO_VALUES
     if fit_intercept:
         block.sort(axis=1)
