@@ -4,7 +4,8 @@ import contextlib
 import copy
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Self
+from numbers import Integral
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -16,8 +17,9 @@ from ..core import links, threads
 from ..core.matrix import Matrix
 from ..data import streaming, validation
 from ..data.dataset import Dataset, Preparation, as_piece, prepare
-from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict
+from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict, predict_top
 from ..fitting.spec import FitSpec
+from .export import sklearn_model
 from .parameters import SPECIFIED, is_unset, specification, thread_count
 
 
@@ -31,8 +33,25 @@ def as_labels(owner: str, y: Any) -> np.ndarray:
     return y if y.ndim == 1 else column_or_1d(y, warn=True)
 
 
-def _predict_chunk(model: "LinearClassifier", mode: int, X: Any, offset: Any = None) -> np.ndarray:
-    return model._predict(X, offset, mode)
+class Top(NamedTuple):
+    """The mode of prediction that gives the `k` most probable classes."""
+
+    k: int
+
+
+Mode = int | Top
+
+
+def _predict_chunk(model: "LinearClassifier", mode: Mode, X: Any, offset: Any = None) -> np.ndarray:
+    """Return one array, so the two results of `Top` become the fields of its records."""
+    out = model._predict(X, offset, mode)
+    if not isinstance(mode, Top):
+        return out
+    labels, probabilities = out
+    records = np.empty(labels.shape, [("label", labels.dtype), ("probability", probabilities.dtype)])
+    records["label"] = labels
+    records["probability"] = probabilities
+    return records
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -128,7 +147,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             self.__dict__.update({name: value for name, value in vars(unfitted).items() if name.endswith("_in_")})
             yield dataset
 
-    def _predict(self, X: Any, offset: Any, mode: int) -> Any:
+    def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         if validation.is_dask(X):
@@ -145,13 +164,20 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
             return self._apply(coef, matrix, dtype, offset, mode)
 
-    def _apply(self, coef: Any, matrix: Matrix, dtype: Any, offset: Any, mode: int) -> np.ndarray:
+    def _apply(self, coef: Any, matrix: Matrix, dtype: Any, offset: Any, mode: Mode) -> Any:
         """Return what a predict method does, from coefficients for the columns of `matrix`."""
         intercept = np.empty(coef.shape[0])
         intercept[:] = self.intercept_
         model = LinearModel(coef, intercept, links.as_link(self.link))
         offset = validation.as_offset(offset, matrix.shape[0], len(intercept))
-        out = predict(model, matrix, mode, dtype if coef.dtype == np.float32 else np.float64, offset)
+        return self._respond(model, matrix, mode, dtype if coef.dtype == np.float32 else np.float64, offset)
+
+    def _respond(self, model: LinearModel, matrix: Matrix, mode: Mode, dtype: Any, offset: np.ndarray) -> Any:
+        """Apply a model to checked input, and put the result in the user's terms."""
+        if isinstance(mode, Top):
+            labels, probabilities = predict_top(model, matrix, min(mode.k, len(self.classes_)), dtype, offset)
+            return np.asarray(self.classes_).take(labels), probabilities
+        out = predict(model, matrix, mode, dtype, offset)
         if mode == LABELS:
             return np.asarray(self.classes_).take(out[:, 0].astype(np.intp))
         return out[:, 0] if out.shape[1] == 1 else out
@@ -174,6 +200,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """Return the logarithms of the probabilities, finite even where those round to zero."""
         return self._predict(X, offset, LOG_PROBABILITIES)
+
+    def predict_top_k(self, X: Any, k: int, offset: Any = None) -> tuple[Any, Any]:
+        """Return each row's `k` most probable classes, with no table of all the rows and classes.
+
+        Classes are ranked by their scores, which still differ where probabilities round to 0 or 1. Of equal ones, the
+        first in `classes_` comes first. A `k` above the number of classes gives them all.
+
+        Returns
+        -------
+        labels : array of shape (n_rows, k)
+            Members of `classes_`, the most probable first.
+        probabilities : array of shape (n_rows, k)
+            Their entries of `predict_proba`.
+        """
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise ValueError(f"k must be a positive integer, got {k!r}.")
+        top = self._predict(X, offset, Top(int(k)))
+        return (top["label"], top["probability"]) if validation.is_dask(top) else top
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict` on X: the share of the rows, or of their weight, that it labels as y does.
@@ -223,27 +267,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def to_sklearn(self) -> Any:
         """Return a fitted `sklearn.linear_model.LogisticRegression` that predicts the same."""
-        from sklearn.linear_model import LogisticRegression
-
         check_is_fitted(self)
         if not links.is_logit(self.link):
             raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
-        model = LogisticRegression()
-        parameters = self._sklearn_parameters()
-        if "alpha" in parameters and "alpha" not in model.get_params():
-            alpha = parameters.pop("alpha")
-            parameters["C"] = 1 / alpha if alpha else np.inf
-        if parameters.get("l1_ratio") and parameters.get("solver") != "liblinear":
-            parameters["solver"] = "saga"
-        model.set_params(**parameters)
-        model.coef_ = np.array(self._dense_coef(), order="C")
-        model.intercept_ = np.array(self.intercept_)
-        model.classes_ = np.array(self.classes_)
-        model.n_features_in_ = model.coef_.shape[1]
-        model.n_iter_ = np.array([np.max(getattr(self, "n_iter_", 0))], np.int32)
-        if hasattr(self, "feature_names_in_"):
-            model.feature_names_in_ = self.feature_names_in_.copy()
-        return model
+        fitted = (self._dense_coef(), self.intercept_, self.classes_, getattr(self, "n_iter_", 0))
+        return sklearn_model(self._sklearn_parameters(), *fitted, self._feature_names)
 
 
 class ExactClassifier(LinearClassifier):

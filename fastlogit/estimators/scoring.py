@@ -10,6 +10,7 @@ import numpy as np
 from ..core.links import as_link
 from ..core.matrix import Matrix
 from ..fitting.prediction import LABELS, LOG_PROBABILITIES, LinearModel, predict
+from .base import Mode
 from .logistic import LogisticRegression
 
 # scikit-learn's log_loss clips probabilities here; so do we, to choose as it does.
@@ -51,7 +52,7 @@ class _HeldOutModel(LogisticRegression):
 
     held_out_offset: np.ndarray | None = None
 
-    def _predict(self, X: Any, offset: Any, mode: int) -> Any:
+    def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
         return super()._predict(X, self.held_out_offset if offset is None else offset, mode)
 
 

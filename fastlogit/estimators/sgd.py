@@ -14,7 +14,7 @@ from ..data.targets import require_two_classes
 from ..fitting import sgd
 from ..solvers.sgd.schedule import Schedule
 from ..solvers.sgd.state import Model
-from .base import LinearClassifier
+from .base import LinearClassifier, Mode
 from .parameters import choice, flag, number, seed, thread_count
 
 _RATES = ("auto", "constant", "optimal", "invscaling", "adaptive")
@@ -249,7 +249,7 @@ class SGDLogisticRegression(LinearClassifier):
             raise ValueError(f"`classes={classes!r}` is not the same as on last call: {self.classes_!r}.")
         return np.asarray(self.classes_)
 
-    def _predict(self, X: Any, offset: Any, mode: int) -> Any:
+    def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
         """Between calls of `partial_fit`, score a few sparse rows from only the coefficients they read."""
         if "coef_" in vars(self) or "state_" not in vars(self) or not sparse.issparse(X):
             return super()._predict(X, offset, mode)
