@@ -13,7 +13,7 @@ from ..core import costs, tuning
 from ..core.families import family_for
 from ..core.links import LOGIT, Link
 from ..core.matrix import Matrix, Sparse
-from .targets import class_factors, require_two_classes, warn_if_regression
+from .targets import class_factors, require_two_classes, scaled_factors, warn_if_regression
 from .validation import OVERFLOW_MESSAGE, as_offset, as_weights, check_length, encode_labels, refuse_values
 
 # What a usual fit holds beyond X and a Hessian. docs/deployment.md states the most.
@@ -125,8 +125,7 @@ def make_dataset(
     if overview.class_totals is not None:
         factors = class_factors(preparation.class_weight, classes, overview.class_totals)
         require_two_classes(classes, factors * overview.class_totals)
-        weight_scale = float(factors @ overview.class_totals / overview.n_rows)
-        factors /= weight_scale  # weights near 1 keep float32 products in range
+        factors, weight_scale = scaled_factors(factors, overview.class_totals, overview.n_rows)
     columns = columns_worth_keeping(overview, family.n_outputs) if preparation.drops_empty_columns else None
     n_kept = overview.n_features if columns is None else len(columns)
     n_numbers = _COEFFICIENT_ARRAYS * n_kept + _ROW_ARRAYS * overview.n_rows // overview.n_pieces

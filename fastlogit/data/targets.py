@@ -54,3 +54,9 @@ def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     if factors.min() < 0:
         raise ValueError("class_weight cannot be negative.")
     return factors
+
+
+def scaled_factors(factors: np.ndarray, totals: np.ndarray, n_rows: int) -> tuple[np.ndarray, float]:
+    """Return the class factors over the rows' mean weight, and that mean. Weights near 1 keep float32 in range."""
+    weight_scale = float(factors @ totals / n_rows)
+    return factors / weight_scale, weight_scale

@@ -1,0 +1,95 @@
+"""One binary fit for each of many labels, on one matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..backends.memory import Memory
+from ..backends.pieces import Piece
+from ..core import threads
+from ..core.matrix import NO_OFFSET, NO_VALUES, Matrix
+from ..data.dataset import Dataset, Preparation, prepare
+from ..data.targets import class_factors, require_some_weight, scaled_factors
+from ..inference.separation import Diagnosis
+from ..kernels.families import Targets
+from ..solvers.steps import Result
+from .driver import Fit, Fitter
+from .spec import FitSpec, Strength
+
+CONSTANT = "constant"  # the route of a label that is always or never present
+_CERTAIN_SCORE = 1000.0  # its sigmoid rounds to exactly 1, and that of its negative to 0, even in float64
+_ABSENT_AND_PRESENT = np.arange(2)
+
+
+def fit_labels(
+    spec: FitSpec,
+    strengths: Sequence[Strength],
+    matrix: Matrix,
+    dtype: Any,
+    positives: sparse.csc_array,
+    weight: np.ndarray | None,
+    deliver: Callable[[int, Fit], None],
+) -> None:
+    """Fit each column of `positives` at its own strength, and pass its number and its fit to `deliver`.
+
+    The calls come in any order and from any thread. `spec.class_weight` is that of each label's classes, 0 and 1.
+    Some row must have `weight`.
+    """
+    n_rows, n_labels = positives.shape
+    # This dataset drops the empty columns and holds the column statistics. Each label replaces its targets.
+    codes = np.zeros(n_rows, np.int32)
+    piece = Piece(
+        block=0, matrix=matrix, classes=_ABSENT_AND_PRESENT, codes=codes, weight=None, offset=None, dtype=dtype
+    )
+    shared = prepare(piece, Preparation(spec.link))
+    rows = shared.backend
+    assert isinstance(rows, Memory)
+    spec_of = _checked_specs(spec, n_labels, shared.n_features)
+
+    def fit_label(label: int) -> bool:
+        """Return whether the label's fit read X."""
+        y = np.zeros(n_rows, np.int32)
+        y[positives.indices[positives.indptr[label] : positives.indptr[label + 1]]] = 1
+        totals = np.bincount(y, weight, minlength=2).astype(np.float64)
+        factors = class_factors(spec.class_weight, _ABSENT_AND_PRESENT, totals)
+        has_weight = factors * totals > 0
+        if not has_weight.all():
+            require_some_weight(factors)
+            deliver(label, _constant_fit(shared, strengths[label], is_present=bool(has_weight[1] or not totals[0])))
+            return False
+        row_weights = NO_VALUES
+        weight_scale = 1.0
+        if weight is not None or spec.class_weight is not None:
+            factors, weight_scale = scaled_factors(factors, totals, n_rows)
+            row_weights = factors[y] if weight is None else factors[y] * weight
+        dataset = replace(
+            shared, backend=rows.with_targets(Targets(y, row_weights, NO_OFFSET)), weight_scale=weight_scale
+        )
+        deliver(label, Fitter(spec_of(label), dataset).fit(strengths[label]))
+        return True
+
+    has_read = any(threads.each(fit_label, range(n_labels)))
+    if not has_read and not np.isfinite(rows.evaluate(np.zeros((rows.sizes.n_features + 1, 1))).loss):
+        shared.refuse_values()
+
+
+def _checked_specs(spec: FitSpec, n_labels: int, n_features: int) -> Callable[[int], FitSpec]:
+    """Return the function that gives a label's specification, which has its own row of any two-dimensional bounds."""
+    spec.checked_factor(n_features)
+    differs = any(np.ndim(bound) > 1 for bound in (spec.lower_bounds, spec.upper_bounds))
+    bounds = spec.checked_bounds((n_labels if differs else 1, n_features))
+    if bounds is None:
+        return lambda label: replace(spec, lower_bounds=None, upper_bounds=None)
+    lower, upper = (np.broadcast_to(bound, (n_labels, n_features)) for bound in bounds)
+    return lambda label: replace(spec, lower_bounds=lower[label], upper_bounds=upper[label])
+
+
+def _constant_fit(dataset: Dataset, strength: Strength, is_present: bool) -> Fit:
+    """Return the fit whose probability is exactly 1 or 0 for every row."""
+    packed = np.zeros((dataset.backend.sizes.n_features + 1, 1))
+    packed[-1] = _CERTAIN_SCORE if is_present else -_CERTAIN_SCORE
+    result = Result(packed, 0.0, 0.0, 0, "converged", (CONSTANT,))
+    return Fit(*dataset.unpack(packed, dataset.dtype), result, Diagnosis(), 0, strength, is_unpenalised=False)
