@@ -8,6 +8,7 @@ __all__ = [
     "LogisticRegression",
     "LogisticRegressionCV",
     "Objective",
+    "OneVsRestLogisticRegression",
     "SGDLogisticRegression",
     "load",
     "logistic_path",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from . import text as text
     from .estimators.cv import LogisticRegressionCV
     from .estimators.logistic import LogisticRegression
+    from .estimators.one_vs_rest import OneVsRestLogisticRegression
     from .estimators.path import logistic_path
     from .estimators.sgd import SGDLogisticRegression
     from .io.models import load, save
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cv",
+    "OneVsRestLogisticRegression": "estimators.one_vs_rest",
     "SGDLogisticRegression": "estimators.sgd",
     "logistic_path": "estimators.path",
     "Objective": "tools.objective",

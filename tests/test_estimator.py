@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogit import LogisticRegression, LogisticRegressionCV
+from fastlogit import LogisticRegression, LogisticRegressionCV, OneVsRestLogisticRegression
 from fastlogit.data import validation
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -26,7 +26,14 @@ X, y = reference.gaussian(0, 200, 4)
 X = np.clip(np.round(X * 2) + 7, 0, 14)
 
 
-@parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5), LogisticRegressionCV(Cs=3, cv=3)])
+@parametrize_with_checks(
+    [
+        LogisticRegression(),
+        LogisticRegression(l1_ratio=0.5),
+        LogisticRegressionCV(Cs=3, cv=3),
+        OneVsRestLogisticRegression(),
+    ]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -26,6 +26,7 @@ from fastlogit.io import FormatError, arrays
 from fastlogit.text import HashingVectorizer, SeenColumns
 
 FIXTURES = Path(__file__).parent / "fixtures"
+ESTIMATORS = ["LogisticRegression", "LogisticRegressionCV", "OneVsRestLogisticRegression", "SGDLogisticRegression"]
 
 
 def holding(value):
@@ -44,7 +45,7 @@ def round_trip(model, path):
     return load(path)
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression"])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_estimators(name, path):
     X, y = load_iris(return_X_y=True, as_frame=True)
     X, y = (X - X.mean()) / X.std(), y.map({0: "a", 1: "b", 2: "\xe9"})
@@ -57,7 +58,7 @@ def test_estimators(name, path):
     np.testing.assert_array_equal(round_trip(model.sparsify(), path).predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression"])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_metadata_requests_are_kept(name, path):
     with config_context(enable_metadata_routing=True):
         model = getattr(fastlogit, name)().set_fit_request(sample_weight="cost").set_predict_request(offset=True)

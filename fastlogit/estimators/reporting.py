@@ -11,10 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from ..core.alerts import warn
 from ..core.families import Family
 from ..fitting.driver import Fit, Fitter
+from ..fitting.spec import FitSpec
 from ..inference.separation import Diagnosis
 from ..inference.tables import printable
+from ..solvers.steps import Result
 
-_NAMED_COLUMNS = 12  # in a message
+_MOST_NAMED = 12  # columns or labels in a message
 
 
 @contextlib.contextmanager
@@ -31,28 +33,50 @@ def progress(objective_scale: float) -> Iterator[Callable[[float, float], None]]
         yield report
 
 
-def show_strategy(fit: Fit) -> None:
-    print(f"fastlogit: {fit.strategy}", file=sys.stderr)
+def show_strategy(fit: Fit | str) -> None:
+    print(f"fastlogit: {fit if isinstance(fit, str) else fit.strategy}", file=sys.stderr)
+
+
+def listed(noun: str, numbers: np.ndarray, names: np.ndarray | None) -> str:
+    """Return a phrase such as "columns 3, 4", with the first few of `numbers` or of their `names`."""
+    shown = [str(j) if names is None else f"'{printable(str(names[j]))}'" for j in numbers[:_MOST_NAMED]]
+    more = f" and {len(numbers) - len(shown):,} more" if len(numbers) > len(shown) else ""
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(shown)}{more}"
 
 
 def _listed(columns: np.ndarray, names: np.ndarray | None) -> str:
-    if not len(columns):
-        return "the intercept"
-    shown = [str(j) if names is None else f"'{printable(str(names[j]))}'" for j in columns[:_NAMED_COLUMNS]]
-    more = f" and {len(columns) - len(shown):,} more" if len(columns) > len(shown) else ""
-    return f"column{'s' * (len(columns) > 1)} {', '.join(shown)}{more}"
+    return listed("column", columns, names) if len(columns) else "the intercept"
 
 
-def separation_message(found: Diagnosis, family: Family, names: np.ndarray | None, is_penalised: bool = False) -> str:
+def separation_message(
+    found: Diagnosis, family: Family | None, names: np.ndarray | None, is_penalised: bool = False
+) -> str:
+    """Describe separation and its cure. With no `family`, Firth's method is not offered."""
     if is_penalised:
         cure = "Give those columns a positive penalty_factor"
-    elif family.is_canonical and family.n_classes == 2:
+    elif family is not None and family.is_canonical and family.n_classes == 2:
         cure = "Use a finite C, or firth=True in an in-memory fit with no bounds"
     else:
         cure = "Use a finite C"
     return (
         f"{found.separation} separation of the classes by {_listed(found.separating, names)}: the likelihood has no "
         f"maximum, and some coefficients grow without bound. {cure}."
+    )
+
+
+def stop_cause(result: Result, spec: FitSpec) -> str:
+    """Return why a solver stopped short, in words that follow "failed to converge"."""
+    distance = f"its objective is an estimated {result.gap:.1e} (relative) above the optimum"
+    if result.stop == "max_iter":
+        return f"in max_iter={spec.settings.max_iter} iterations: {distance}. Raise max_iter."
+    if not spec.link.is_compiled:
+        return (
+            f"because no step gains more: {distance}. Rounding error in the link does that, and so do the corners "
+            "that a link with a bounded support gives the likelihood. A named link has neither."
+        )
+    return (
+        f"because of rounding error: {distance}. Extreme values or nearly collinear columns put the optimum "
+        "beyond float64; clip or drop them, or use a smaller C."
     )
 
 
@@ -63,20 +87,12 @@ def warn_of(fit: Fit, fitter: Fitter, names: np.ndarray | None, subject: str = "
         cause = separation_message(found, fitter.dataset.backend.family, names, fit.strength.alpha > 0)
         warn(f"{subject} failed to converge because of {cause}", ConvergenceWarning)
     elif not fit.converged:
-        distance = f"its objective is an estimated {fit.result.gap:.1e} (relative) above the optimum"
-        if fit.result.stop == "max_iter":
-            cause = f"in max_iter={fitter.spec.settings.max_iter} iterations: {distance}. Raise max_iter."
-        elif not fitter.spec.link.is_compiled:
-            cause = (
-                f"because no step gains more: {distance}. Rounding error in the link does that, and so do the corners "
-                "that a link with a bounded support gives the likelihood. A named link has neither."
-            )
-        else:
-            cause = (
-                f"because of rounding error: {distance}. Extreme values or nearly collinear columns put the optimum "
-                "beyond float64; clip or drop them, or use a smaller C."
-            )
-        warn(f"{subject} failed to converge {cause}", ConvergenceWarning)
+        warn(f"{subject} failed to converge {stop_cause(fit.result, fitter.spec)}", ConvergenceWarning)
+    warn_of_doubts(found, names, subject)
+
+
+def warn_of_doubts(found: Diagnosis, names: np.ndarray | None, subject: str) -> None:
+    """Warn of what may be wrong even with a fit that converged."""
     if found.is_partial:
         warn(
             f"{subject} may have no finite optimum: the check for separation of the classes was partial, since a full "

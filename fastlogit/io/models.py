@@ -29,6 +29,7 @@ _REQUESTS = "metadata_requests"  # the entry of an estimator's state for what `s
 _HOMES = {
     "LogisticRegression": "fastlogit",
     "LogisticRegressionCV": "fastlogit",
+    "OneVsRestLogisticRegression": "fastlogit",
     "SGDLogisticRegression": "fastlogit",
     "HashingVectorizer": "fastlogit.text",
     "HashedTfidf": "fastlogit.text",
@@ -36,7 +37,7 @@ _HOMES = {
     "Pipeline": "sklearn.pipeline",
     "TfidfTransformer": "sklearn.feature_extraction.text",
 }
-_SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix)}
+_SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)}
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # what zipfile raises
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError),  # what a wrong description causes
@@ -263,7 +264,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             matrix = _SPARSE[kind](tuple(inner(parts)), shape=inner(shape))
             matrix.check_format(full_check=True)
             if (np.diff(matrix.indptr) < 0).any():
-                raise ValueError("a sparse matrix has rows of negative length")
+                raise ValueError("a sparse matrix has rows or columns of negative length")
             return matrix
         case "dtype", name:
             return np.dtype(name)
