@@ -373,3 +373,40 @@ def test_a_flat_bfloat16_tensor_is_shown_by_its_values():
 def test_containers_with_rules_of_their_own_are_left_alone(convert):
     X = convert(np.eye(3))
     assert foreign.unwrapped(X) is X
+
+
+@pytest.mark.parametrize(
+    ("wrap", "dtype"), [(OnlyArray, np.float32), (OnlyDLPack, np.float16), (Tensor, ml_dtypes.bfloat16)]
+)
+def test_estimators_read_labels_weights_and_offsets(wrap, dtype):
+    X, _, y = problem(np.float64, n_classes=3)
+    offset = np.random.default_rng(1).integers(1, 9, (len(y), 3)) / 8
+    plain = (y, offset[:, 0], offset)
+    labels, weight, shift = (wrap(values.astype(dtype)) for values in plain)
+    model = LogisticRegression().fit(X, labels, weight, offset=shift)
+    expected = LogisticRegression().fit(X, y, offset[:, 0], offset=offset)
+    assert_array_equal(model.predict_proba(X, shift), expected.predict_proba(X, offset))
+    assert model.score(X, labels, weight) == pytest.approx(expected.score(X, y, offset[:, 0]))
+
+
+@each_wrapper
+def test_searches_read_objects(wrap):
+    X, _, y = problem(np.float64)
+    assert_array_equal(fit_search(wrap(X), wrap(y)), fit_search(X, y))
+
+
+@each_half
+def test_nan_in_a_block_is_located(in_place, dtype):
+    X, _, y = problem(dtype)
+    spoiled = X.copy()
+    spoiled[17, 20] = np.nan
+    with pytest.raises(ValueError, match="Block 1: Input X contains NaN at row 17, column 20"):
+        LogisticRegression().fit_blocks([(X, y), (spoiled, y)])
+
+
+@each_half
+def test_the_row_space_copies_only_strips(dtype):
+    X, _, y = problem(dtype, 200, 40_000)
+    model = LogisticRegression(n_jobs=1)
+    assert peak_bytes(lambda: model.fit(X, y)) < 2 * X.nbytes
+    assert "row-space" in model.strategy_

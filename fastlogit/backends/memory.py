@@ -257,7 +257,7 @@ class Memory(Backend):
     def _basis(self) -> Basis | None:
         """Of the rows' span. Every fit of a path uses the same one."""
         self.count_passes(1)
-        return None if self.matrix.is_sparse else find_basis(self.matrix.to_array())
+        return None if self.matrix.is_sparse else find_basis(self.matrix.storage()[0])
 
     def row_space(self) -> RowSpace | None:
         if (basis := self._basis) is None:

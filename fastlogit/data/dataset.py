@@ -13,6 +13,7 @@ from ..core import costs, tuning
 from ..core.families import family_for
 from ..core.links import LOGIT, Link
 from ..core.matrix import Matrix, Sparse
+from .foreign import readable
 from .targets import class_factors, require_two_classes, scaled_factors, warn_if_regression
 from .validation import OVERFLOW_MESSAGE, as_offset, as_weights, check_length, encode_labels, refuse_values
 
@@ -144,6 +145,7 @@ def as_piece(matrix: Matrix, dtype: Any, y: Any, sample_weight: Any, offset: Any
     classes, codes = encode_labels(y)
     check_length("y", len(codes), n_rows)
     if offset is not None:
+        offset = readable(offset, "offset")
         offset = as_offset(offset, n_rows, np.shape(offset)[-1] if np.ndim(offset) > 1 else 1).T
     weight = as_weights(sample_weight, n_rows)
     return Piece(block=block, matrix=matrix, classes=classes, codes=codes, weight=weight, offset=offset, dtype=dtype)

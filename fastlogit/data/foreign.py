@@ -1,6 +1,5 @@
 """Other libraries' arrays as NumPy arrays, which share their memory if the library allows it."""
 
-import contextlib
 import sys
 from typing import Any
 
@@ -28,16 +27,15 @@ def _is_foreign(X: Any) -> bool:
 
 
 def _require_host_memory(X: Any, name: str) -> None:
-    if not hasattr(X, "__dlpack_device__"):
-        return
-    with contextlib.suppress(BufferError):  # JAX names no device for an array that is spread over several
-        device = int(X.__dlpack_device__()[0])
-        if device not in _HOST_DEVICES:
-            place = f"a GPU ({_GPU_NAMES[device]})" if device in _GPU_NAMES else f"a device of DLPack type {device}"
-            raise ValueError(
-                f"{name} is on {place}, and fastlogit reads only the CPU's memory. Copy it there first: "
-                "tensor.cpu() in PyTorch, array.get() in CuPy, jax.device_get(array) in JAX."
-            )
+    if not hasattr(X, "__dlpack_device__") or isinstance(X, getattr(sys.modules.get("jax"), "Array", ())):
+        return  # JAX's `__array__` fetches the values from any device
+    device = int(X.__dlpack_device__()[0])
+    if device not in _HOST_DEVICES:
+        place = f"a GPU ({_GPU_NAMES[device]})" if device in _GPU_NAMES else f"a device of DLPack type {device}"
+        raise ValueError(
+            f"{name} is on {place}, and fastlogit reads only the CPU's memory. Copy it there first: "
+            "tensor.cpu() in PyTorch, array.get() in CuPy."
+        )
 
 
 def _from_torch(tensor: Any) -> np.ndarray:

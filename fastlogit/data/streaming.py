@@ -14,9 +14,10 @@ from ..backends.blocks import Blocks, Stream
 from ..backends.pieces import Piece
 from ..backends.recipe import Recipe
 from ..backends.survey import Survey
-from ..core import tuning
+from ..core import halves, tuning
 from ..core.matrix import Matrix
 from .dataset import Dataset, Overview, Preparation, as_piece, make_dataset, prepare
+from .foreign import unwrapped
 from .validation import is_dask, refuse_values
 
 _SHAPES = "(X, y), (X, y, sample_weight) or (X, y, sample_weight, offset)"
@@ -36,7 +37,7 @@ class Reader(NamedTuple):
 
 def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piece | None:
     """Return a block's checked rows, or None if it has none."""
-    X = block[0]
+    X = unwrapped(block[0])
     y = reader.labels(block[1])
     weight, offset = (*block[2:], None, None)[:2]
     if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
@@ -47,6 +48,8 @@ def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piec
 
 def _is_finite(piece: Piece) -> bool:
     values = piece.matrix.storage()[0].ravel("K")
+    if halves.is_half(values.dtype):
+        return halves.all_finite(values)
     # The sum of squares is the quick test. If it fails, it may only have overflowed.
     return values.dtype.kind != "f" or bool(np.isfinite(values @ values) or np.isfinite(values).all())
 

@@ -29,7 +29,7 @@ def as_labels(owner: str, y: Any) -> np.ndarray:
         raise ValueError(f"This {owner} estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y must be a dense 1d array of labels, got a sparse matrix.")
-    y = np.asarray(y)
+    y = np.asarray(validation.readable(y, "y"))
     return y if y.ndim == 1 else column_or_1d(y, warn=True)
 
 
@@ -225,7 +225,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         X may be a Dask collection, and then y and `sample_weight` may be too.
         """
         if not validation.is_dask(X):
-            return super().score(X, y, sample_weight)
+            return super().score(X, validation.readable(y, "y"), validation.readable(sample_weight, "sample_weight"))
         from sklearn.metrics import accuracy_score
 
         from ..data import dask_chunks

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from ..core.families import take_targets
 from ..core.matrix import Matrix
 from ..data.dataset import as_piece, prepare
+from ..data.foreign import unwrapped
 from ..data.streaming import computed_together
 from ..fitting.driver import Fitter
 from ..fitting.folds import fit_folds
@@ -189,6 +190,7 @@ class LogisticRegressionCV(ExactClassifier):
             l1_ratios = self._l1_ratios()
             X, y, sample_weight, offset, *others = computed_together(X, y, sample_weight, offset, *params.values())
             y = self._labels(y)
+            X = X if hasattr(X, "__getitem__") else unwrapped(X)  # the splitter needs indexable rows
             matrix, dtype = self._read(X, reset=True)
             dataset = prepare(as_piece(matrix, dtype, y, sample_weight, offset), spec.preparation)
             fitter = Fitter(spec, dataset)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..data.foreign import readable
 from ..data.grouped import Groups
 from ..data.validation import check_length, encode_labels
 from ..fitting.driver import Fit
@@ -82,7 +83,7 @@ def cluster_numbers(clusters: Any, n_rows: int) -> np.ndarray | None:
     if clusters is None:
         return None
     try:
-        labels = np.asarray(clusters)
+        labels = np.asarray(readable(clusters, "clusters"))
         if labels.dtype.kind == "f" and np.isfinite(labels).all():
             labels = np.unique(labels, return_inverse=True)[1]
         numbers = encode_labels(labels)[1]
