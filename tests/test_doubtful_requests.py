@@ -82,8 +82,9 @@ def test_a_grid_beyond_memory_is_refused(monkeypatch):
     monkeypatch.setattr("fastlogit.core.costs.machine_bytes", lambda: 2**28)
     X = sparse.eye_array(40, 2**20, format="csr")
     y = np.arange(40) % 2
+    search = LogisticRegressionCV(Cs=20).fit(X, y)
     with pytest.raises(ValueError, match=r"0\.8 GiB.*100 fits of 1,048,576 coefficients. Use a smaller grid"):
-        LogisticRegressionCV(Cs=20).fit(X, y)
+        _ = search.coefs_paths_
     with pytest.raises(ValueError, match=r"0\.8 GiB.*100 fits of 1,048,576 coefficients. Use fewer strengths"):
         logistic_path(X, y, alphas=100)
 

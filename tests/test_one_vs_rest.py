@@ -204,7 +204,7 @@ def test_sparse_threshold_drops_small_coefficients(threshold):
 def test_one_label_that_needs_float64_keeps_it(threshold, monkeypatch):
     dtypes = iter([np.float32, np.float64, np.float32, np.float32])
     monkeypatch.setattr("fastlogit.fitting.driver.choose_precision", lambda _, result, __: (result.coef, next(dtypes)))
-    model = OneVsRest(n_jobs=1, sparse_threshold=threshold).fit(X, Y).densify()
+    model = OneVsRest(n_jobs=1, max_iter=9, sparse_threshold=threshold).fit(X, Y).densify()
     assert model.coef_.dtype == model.intercept_.dtype == np.float64
     assert (model.coef_ != model.coef_.astype(np.float32)).all(axis=1).tolist() == [False, True, False, False]
     assert model.coef_.all()

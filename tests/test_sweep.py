@@ -67,7 +67,9 @@ def force_route(monkeypatch, start, method, fallback):
     def choose_once(*arguments, **options):
         monkeypatch.setattr(solve, "choose", choose)
         ladder = (Stage(method, 0.0), Stage(fallback, tuning.BEARABLE_HESSIAN_WORK))
-        return choose(*arguments, **options)._replace(gap=1e-6, start_name=start, ladder=ladder)
+        return choose(*arguments, **options)._replace(
+            gap=1e-6, is_small=False, starts=(start,) if start else (), ladder=ladder
+        )
 
     monkeypatch.setattr(solve, "choose", choose_once)
 

@@ -18,6 +18,11 @@ from ..core.matrix import Matrix
 from ..kernels.families import Targets
 from ..kernels.passes import Frame
 
+# A row is fading if a step leaves it less than this share of its curvature. An exact Newton step leaves an outlier
+# 1 / e, but a Hessian that overstates the curvature gives a shorter step, so the limit is much closer to 1.
+FADING_SHARE = 0.9
+FADED_RATIO = 3.0  # a Hessian that gives a row this many times its present curvature is out of date for that row
+
 Product = Callable[[np.ndarray], np.ndarray]
 Sums = Sequence[Any]  # of numbers and arrays
 
@@ -38,6 +43,7 @@ class GramRequest(NamedTuple):
     frame: Frame
     by_leverage: bool = False  # whether rows with large norms in `frame` are favoured
     columns: np.ndarray | None = None  # those that `frame` describes, if not all
+    is_pooled: bool = False  # whether the outputs' curvatures are added into one; `pairs` is then that of one output
 
     def matches(self, other: "GramRequest") -> bool:
         """Return whether the answer to this request also answers `other`."""
@@ -138,24 +144,6 @@ class Evaluation(NamedTuple):
     curvature: Curvature
 
 
-class DualQuestion(NamedTuple):
-    """Coefficients and a dual point, whose duality gap is in question."""
-
-    coef: np.ndarray
-    slopes: np.ndarray  # (n_rows, n_outputs): each row's dual variable; see kernels/duality.py
-    has_intercept: bool
-    shift_limit: float
-
-
-class DualEvaluation(NamedTuple):
-    """The sums that give the duality gap between coefficients and a feasible dual point."""
-
-    loss: float
-    divergence: float  # sum of weight * KL(dual probabilities, primal probabilities)
-    gradient: np.ndarray  # [X, 1].T @ (weight * dual slopes)
-    n_shifted: float  # rows whose two probabilities differ by more than the limit
-
-
 class RowSpace(NamedTuple):
     """The same rows in an orthonormal basis of their span."""
 
@@ -205,11 +193,13 @@ class Backend(ABC):
         """Return the same rows with only `columns`, which are in increasing order."""
 
     @abstractmethod
-    def without_fading(self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = ()) -> "Backend":
-        """Return the same rows, less the loss of each margin whose slope the step `direction` would at least halve.
+    def without_fading(
+        self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = (), share: float = 0.5
+    ) -> "Backend":
+        """Return the same rows, less the loss of each margin that the step would leave under `share` of its slope.
 
-        Such a margin is an outlier's, on its way to zero loss. One is kept if any of the steps `unless` would narrow
-        it. All steps start from `coef`. core/families.py defines margins.
+        Such a margin is an outlier's, on its way to zero loss: it keeps about 1 / e. One stays if any of the steps
+        `unless` would narrow it. All steps start from `coef`. core/families.py defines margins.
         """
 
     @abstractmethod
@@ -224,9 +214,13 @@ class Backend(ABC):
         """Return the back end of some `local` rows, which may repeat, without copying X."""
         raise NotImplementedError("Only rows in memory can be divided into folds.")
 
-    def evaluate_dual(self, question: DualQuestion) -> DualEvaluation | None:
-        """Compare the coefficients with a feasible dual point near the one given, if this back end can."""
-        return None
+    def twin(self) -> "Backend":
+        """Return a back end of the same `local` rows for another thread. One back end serves one thread at a time."""
+        raise NotImplementedError("Only rows in memory can be shared among threads.")
+
+    def reweighted(self, rows: np.ndarray) -> "Backend":
+        """Return the same as `fold`, as all the `local` rows, each weighted by how often it is among `rows`."""
+        raise NotImplementedError("Only rows in memory can be divided into folds.")
 
     def row_space(self) -> RowSpace | None:
         """Return the rows in a basis of their span, if this back end can."""

@@ -167,8 +167,10 @@ class Chunked(Backend):
 
         return Line(at, _LENGTHS_PER_PASS)
 
-    def without_fading(self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = ()) -> Backend:
-        edit = partial(Memory.without_fading, coef=coef, direction=direction, unless=unless)
+    def without_fading(
+        self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = (), share: float = 0.5
+    ) -> Backend:
+        edit = partial(Memory.without_fading, coef=coef, direction=direction, unless=unless, share=share)
         relaxed = copy.copy(self)
         relaxed.recipe = replace(self.recipe, edits=(*self.recipe.edits, edit))
         return relaxed

@@ -12,13 +12,9 @@ from ..core.matrix import NO_VALUES, Matrix, PassPlan, Sparse
 from ..kernels import passes
 from ..kernels.families import Targets
 from . import grams
-from .base import Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
+from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
 
 CHUNK_NUMBERS = 2**16  # NumPy works on this many scores, or entries of X, at a time
-# A row is fading if a step leaves it less than this share of its curvature. An exact Newton step leaves an outlier
-# 1 / e, but a Hessian that overstates the curvature gives a shorter step, so the limit is much closer to 1.
-_FADING_CURVATURE = 0.9
-_FADED = 3.0  # a Hessian that gives a row this many times its present curvature is out of date for that row
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
 _HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
 _HARMLESS_MOVE = 5e-4  # the same for any link: the cloglog's curvature underflows before it falls faster
@@ -119,7 +115,8 @@ class RowCurvature(Curvature):
     def grams(self, request: GramRequest) -> np.ndarray:
         data = self._data if request.columns is None else self._data.narrowed(request.columns)
         data.count_passes(min(request.n_drawn / data.matrix.shape[0], 1.0))
-        return grams.weighted_grams(data.matrix, request, self.stored, data.targets.weight, data.leverage(request))
+        stored = self._diagonal().sum(axis=0, keepdims=True) if request.is_pooled else self.stored
+        return grams.weighted_grams(data.matrix, request, stored, data.targets.weight, data.leverage(request))
 
     def effect_of(self, question: StepQuestion) -> StepEffect:
         data = self._data
@@ -142,7 +139,7 @@ class RowCurvature(Curvature):
             is_settled = shifts.max(axis=0) <= question.shift_limit * row_weights(some.targets)
             n_shifted += int(np.count_nonzero(~is_settled))
             diagonal = family.diagonal(before.curvature, some.targets.weight)
-            is_fading = family.diagonal(after.curvature, some.targets.weight) < _FADING_CURVATURE * diagonal
+            is_fading = family.diagonal(after.curvature, some.targets.weight) < FADING_SHARE * diagonal
             decreases = np.abs(np.einsum("ij,ij->j", after.slopes - before.slopes, changes))
             error_shares = np.where(is_fading.any(axis=0), 1.0, np.minimum(2 * moves[rows], 1) ** 2)  # see StepEffect
             model_error += float(decreases @ error_shares)
@@ -157,12 +154,12 @@ class RowCurvature(Curvature):
             return 0.0
         has_faded = np.zeros(self.stored.shape[1], np.bool_)
         for then, now in zip(origin.stored, self.stored, strict=True):
-            has_faded |= then > _FADED * now
+            has_faded |= then > FADED_RATIO * now
         total: Any = 0.0
         for rows, some in self._data.chunks(np.flatnonzero(has_faded)):
             then = some.family.diagonal(origin.stored[:, rows], some.targets.weight)
             now = some.family.diagonal(self.stored[:, rows], some.targets.weight)
-            total += _centred_diagonal(some, np.where(then > _FADED * now, then, 0.0), question.centre)
+            total += _centred_diagonal(some, np.where(then > FADED_RATIO * now, then, 0.0), question.centre)
         return total
 
 

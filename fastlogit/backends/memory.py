@@ -11,7 +11,7 @@ from ..core.column_stats import ColumnStats
 from ..core.costs import Sizes
 from ..core.families import Family, row_weights, take_targets
 from ..core.matrix import NO_VALUES, Dense, Matrix, PassPlan
-from ..kernels import duality, passes
+from ..kernels import passes
 from ..kernels.families import Targets
 from ..kernels.passes import Frame
 from ..kernels.random import draw_by_class
@@ -19,8 +19,6 @@ from . import grams
 from .base import (
     NOTHING,
     Backend,
-    DualEvaluation,
-    DualQuestion,
     Evaluation,
     GramRequest,
     Line,
@@ -33,7 +31,6 @@ from .curvature import CHUNK_NUMBERS, RowCurvature, score_chunks
 from .row_space import Basis, find_basis
 
 _NO_FRAME = Frame(NO_VALUES, NO_VALUES)
-_FADING_SLOPE = 0.5  # a row fades if a step leaves it under this share of its slope; an outlier keeps about 1 / e
 _MOST_DENSE_CHUNKS = 64  # into which `chunks` cuts all the rows, so that the interpreter's share stays small
 _LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
 _LARGEST_LEVERAGE = 1e100
@@ -203,14 +200,20 @@ class Memory(Backend):
     def with_targets(self, targets: Targets) -> "Memory":
         return self._derived(self.matrix, targets, self.stats)
 
+    def twin(self) -> "Memory":
+        return self.with_targets(self.targets)
+
     def fold(self, rows: np.ndarray) -> "Memory":
-        if self.matrix.is_sparse:
-            return self.take_rows(rows)  # a subset of sparse rows shares their entries
-        # Dense rows would be copied, so all of them stay, weighted by how often they occur.
+        # A subset of sparse rows shares their entries, but dense rows would be copied.
+        return self.take_rows(rows) if self.matrix.is_sparse else self.reweighted(rows)
+
+    def reweighted(self, rows: np.ndarray) -> "Memory":
         repeats = np.bincount(rows, minlength=self.matrix.shape[0])
         return self.with_targets(self.targets._replace(weight=repeats * row_weights(self.targets)))
 
-    def without_fading(self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = ()) -> "Memory":
+    def without_fading(
+        self, coef: np.ndarray, direction: np.ndarray, unless: Sequence[np.ndarray] = (), share: float = 0.5
+    ) -> "Memory":
         scores = self.matrix.scores(coef, self.targets.offset)
 
         def slope_sizes(moves: Any) -> np.ndarray:
@@ -218,7 +221,7 @@ class Memory(Backend):
             return np.abs(self.family.row_terms(scores + moves, self.targets).slopes)
 
         before = slope_sizes(0.0)
-        is_fading = slope_sizes(self.matrix.scores(direction)) < _FADING_SLOPE * before
+        is_fading = slope_sizes(self.matrix.scores(direction)) < share * before
         for other in unless:
             is_fading &= slope_sizes(self.matrix.scores(other)) <= before
         return self.with_targets(self.family.without_margins(self.targets, is_fading))
@@ -236,22 +239,6 @@ class Memory(Backend):
 
     def map_sum(self, job: Callable[["Memory"], Sums]) -> Sums:
         return job(self)
-
-    def evaluate_dual(self, question: DualQuestion) -> DualEvaluation | None:
-        if not self.family.is_canonical:
-            return None
-        factors = np.ones(self.family.n_classes)
-        if question.has_intercept:
-            flows = np.zeros((len(factors), len(factors)))
-            duality.add_flows(self.targets, question.slopes, flows)
-            factors = _balancing_factors(flows)
-        dual = duality.DualPoint(question.slopes, factors, question.shift_limit)
-        plan = self.plan
-        scratch = np.zeros((plan.n_parts, 2, self.family.n_classes, plan.block_rows))
-        scores = plan.terms(question.coef, self.targets.offset)
-        gradient, scalars = plan.reduce(duality.duality_pass, self.matrix.layout, self.targets, scores, dual, scratch)
-        self.count_passes(1)
-        return DualEvaluation(scalars[duality.LOSS], scalars[duality.DIVERGENCE], gradient, scalars[duality.N_SHIFTED])
 
     @cached_property
     def _basis(self) -> Basis | None:
@@ -279,19 +266,3 @@ def sampling_rates(class_counts: np.ndarray, n_rows: float) -> np.ndarray:
     """
     roots = np.sqrt(np.maximum(class_counts, 1))
     return np.minimum(n_rows / (roots * roots.sum()), 1.0)
-
-
-def _balancing_factors(flows: np.ndarray) -> np.ndarray:
-    """Return a factor near 1 for each class's dual slopes, which makes them all sum to zero, as an intercept needs.
-
-    Class y gives flows[y, k] to class k. The factors t solve sum_y t[y] flows[y, k] = t[k] sum_l flows[k, l].
-    """
-    outflows = flows.sum(axis=1)
-    equations = flows.T - np.diag(outflows)
-    equations[0] = outflows  # one equation is redundant, and makes way for keeping the total
-    totals = np.zeros(len(flows))
-    totals[0] = outflows.sum()
-    try:
-        return np.maximum(np.linalg.solve(equations, totals), 0.0)
-    except np.linalg.LinAlgError:  # a class with no flow; the imbalance then shows in the gap
-        return np.ones(len(flows))

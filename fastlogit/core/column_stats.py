@@ -44,12 +44,13 @@ class ColumnStats:
 
     def restrict(self, columns: np.ndarray) -> "ColumnStats":
         """Return the statistics of some columns, which are in increasing order."""
-        restricted = ColumnStats(self._sample.take_columns(columns))
-        restricted._sample = restricted._matrix
+        restricted = ColumnStats(self.sample.take_columns(columns))
+        restricted.sample = restricted._matrix
         return restricted
 
     @cached_property
-    def _sample(self) -> Matrix:
+    def sample(self) -> Matrix:
+        """Rows from all over the matrix."""
         n_rows = self._matrix.shape[0]
         affordable = max(_SAMPLE_ENTRIES * n_rows // (self._matrix.n_entries + 1), _FEWEST_ROWS)
         size = min(affordable, _ROWS_PER_SAMPLED_ROW + n_rows // _ROWS_PER_SAMPLED_ROW)
@@ -58,12 +59,12 @@ class ColumnStats:
     @cached_property
     def _common(self) -> tuple[np.ndarray | slice, np.ndarray]:
         """The columns that most rows have, and their values."""
-        return self._sample.common_columns()
+        return self.sample.common_columns()
 
     @cached_property
     def _rare(self) -> tuple[np.ndarray, np.ndarray]:
         """The column and the size of each entry of the other columns. Their centre is zero."""
-        return self._sample.entries_outside(self._common[0])
+        return self.sample.entries_outside(self._common[0])
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -101,7 +102,7 @@ class ColumnStats:
             common[column] = rest @ rest or common[column]
         squares = self._add_by_column(common, self._rare[1] ** 2)
         squares[~((squares > 1e-200) & (squares < 1e300))] = _UNSEEN_SQUARES
-        return np.sqrt(self._sample.shape[0] / squares)
+        return np.sqrt(self.sample.shape[0] / squares)
 
     @cached_property
     def frame(self) -> Frame:
@@ -119,7 +120,7 @@ class ColumnStats:
     def presence(self) -> np.ndarray:
         """The share of the rows in which each column is not zero."""
         counts = self._add_by_column(np.count_nonzero(self._common[1], axis=0), np.ones(len(self._rare[0])))
-        return counts / self._sample.shape[0]
+        return counts / self.sample.shape[0]
 
     @cached_property
     def typical_size(self) -> np.ndarray:

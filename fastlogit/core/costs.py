@@ -11,6 +11,7 @@ import numpy as np
 from . import tuning
 
 _HESSIAN_COPIES = 3  # the Gram matrices, the assembled matrix and its factor
+_INVERSE_FACTORINGS = 3  # what inverting a matrix costs
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -95,6 +96,14 @@ def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: i
 def affords_full_precision(sizes: Sizes, shape: HessianShape) -> bool:
     """Return whether an exact Hessian is so cheap that an unpenalised fit may as well go on to rounding error."""
     return hessian_work(sizes, shape, sizes.n_rows, n_threads=1) < tuning.FULL_PRECISION_WORK
+
+
+def affords_pooled_hessian(sizes: Sizes) -> bool:
+    """Return whether one Hessian block for all the classes of dense rows costs only a few passes."""
+    order = sizes.n_features + 1
+    gram = gram_work(1, sizes.n_rows, tuning.CG_POOLED_ROWS_PER_COLUMN * order, sizes.gram_row_work)
+    is_quick = gram + _INVERSE_FACTORINGS * factor_work(order) <= tuning.CG_POOLED_PASSES * sizes.pass_work
+    return sizes.n_outputs > 1 and not sizes.is_sparse and is_quick and 8 * _HESSIAN_COPIES * order**2 <= sizes.memory
 
 
 def hessian_bytes(sizes: Sizes, n_blocks: int) -> int:

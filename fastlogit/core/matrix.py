@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -326,10 +326,11 @@ class PassPlan:
         for split in self._calls:
             threads.run(function, self.n_parts, split, *args)
 
-    def reduce(self, function: Any, *args: Any) -> tuple[np.ndarray, np.ndarray]:
+    def reduce(self, function: Any, *args: Any, order: Literal["C", "K"] = "C") -> tuple[np.ndarray, np.ndarray]:
         """Run a pass that adds up `passes.Sums`.
 
         Returns the sums that are shaped like coefficients, which the next pass may overwrite, and the other scalars.
+        With `order="K"` they stay in the layout's memory order.
         """
         if self._feature_sums is None:
             shape = self.matrix.orient(np.empty((self.matrix.shape[1] + 1, self.n_outputs), np.bool_)).shape
@@ -342,4 +343,4 @@ class PassPlan:
             scalars = scalars.sum(axis=0, keepdims=True)
         out = self.matrix.orient(features[0])
         out[-1] = scalars[0, : self.n_outputs]
-        return np.ascontiguousarray(out), scalars[0, self.n_outputs :]
+        return np.asarray(out, order=order), scalars[0, self.n_outputs :]

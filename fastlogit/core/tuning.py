@@ -15,6 +15,7 @@ DENSE_ROW_WORK = 12.0  # for each row and output: the loss and its derivatives
 SPARSE_BINARY_ENTRY_WORK = 6.0
 SPARSE_ENTRY_WORK = 12.0  # with several outputs, plus 1 for each
 SPARSE_ROW_WORK = 20.0
+FLOW_WORK = 4.0  # to add up one dual slope
 LINK_ROW_WORK = 20.0  # one compiled link on one score
 
 GRAM_COPY_WORK = 4.0  # to centre and scale one entry of a row
@@ -30,6 +31,7 @@ READ_BYTE_WORK = 1.0  # blocks: 4 GB/s, which only the fastest readers beat [ben
 READ_AHEAD_MIN_SHARE = 0.3  # of the arithmetic's time; reading ahead takes a thread from that [bench/large_data.py]
 DASK_ROUND_WORK = 4e7  # the scheduler's ten milliseconds, for which every worker waits [bench/large_data.py]
 STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
+FIT_OVERHEAD_WORK = 4e6  # ... and of a whole fit [spambase-small]
 LINE_SEARCH_WORK = 1e6  # the interpreter's share of an exact line search [wide]
 
 # ---- Splitting work [tall]
@@ -48,6 +50,7 @@ WORKING_SHARE = 0.6  # of X's bytes: for a Hessian, or for copies of some column
 MAX_HESSIAN_BYTES = 2**31  # the safe method's limit
 PIECE_SHARE = 1 / 16  # of `working_memory`: for the sample of blocks, and for one piece of them
 BLOCKS_WORKING_SHARE = 1 / 4  # of `working_memory`: for a Hessian, and for the gathered columns of a working set
+ARCHIVE_SHARE = 1 / 8  # of `working_memory`: for the fits of a search; the rest go to a temporary file
 DASK_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to give it a start
 
 # ---- Empty sparse columns are dropped, which copies X, if all three of these hold [hashed]
@@ -62,6 +65,8 @@ DENSE_CG_PASSES = 60  # what conjugate gradients may be expected to need on dens
 SPARSE_CG_PASSES = 15  # sparse columns are closer to orthogonal [counts]
 FULL_HESSIAN_SHARE = 0.25  # of those passes, where diagonal blocks or a working set compete [many-classes]
 FREE_WORK = 2e6  # half a millisecond, which is never worth saving [tiny]
+SMALL_HESSIAN_WORK = 4e6  # with a cheaper exact Hessian, a ridge fit is compiled whole [spambase-small]
+SMALL_L1_PASS_WORK = 4e6  # likewise an L1 fit with a cheaper pass [leukemia-l1]
 TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
 FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
 TINY_GAP_FACTOR = 1e-4  # tiny fits go this much further than asked, for the cost of about one step
@@ -111,17 +116,35 @@ ROW_SPACE_BYTES = 32  # for each pair of rows
 # Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
 DUAL_MAX_CONDITION = 10.0  # on word counts, conjugate gradients win from about here [counts]
 DUAL_MAX_EVEN_CONDITION = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal [tfidf]
-DUAL_MAX_EPOCHS = 150  # the route is left as soon as its rate cannot finish in these
+DUAL_MAX_EPOCHS = 150  # the route is left as soon as its rate cannot finish in these more
+# Dense rows need about DUAL_DENSE_EPOCHS[0] + [1] * condition epochs at worst [probe-strong], and far fewer if they are
+# nearly separable [banking-embed]. So a trial is worth up to DUAL_TRIAL_SHARE of what the other route would cost.
+DUAL_DENSE_EPOCHS = (8.0, 2.5)
+DUAL_MAX_SOFTMAX_EPOCHS = 240  # conjugate gradients take up to 900 passes where epochs take that many
+DUAL_GATHER_OUTPUTS = 10  # gathering a Fortran-ordered row costs an epoch as much as this many outputs
+DUAL_TRIAL_SHARE = 0.1
+DUAL_MAX_DENSE_CONDITION = 1e4  # for such a trial
+DUAL_MIN_STEP_PASSES = 3  # where a Hessian of dense rows costs less than this, epochs are not tried
+DUAL_RIVAL_HESSIANS = 1.0  # that other route is taken to cost this many Hessians [embed-f32]
+DUAL_RIVAL_PASSES = (3, 25)  # ... and this many passes, for two classes and for more [fashion]
 DUAL_MAX_PARTS = 4  # each thread's updates are damped by their number, so more add epochs as fast as they shorten them
-DUAL_PART_WORK_SHARE = 1 / 8  # an epoch gains less from a thread than a pass does
+DUAL_PART_WORK_SHARE = 1 / 8  # a sparse or narrow epoch gains less from a thread than a pass does
 DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
 DUAL_MERGES = 4  # in such an epoch
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
+DUAL_REVISIT_CONDITION = 0.5  # with a smaller condition number no row gets more updates [probe-strong]
 DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
-DUAL_REVISITS = 3  # more updates for each of them
+DUAL_REVISITS = 3  # more updates for each of them, and twice as many in each further round
+DUAL_REVISIT_SHARE = 0.5  # of the rows: until there have been this many updates, the hard rows are chosen again
 DUAL_ROWS_PER_RUN_STEP = 12_000  # rows are shuffled in runs, which are one longer for each this many [nsmc-chars]
 DUAL_LONGEST_RUN = 32
+
+# ---- Many binary models on the same rows [cooking-labels]
+
+BATCH_MIN_EPOCHS = 12  # batches are not tried where fitting one by one costs fewer
+BATCH_MIN_PASS_WORK = 1e5  # for less than one full batch
+BATCH_MODELS = 16  # that share their epochs. They fill a cache line in float32; more would wait longer for the slowest.
 
 # ---- Conjugate gradients [counts]
 
@@ -133,6 +156,9 @@ CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
 CG_MIN_SKIPPED_SHARE = 0.1  # of the rows; fewer are not worth skipping
 CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]
 CG_BLOCK_ROWS_PER_COLUMN = 30  # drawn for the block of a fast method
+CG_POOLED_ROWS_PER_COLUMN = 6  # drawn for the block that a softmax's classes share
+CG_POOLED_PASSES = 20  # that this block may cost
+CG_POOLED_JITTER = 1e-4  # of its diagonal, which covers float32's rounding
 CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the safe preconditioner
 
 # ---- Working sets
@@ -142,10 +168,33 @@ WORKING_SET_ROWS_PER_FEATURE = 50  # tall data may add a feature for each 50 row
 WORKING_SET_NEARLY_ACTIVE = 0.8  # features whose gradient is this share of their L1 strength are included [l1-sparse]
 WORKING_SET_MAX_SHARE = 0.6  # of X, that a working set may copy
 
+# ---- Compiled paths [sms-path, spambase-path]
+
+FACE_MEMBER_WORK = 100.0  # of a step, for each coefficient in use
+FACE_SOLVE_WORK = 0.6  # ... and for each pair of them
+FACE_PAIR_WORK = 0.08  # of a dense Hessian, for each row and pair
+FACE_SPARSE_FACTOR = 2.0  # of a sparse one, over a Gram matrix: each row is visited once for each of its entries
+FACE_CUBIC_WORK = 0.03  # of its factor
+FACE_MAX_SIZE = 2000  # coefficients in use
+FACE_HESSIAN_PASSES = (10, 100)  # that a Hessian may cost, on a coarse grid and on a fine one, where it lasts longer
+FACE_FREE_WORK = 2e7  # added to those: what a fit spends in the interpreter on another route
+PATH_MAX_SMALL_PASS_WORK = 1.6e7  # with cheaper passes, a thread does better on a piece of its own
+PATH_PIECE_POINTS = 20  # the fewest for a thread of their own, which must start cold
+PATH_PIECE_WORK = 8e6  # ... and the least work in one pass for each of them
+# Piece i of n ends at the share (i / n)^power, since later points cost more: much more if working sets grow.
+PATH_PIECE_POWERS = (0.75, 0.33)
+FINE_GRID_RATIO = 1.3  # between neighbouring strengths
+STRETCH_MAX_POINTS = 32  # that are examined together
+STRETCH_MAX_RATIO = 3.5  # of the strengths that share a working set
+STRETCH_GROWTH = 3  # a working set adds at most this many columns for each one in use
+STRETCH_FREE_WORK = 1.5e4  # ... or as many as add this to a pass
+STRETCH_COPY_BYTES = 2**25  # beside larger passes, the interpreter costs little
+SPARSE_COPY_BYTES = 24  # for each entry, by rows and by columns
+
 # ---- Searches
 
 GUIDE_ROWS_PER_COEFFICIENT = 10  # with more, one fold's path predicts the next one's [bench/search.py]
-FOLD_MIN_PASS_WORK = 1e6  # wide sparse folds this costly run side by side
+FOLD_MAX_SMALL_PASS_WORK = 4e6  # smaller folds run side by side, as wide sparse ones do
 FOLD_MAX_THREADS_EACH = 4  # they do so only while there are at most this many threads for each fold
 
 # ---- The check for separation [bench/inference.py]

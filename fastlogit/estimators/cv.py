@@ -1,5 +1,8 @@
 """The LogisticRegressionCV estimator."""
 
+from contextlib import ExitStack, closing
+from functools import cached_property
+from itertools import groupby
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,13 +13,14 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
+from ..core import tuning
 from ..core.families import take_targets
 from ..core.matrix import Matrix
 from ..data.dataset import as_piece, prepare
 from ..data.foreign import unwrapped
 from ..data.streaming import computed_together
+from ..fitting.archive import Archive, Record, expand
 from ..fitting.driver import Fitter
 from ..fitting.folds import fit_folds
 from ..fitting.spec import Strength
@@ -62,6 +66,7 @@ class LogisticRegressionCV(ExactClassifier):
         The grids.
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, 1 or n_classes, n_features + fit_intercept)
+        A large one is made when it is first read.
     classes_, coef_, intercept_, converged_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
     strategy_ : str
@@ -70,7 +75,7 @@ class LogisticRegressionCV(ExactClassifier):
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # the scorer asks for them, or does not
     scores_: Any
-    coefs_paths_: Any
+    _records: list[tuple[Any, ...]]  # the fields of each Record, if `coefs_paths_` is yet to be made from them
 
     def __init__(
         self,
@@ -184,7 +189,7 @@ class LogisticRegressionCV(ExactClassifier):
         **params
             For the splitter and the scorer, such as `groups`. They need metadata routing.
         """
-        with self._fitting():
+        with self._fitting(), ExitStack() as stack:
             spec = self._specification()
             alphas = self._alphas()
             l1_ratios = self._l1_ratios()
@@ -206,44 +211,64 @@ class LogisticRegressionCV(ExactClassifier):
             tests = [all_rows[test] for _, test in folds]
 
             n_fits = len(folds) * len(l1_ratios) * len(alphas)
-            with tqdm(desc="fastlogit", total=n_fits, unit=" fits", disable=not self.verbose) as bar:
-                paths = fit_folds(fitter, trains, l1_ratios, alphas, bar.update)
+            archive = stack.enter_context(
+                closing(Archive(tuning.ARCHIVE_SHARE * get_config()["working_memory"] * 2**20))
+            )
+            with reporting.counter(n_fits, " fits", self.verbose) as tick:
+                paths = fit_folds(fitter, trains, l1_ratios, alphas, archive, tick)
             if paths.flawed is not None:
                 reporting.warn_of(paths.flawed, fitter, self._feature_names, "A fit of the search")
             self.classes_ = dataset.classes
             self.converged_ = paths.flawed is None or paths.flawed.converged
-            self.coefs_paths_ = paths.coefs
             self.n_iter_ = paths.n_iter
             self.l1_ratios_ = l1_ratios
             self.alphas_ = alphas
             is_listed = not self._given_in_alphas() and np.ndim(self.Cs)
             self.Cs_ = np.array(self.Cs, np.float64) if is_listed else 1 / alphas  # with no rounding from two divisions
-            self.scores_ = self._score_paths(matrix, targets, tests, score_params)
-            self._choose(fitter)
+            self.scores_ = self._score_paths(archive, matrix, targets, tests, score_params)
+            records = archive.records()
+            self._choose(fitter, records)
+            self._keep(records)
             if not parameters.is_unset(self.use_legacy_attributes) and self.use_legacy_attributes:
                 self._lay_out_legacy()
         return self
 
-    def _split(self, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return an entry of `coefs_paths_` as coefficients and intercepts."""
-        return fitted[:, : self.n_features_in_], fitted[:, self.n_features_in_ :].sum(axis=1)
+    def _keep(self, records: list[Record]) -> None:
+        """Keep the search's fits as `coefs_paths_`, or as they are if that would be large."""
+        self.__dict__.pop("coefs_paths_", None)
+        self._records = [tuple(record) for record in records]
+        self._has_intercept = bool(self.fit_intercept)
+        if self.n_iter_.size * self.coef_.nbytes <= tuning.FREE_BYTES:
+            _ = self.coefs_paths_
+
+    @cached_property
+    def coefs_paths_(self) -> Any:
+        """Every fit of the search."""
+        if "_records" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute 'coefs_paths_'")
+        places = np.moveaxis(np.indices(self.n_iter_.shape), 0, -1)
+        records = [Record(*fields) for fields in self._records]
+        paths = expand(records, places, self.n_features_in_, self._has_intercept)
+        del self._records, self._has_intercept
+        return paths
 
     def _score_paths(
-        self, matrix: Matrix, targets: Targets, tests: list[np.ndarray], params: dict[str, Any]
+        self, archive: Archive, matrix: Matrix, targets: Targets, tests: list[np.ndarray], params: dict[str, Any]
     ) -> np.ndarray:
         """Return the held-out score of every fit."""
         scores = np.empty(self.n_iter_.shape)
         scorer = self._scorer()
-        for fold, test in enumerate(tests):
+        for fold, records in groupby(archive, lambda record: record.fold):
+            test = tests[fold]
             own = {k: np.asarray(v)[test] if np.shape(v)[:1] == targets.y.shape else v for k, v in params.items()}
             codes, _, offset = take_targets(targets, test)
             rows = HeldOut(matrix.take_rows(test), codes, offset, own)
             score = fold_scorer(self._scoring(), scorer, rows, self.classes_, self.link)
-            for r, a in np.ndindex(scores.shape[1:]):
-                scores[fold, r, a] = score(*self._split(self.coefs_paths_[fold, r, a]), self.alphas_[a])
+            for record in records:
+                scores[fold, record.ratio, record.numbers] = score(record, self.alphas_[record.numbers])
         return scores
 
-    def _choose(self, fitter: Fitter) -> None:
+    def _choose(self, fitter: Fitter, records: list[Record]) -> None:
         """Set the chosen penalty and the final coefficients."""
         n_folds = len(self.scores_)
         table = self.scores_.swapaxes(1, 2).reshape(n_folds, -1)  # ties go to the earlier alpha, as in scikit-learn
@@ -254,9 +279,10 @@ class LogisticRegressionCV(ExactClassifier):
         refits = parameters.flag("refit", self.refit)
         best = np.full(n_folds, table[is_scored].sum(axis=0).argmax()) if refits else table.argmax(axis=1)
         a, r = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
-        chosen = self.coefs_paths_[np.arange(n_folds), r, a]
+        chosen = expand(records, np.column_stack([np.arange(n_folds), r, a]), self.n_features_in_, has_intercept=True)
         # Rounding can take the mean of equal numbers past them, and so past a bound.
-        coef, intercept = self._split(chosen.mean(axis=0).clip(chosen.min(axis=0), chosen.max(axis=0)))
+        mean = chosen.mean(axis=0).clip(chosen.min(axis=0), chosen.max(axis=0))
+        coef, intercept = mean[:, :-1], mean[:, -1].copy()
         if not refits:
             # The folds' choices are averaged in the unit that the grid was given in.
             self.alpha_ = float(self.alphas_[a].mean() if self._given_in_alphas() else 1 / self.Cs_[a].mean())

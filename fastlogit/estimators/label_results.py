@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..core.alerts import warn
 from ..core.matrix import Matrix
 from ..data.dataset import require_memory
-from ..fitting.driver import Fit
+from ..fitting.driver import Fit, Fits
 from ..fitting.labels import CONSTANT
 from ..fitting.spec import FitSpec
 from ..inference.separation import Diagnosis
@@ -34,13 +34,12 @@ class _DenseRows:
             f"coef_ holds {shape[0]:,} labels by {shape[1]:,} features. Set sparse_threshold to store it sparsely.",
         )
 
-    def store(self, label: int, row: np.ndarray) -> None:
-        kept = np.flatnonzero(row != 0)  # the pages of empty columns are then never touched
+    def store(self, fits: Fits) -> None:
         with self._lock:
-            if row.itemsize > self._coef.itemsize:  # float32 would spoil this fit
-                self._require_memory(self._coef.shape, row.dtype)
-                self._coef = self._coef.astype(row.dtype)
-            self._coef[label, kept] = row[kept]
+            if fits.coefs.itemsize > self._coef.itemsize:  # float32 would spoil this fit
+                self._require_memory(self._coef.shape, fits.coefs.dtype)
+                self._coef = self._coef.astype(fits.coefs.dtype)
+            self._coef[fits.numbers, fits.columns] = fits.coefs[:, 0]
 
     def finish(self) -> np.ndarray:
         return self._coef
@@ -54,19 +53,23 @@ class _SparseRows:
         self._threshold = np.float64(threshold)
         self._rows: dict[int, sparse.csr_matrix] = {}
 
-    def store(self, label: int, row: np.ndarray) -> None:
-        kept = np.flatnonzero(np.abs(row) > self._threshold)
-        self._rows[label] = sparse.csr_matrix((row[kept], kept, [0, len(kept)]), shape=(1, len(row)))
+    def store(self, fits: Fits) -> None:
+        rows = fits.coefs[:, 0]
+        labels, kept = np.nonzero(np.abs(rows) > self._threshold)
+        columns = kept if isinstance(fits.columns, slice) else fits.columns[kept]
+        ends = np.searchsorted(labels, np.arange(len(rows) + 1))
+        shape = (len(rows), self._shape[1])
+        self._rows[fits.numbers.start] = sparse.csr_matrix((rows[labels, kept], columns, ends), shape=shape)
 
     def finish(self) -> sparse.csc_matrix:
-        return sparse.vstack([self._rows.pop(label) for label in range(self._shape[0])], format="csr").tocsc()
+        return sparse.vstack([self._rows.pop(first) for first in sorted(self._rows)], format="csr").tocsc()
 
 
 class LabelResults:
-    """What an estimator keeps of each label's fit. Any thread may call `add`, which calls `tick` in turn."""
+    """What an estimator keeps of each label's fit. Any thread may call `add`, which tells `tick` how many."""
 
     def __init__(
-        self, n_labels: int, matrix: Matrix, dtype: Any, threshold: float | None, tick: Callable[[], Any]
+        self, n_labels: int, matrix: Matrix, dtype: Any, threshold: float | None, tick: Callable[[int], Any]
     ) -> None:
         shape = (n_labels, matrix.shape[1])
         self.rows = _DenseRows(shape, dtype, matrix.is_sparse) if threshold is None else _SparseRows(shape, threshold)
@@ -80,19 +83,22 @@ class LabelResults:
         self._tick = tick
         self._lock = threading.Lock()
 
-    def add(self, label: int, fit: Fit) -> None:
-        self.rows.store(label, fit.coef[0])
+    def add(self, fits: Fits) -> None:
+        self.rows.store(fits)
+        labels = fits.numbers
+        self.intercept[labels] = fits.intercepts[:, 0]
+        self.converged[labels] = fits.converged
+        self.n_iter[labels] = fits.n_iter
+        self._strategies[labels] = [fits.strategy] * len(fits.coefs)
+        self._tick(len(fits.coefs))
+        if (fit := fits.single) is None:
+            return
+        self._is_partial[labels] = fit.diagnosis.is_partial
         with self._lock:
-            self.intercept[label] = fit.intercept[0]
-            self.converged[label] = fit.converged
-            self.n_iter[label] = fit.n_iter
-            self._strategies[label] = fit.strategy
-            self._is_partial[label] = fit.diagnosis.is_partial
             if len(fit.diagnosis.collinear):
                 self._collinear = np.union1d(self._collinear, fit.diagnosis.collinear)
-            if not fit.converged and (self._first_failure is None or label < self._first_failure[0]):
-                self._first_failure = (label, fit)
-            self._tick()
+            if not fit.converged and (self._first_failure is None or labels.start < self._first_failure[0]):
+                self._first_failure = (labels.start, fit)
 
     @property
     def strategy(self) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from ..core.matrix import Matrix
 from ..data import labels, validation
@@ -157,8 +156,8 @@ class OneVsRestLogisticRegression(LinearClassifier):
             validation.check_length("y", n_rows, matrix.shape[0])
             spec, weight = self._weights(spec, targets, sample_weight)
             strengths = self._strengths(n_labels)
-            with tqdm(desc="fastlogit", total=n_labels, unit=" labels", disable=not self.verbose) as bar:
-                results = LabelResults(n_labels, matrix, dtype, threshold, bar.update)
+            with reporting.counter(n_labels, " labels", self.verbose) as tick:
+                results = LabelResults(n_labels, matrix, dtype, threshold, tick)
                 fit_labels(spec, strengths, matrix, dtype, targets.positives, weight, results.add)
             self.classes_ = targets.classes
             self.multilabel_ = targets.codes is None

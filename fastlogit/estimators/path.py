@@ -1,12 +1,12 @@
 """The regularisation path."""
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..data.dataset import require_memory
-from ..fitting.driver import Fitter
+from ..fitting.driver import Fit, Fits, Fitter
 from ..fitting.path import entry_strength, follow_path
 from . import parameters, reporting
 from .logistic import LogisticRegression
@@ -84,13 +84,24 @@ def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, names: np.ndar
     coefs = np.zeros((len(alphas), n_features, n_outputs), dataset.dtype).swapaxes(1, 2)
     intercepts = np.zeros((len(alphas), n_outputs), dataset.dtype)
     converged = np.zeros(len(alphas), np.bool_)
-    fits = follow_path(fitter, alphas.tolist(), l1_ratio)
-    for at, fit in enumerate(tqdm(fits, "fastlogit", len(alphas)) if verbose else fits):
+    alone: dict[int, Fit] = {}  # without their coefficients
+    lock = threading.Lock()
+    with reporting.counter(len(alphas), " fits", verbose) as tick:
+
+        def store(fits: Fits) -> None:
+            nonlocal coefs, intercepts
+            with lock:
+                if fits.coefs.itemsize > coefs.itemsize:  # float32 cannot hold this fit
+                    coefs = coefs.astype(fits.coefs.dtype)
+                    intercepts = intercepts.astype(fits.coefs.dtype)
+                coefs[fits.numbers][:, :, fits.columns] = fits.coefs
+                intercepts[fits.numbers] = fits.intercepts
+            converged[fits.numbers] = fits.converged
+            if fits.single:
+                alone[fits.numbers.start] = fits.single.without_coefficients()
+            tick(len(fits.coefs))
+
+        follow_path(fitter, alphas, l1_ratio, store)
+    for at, fit in sorted(alone.items()):
         reporting.warn_of(fit, fitter, names, f"The fit at alpha={alphas[at]:.3g}")
-        if fit.coef.itemsize > coefs.itemsize:  # float32 cannot hold this fit
-            coefs = coefs.astype(fit.coef.dtype)
-            intercepts = intercepts.astype(fit.coef.dtype)
-        coefs[at] = fit.coef
-        intercepts[at] = fit.intercept
-        converged[at] = fit.converged
     return Path(alphas, 1 / alphas, coefs, intercepts, converged, dataset.classes, names)

@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
@@ -31,6 +33,24 @@ def progress(objective_scale: float) -> Iterator[Callable[[float, float], None]]
             bar.update()
 
         yield report
+
+
+@contextlib.contextmanager
+def counter(total: int, unit: str, is_shown: Any) -> Iterator[Callable[[int], Any]]:
+    """Yield a function that counts finished fits, on a progress bar if that `is_shown`. Any thread may call it."""
+    if not is_shown:
+        yield lambda count: None
+        return
+    from tqdm.auto import tqdm
+
+    lock = threading.Lock()
+    with tqdm(desc="fastlogit", total=total, unit=unit) as bar:
+
+        def tick(count: int) -> None:
+            with lock:
+                bar.update(count)
+
+        yield tick
 
 
 def show_strategy(fit: Fit | str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backends.base import Backend
 from ..core.alerts import warn_of_convergence
+from ..core.matrix import NO_VALUES
 from ..data.dataset import Dataset
 from ..inference import firth
 from ..inference.separation import Diagnosis, diagnose
@@ -39,6 +40,37 @@ class Fit(NamedTuple):
     @property
     def strategy(self) -> str:
         return " > ".join(self.result.route)
+
+    def without_coefficients(self) -> "Fit":
+        """Return what a warning needs of this fit."""
+        return self._replace(coef=NO_VALUES, result=self.result._replace(coef=NO_VALUES, diagonal=None))
+
+
+class Fits(NamedTuple):
+    """Consecutive fits of a job that has many, in the user's terms."""
+
+    numbers: slice  # their places in the job
+    columns: np.ndarray | slice  # the other features' coefficients are zero
+    coefs: np.ndarray  # (fits, outputs, columns)
+    intercepts: np.ndarray  # (fits, outputs)
+    n_iter: Any  # for each, or one number for all
+    strategy: str
+    single: Fit | None = None  # if it was made alone. Fits made together have converged, with nothing to report.
+
+    @classmethod
+    def of(cls, number: int, fit: Fit) -> "Fits":
+        return cls(
+            slice(number, number + 1), slice(None), fit.coef[None], fit.intercept[None], fit.n_iter, fit.strategy, fit
+        )
+
+    def one(self, at: int, number: int) -> "Fits":
+        """Return one of some fits that were made together, under another number."""
+        own = slice(at, at + 1)
+        return self._replace(numbers=slice(number, number + 1), coefs=self.coefs[own], intercepts=self.intercepts[own])
+
+    @property
+    def converged(self) -> bool:
+        return self.single is None or self.single.converged
 
 
 class Fitter:
@@ -140,6 +172,23 @@ class Fitter:
             stop = "max_iter" if found.n_steps >= settings.max_iter else "stalled"
         return Result(found.coef, loss, gap, found.n_steps, stop, ("firth",)), Diagnosis(collinear=found.collinear)
 
+    def _reported(self, n_iter: Any) -> Any:
+        return np.minimum(np.maximum(np.ceil(n_iter), 1), self.spec.settings.max_iter)
+
+    def unpack_many(
+        self, first: int, columns: np.ndarray | None, coefs: np.ndarray, n_iter: Any, route: tuple[str, ...]
+    ) -> Fits:
+        """Return fits that the finish has accepted as they will be stored. They have no bounds or reference class.
+
+        `coefs` is shaped (fits, outputs, columns + 1), for some of the back end's `columns`, or for all.
+        """
+        dataset = self.dataset
+        own = dataset.columns if columns is None else dataset.original(columns)
+        coefs = coefs.astype(dataset.dtype, copy=False)
+        numbers = slice(first, first + len(coefs))
+        kept = slice(None) if own is None else own
+        return Fits(numbers, kept, coefs[:, :, :-1], coefs[:, :, -1], self._reported(n_iter), " > ".join(route))
+
     def unpack(self, strength: Strength, problem: Problem, result: Result, diagnosis: Diagnosis) -> Fit:
         """Turn a solver's result into the user's terms."""
         dataset = self.dataset
@@ -155,5 +204,5 @@ class Fitter:
         diagnosis = diagnosis._replace(
             separating=dataset.original(diagnosis.separating), collinear=dataset.original(diagnosis.collinear)
         )
-        n_iter = min(max(math.ceil(result.n_iter), 1), int(self.spec.settings.max_iter))
+        n_iter = int(self._reported(result.n_iter))
         return Fit(coef, intercept, result, diagnosis, n_iter, strength, problem.penalty.is_absent)

@@ -16,7 +16,8 @@ from ..data.targets import class_factors, require_some_weight, scaled_factors
 from ..inference.separation import Diagnosis
 from ..kernels.families import Targets
 from ..solvers.steps import Result
-from .driver import Fit, Fitter
+from .batches import Batches, Job
+from .driver import Fit, Fits, Fitter
 from .spec import FitSpec, Strength
 
 CONSTANT = "constant"  # the route of a label that is always or never present
@@ -31,9 +32,9 @@ def fit_labels(
     dtype: Any,
     positives: sparse.csc_array,
     weight: np.ndarray | None,
-    deliver: Callable[[int, Fit], None],
+    deliver: Callable[[Fits], None],
 ) -> None:
-    """Fit each column of `positives` at its own strength, and pass its number and its fit to `deliver`.
+    """Fit each column of `positives` at its own strength, and pass the fits to `deliver`.
 
     The calls come in any order and from any thread. `spec.class_weight` is that of each label's classes, 0 and 1.
     Some row must have `weight`.
@@ -49,29 +50,44 @@ def fit_labels(
     assert isinstance(rows, Memory)
     spec_of = _checked_specs(spec, n_labels, shared.n_features)
 
-    def fit_label(label: int) -> bool:
-        """Return whether the label's fit read X."""
+    def prepare_label(label: int) -> Dataset | bool:
+        """Return the label's dataset, or else whether it is present in every row with weight or in none."""
         y = np.zeros(n_rows, np.int32)
-        y[positives.indices[positives.indptr[label] : positives.indptr[label + 1]]] = 1
-        totals = np.bincount(y, weight, minlength=2).astype(np.float64)
+        present = positives.indices[positives.indptr[label] : positives.indptr[label + 1]]
+        y[present] = 1
+        totals = np.array([n_rows - len(present), len(present)], float) if weight is None else np.bincount(y, weight, 2)
         factors = class_factors(spec.class_weight, _ABSENT_AND_PRESENT, totals)
         has_weight = factors * totals > 0
         if not has_weight.all():
             require_some_weight(factors)
-            deliver(label, _constant_fit(shared, strengths[label], is_present=bool(has_weight[1] or not totals[0])))
-            return False
+            return bool(has_weight[1] or not totals[0])
         row_weights = NO_VALUES
         weight_scale = 1.0
         if weight is not None or spec.class_weight is not None:
             factors, weight_scale = scaled_factors(factors, totals, n_rows)
             row_weights = factors[y] if weight is None else factors[y] * weight
-        dataset = replace(
-            shared, backend=rows.with_targets(Targets(y, row_weights, NO_OFFSET)), weight_scale=weight_scale
-        )
-        deliver(label, Fitter(spec_of(label), dataset).fit(strengths[label]))
-        return True
+        return replace(shared, backend=rows.with_targets(Targets(y, row_weights, NO_OFFSET)), weight_scale=weight_scale)
 
-    has_read = any(threads.each(fit_label, range(n_labels)))
+    is_ridge = all(alpha > 0 and not l1_ratio for alpha, l1_ratio in strengths)
+    batches = Batches(
+        Fitter(spec, shared) if is_ridge and spec.lower_bounds is spec.upper_bounds is None else None, n_labels
+    )
+
+    def fit_some(labels: range) -> bool:
+        """Return whether any of these labels' fits read X."""
+        jobs = []
+        for label in labels:
+            dataset = prepare_label(label)
+            if isinstance(dataset, Dataset):
+                jobs.append(Job(label, dataset, strengths[label].alpha))
+            else:
+                deliver(Fits.of(label, _constant_fit(shared, strengths[label], is_present=dataset)))
+        for job, start in batches.fit(jobs, deliver):
+            fit = Fitter(spec_of(job.number), job.dataset).fit(strengths[job.number], start)
+            deliver(Fits.of(job.number, fit))
+        return bool(jobs)
+
+    has_read = any(threads.each(fit_some, batches.split()))
     if not has_read and not np.isfinite(rows.evaluate(np.zeros((rows.sizes.n_features + 1, 1))).loss):
         shared.refuse_values()
 

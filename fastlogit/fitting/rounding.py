@@ -29,7 +29,7 @@ def choose_precision(problem: Problem, result: Result, dtype: Any) -> tuple[np.n
         error[-1] = rounded[-1] - exact_intercept
     if result.diagonal is not None and np.vdot(error * result.diagonal, error) <= _SURELY_HARMLESS * result.value:
         return rounded, dtype
-    if result.stop != "converged" or problem.at(rounded).value <= result.value * (1 + _ALLOWED_LOSS):
+    if not np.isfinite(result.value) or problem.at(rounded).value <= result.value * (1 + _ALLOWED_LOSS):
         return rounded, dtype
     return coef, np.float64
 

@@ -1,137 +1,239 @@
-"""The duality gap of the logit and softmax losses, in float64 on all rows. solvers/finish.py has the theory.
+"""The duality gap of the logit and softmax losses, in float64 on all rows. solvers/duality.py has the theory.
 
-A row's dual variable is a distribution q over the classes. It is given as the slopes q - onehot(y), shaped
-(rows, outputs), of which only the rival classes' are read: they are clipped at zero and scaled by a factor for the
-row's class, and the row's own class takes the rest.
+A row's dual variable is a distribution q over the classes. It is given as the slopes q - onehot(y), of which only the
+rival classes' are read: they are clipped at zero and scaled by a factor for the row's class, and the row's own class
+takes the rest. One pass serves a batch of models, whose outputs follow one another.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .families import Targets, row_weights
+from .families import Batch, Targets, row_weights, sigmoids, targets_of
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient
 from .passes import Scores, Split, Sums, add_row_sums, block_scores, clear
-from .simd import absolute, exp, item, lanes, load, log1p, maximum, splat, store, total, where
+from .simd import absolute, exp, item, lanes, largest, load, log1p, maximum, splat, store, total, where
 
-LOSS, DIVERGENCE, N_SHIFTED = range(3)  # the scalars after the intercepts' sums
+LOSS, DIVERGENCE, N_SHIFTED = range(3)  # the totals of each model
 _TINY = 1e-300
 
 
 class DualPoint(NamedTuple):
-    slopes: np.ndarray  # (rows, outputs)
-    class_factors: np.ndarray
+    slopes: np.ndarray  # (models * outputs, rows), in either memory order
+    class_factors: np.ndarray  # (models, classes)
+
+
+class Comparison(NamedTuple):
+    """The primal point that a pass compares the dual point with, and where the results go."""
+
+    terms: Scores
     shift_limit: float  # rows whose dual and primal probabilities differ by more are counted
+    totals: np.ndarray  # (parts, models, 3); the last axis is empty if there is nothing to compare
 
 
-@helper(forceinline=True)
-def _rival_share(slopes: np.ndarray, i: int, k: int, label: int) -> float:
-    """Return the probability that row i's dual variable gives to the class k, or zero for its own class."""
-    if k == label:
-        return 0.0
-    if slopes.shape[1] > 1:
-        return max(float(item(slopes, i * slopes.shape[1] + k)), 0.0)
-    return max(float(item(slopes, i)) * (1 - 2 * label), 0.0)
-
-
-@kernel
-def add_flows(targets: Targets, slopes: np.ndarray, flows: np.ndarray) -> None:
-    """Add to flows[y, k] the weighted probability that the rows of class y give to the rival class k."""
-    n_classes = len(flows)
-    for i in range(len(slopes)):
-        label = item(targets.y, i)
-        weight = item(targets.weight, i) if len(targets.weight) else 1.0
-        row = flows[label]
+@kernel(fastmath={"contract", "reassoc", "nnan", "nsz"})
+def add_flows(part: int, n_parts: int, batch: Batch, slopes: np.ndarray, flows: np.ndarray) -> None:
+    """Add to flows[model, y, k] the weighted probability that the rows of class y give to the rival class k."""
+    n_classes = flows.shape[1]
+    for model in range(part, len(flows), n_parts):
+        y, weights, _ = targets_of(batch, model)
+        if n_classes == 2:
+            from_negatives = from_positives = 0.0
+            for i in range(len(y)):
+                slope = slopes[model, i] * (weights[i] if len(weights) else 1.0)
+                from_negatives += 0.0 if y[i] else max(slope, 0.0)
+                from_positives += max(-slope, 0.0) if y[i] else 0.0
+            flows[model, 0, 1] += from_negatives
+            flows[model, 1, 0] += from_positives
+            continue
+        own = slopes[model * n_classes : (model + 1) * n_classes]
+        for i in range(len(y)):
+            row = flows[model, y[i]]
+            weight = weights[i] if len(weights) else 1.0
+            for k in range(n_classes):
+                row[k] += weight * max(own[k, i], 0.0)
         for k in range(n_classes):
-            row[k] += weight * _rival_share(slopes, i, k, label)
+            flows[model, k, k] = 0.0
+
+
+@helper
+def _gather(slopes: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+    for k in range(len(slopes)):
+        for i in range(stop - start):
+            out[k, i] = slopes[k, np.uint64(start + i)]
 
 
 @helper(forceinline=True)
-def _divergence(q: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Return q log(q / p) - q + p in each lane. Where q < p, it is the close upper bound (q - p)^2 / (q + p)."""
-    excess = q - p
-    above = q * log1p(maximum(0.0, excess) / (p + _TINY)) - excess
-    return where(excess > 0.0, above, excess * excess / (q + p + _TINY))
+def _divergence(q: Any, p: Any, surprise: Any) -> Any:
+    """Bound q log(q / p) - q + p from above, closely where q is near p. `surprise` is at least -log(p)."""
+    near = (q - p) * (q - p) / (p + where(q < p, q, p) + _TINY)
+    far = q * surprise + p
+    return where(far < near, far, near)
+
+
+@helper(forceinline=True)
+def _add_weighted(weight: Any, value: Any, sums: Any) -> Any:
+    return sums + where(weight > 0.0, weight * value, 0.0)
 
 
 @helper
-def _gather_rivals(targets: Targets, dual: DualPoint, start: int, stop: int, rivals: np.ndarray) -> None:
-    """Set `rivals`, shaped (classes, block rows), to the scaled rival probabilities of some rows."""
-    for i in range(start, stop):
-        label = item(targets.y, i)
-        factor = item(dual.class_factors, label)
-        for k in range(len(rivals)):
-            rivals[k, np.uint64(i - start)] = factor * _rival_share(dual.slopes, i, k, label)
-
-
-@helper
-def _compare(
-    targets: Targets, limit: float, start: int, stop: int, rivals: np.ndarray, scores: np.ndarray, out: np.ndarray
+def _binary_block(
+    targets: Targets, factors: np.ndarray, limit: float, start: int, stop: int, slopes: Any, scores: Any, out: Any
 ) -> None:
-    """Add the rows' loss, divergence and count to `out`. Replace `scores`, one for each class, by the dual slopes."""
+    """Replace `scores` by the weighted feasible slopes. Unless `out` is empty, add the rows' totals to it."""
+    losses = divergences = n_shifted = zero = splat(scores, 0)
+    for i in range(start, stop, lanes(scores)):
+        weight = row_weights(targets, i, stop - i, scores)
+        is_positive = load(targets.y, i, stop - i, scores) > 0.0
+        sign = where(is_positive, 1.0, -1.0)
+        dual_miss = maximum(0.0 - sign * load(slopes, i - start, None, scores), 0.0)
+        dual_miss *= where(is_positive, item(factors, 1), item(factors, 0))
+        dual_miss = where(dual_miss > 1.0, 1.0, dual_miss)
+        if len(out):
+            margin = sign * load(scores, i - start, None, scores)
+            miss, hit, small = sigmoids(margin)
+            loss = log1p(small) + maximum(0.0, 0.0 - margin)
+            divergence = _divergence(dual_miss, miss, loss + margin) + _divergence(1.0 - dual_miss, hit, loss)
+            losses = _add_weighted(weight, loss, losses)
+            divergences = _add_weighted(weight, divergence, divergences)
+            n_shifted += where(weight > 0.0, where(absolute(dual_miss - miss) > limit, 1.0, 0.0), 0.0)
+        store(scores, i - start, None, _add_weighted(weight, 0.0 - sign * dual_miss, zero))
+    if len(out):
+        out[LOSS] += total(losses)
+        out[DIVERGENCE] += total(divergences)
+        out[N_SHIFTED] += total(n_shifted)
+
+
+@helper
+def _softmax_block(
+    targets: Targets, factors: np.ndarray, limit: float, start: int, stop: int, slopes: Any, scores: Any, out: Any
+) -> None:
+    """Do the same for several classes."""
     stride = scores.shape[1]
-    losses = divergences = n_shifted = splat(scores, 0)
+    losses = divergences = n_shifted = zero = splat(scores, 0)
     for i in range(start, stop, lanes(scores)):
         at = i - start
         weight = row_weights(targets, i, stop - i, scores)
         label = load(targets.y, i, stop - i, scores)
-        top = own_score = load(scores, at, None, scores)
-        dual_miss = splat(scores, 0)
-        for k in range(len(scores)):
-            score = load(scores, k * stride + at, None, scores)
-            top = maximum(top, score)
-            own_score = where(label == k, score, own_score)
-            dual_miss += load(rivals, k * stride + at, None, scores)
-        rival_powers = own_power = splat(scores, 0)
-        for k in range(len(scores)):
-            power = exp(load(scores, k * stride + at, None, scores) - top)
-            store(scores, k * stride + at, None, power)
-            rival_powers += where(label == k, 0.0, power)
-            own_power = where(label == k, power, own_power)
-        normaliser = 1.0 / (rival_powers + own_power)
-        shrink = 1.0 / maximum(1.0, dual_miss)  # the rivals can take at most all the probability
-        dual_miss = dual_miss * shrink
-        divergence = shift = splat(scores, 0)
-        for k in range(len(scores)):
-            p = load(scores, k * stride + at, None, scores) * normaliser
-            rival = load(rivals, k * stride + at, None, scores) * shrink
-            q = where(label == k, maximum(0.0, 1.0 - dual_miss), rival)
-            divergence += _divergence(q, p)
-            shift = maximum(shift, absolute(q - p))
-            store(scores, k * stride + at, None, weight * where(label == k, 0.0 - dual_miss, rival))
-        loss = log1p(rival_powers + (own_power - 1.0)) + (top - own_score)
-        losses += where(weight > 0.0, weight * loss, 0.0)
-        divergences += where(weight > 0.0, weight * divergence, 0.0)
-        n_shifted += where(weight > 0.0, where(shift > limit, 1.0, 0.0), 0.0)
-    out[LOSS] += total(losses)
-    out[DIVERGENCE] += total(divergences)
-    out[N_SHIFTED] += total(n_shifted)
+        factor = miss = zero
+        for k in range(len(slopes)):
+            factor = where(label == k, item(factors, k), factor)
+            miss += where(label == k, 0.0, maximum(load(slopes, k * stride + at, None, slopes), 0.0))
+        factor = where(factor * miss > 1.0, 1.0 / miss, factor)  # the rivals can take at most all the probability
+        for k in range(len(slopes)):
+            rival = maximum(load(slopes, k * stride + at, None, slopes), 0.0)
+            store(slopes, k * stride + at, None, factor * where(label == k, 0.0 - miss, rival))
+        if len(out):
+            loss, divergence, shift = _compare_classes(label, at, slopes, scores)
+            losses = _add_weighted(weight, loss, losses)
+            divergences = _add_weighted(weight, divergence, divergences)
+            n_shifted += where(weight > 0.0, where(shift > limit, 1.0, 0.0), 0.0)
+        for k in range(len(slopes)):
+            store(
+                scores, k * stride + at, None, _add_weighted(weight, load(slopes, k * stride + at, None, slopes), zero)
+            )
+    if len(out):
+        out[LOSS] += total(losses)
+        out[DIVERGENCE] += total(divergences)
+        out[N_SHIFTED] += total(n_shifted)
+
+
+@helper(forceinline=True)
+def _compare_classes(label: Any, at: int, slopes: np.ndarray, scores: np.ndarray) -> tuple[Any, Any, Any]:
+    """Return a vector of rows' loss, divergence and largest difference of probability. It overwrites their scores."""
+    stride = scores.shape[1]
+    top = bottom = own_score = load(scores, at, None, scores)
+    for k in range(1, len(scores)):
+        score = load(scores, k * stride + at, None, scores)
+        top = maximum(top, score)
+        bottom = where(score < bottom, score, bottom)
+        own_score = where(label == k, score, own_score)
+    rival_powers = own_power = divergence = shift = splat(scores, 0)
+    for k in range(len(scores)):
+        power = exp(load(scores, k * stride + at, None, scores) - top)
+        store(scores, k * stride + at, None, power)
+        rival_powers += where(label == k, 0.0, power)
+        own_power = where(label == k, power, own_power)
+    normaliser = 1.0 / (rival_powers + own_power)
+    log_sum = log1p(rival_powers + (own_power - 1.0))
+    for k in range(len(scores)):
+        p = load(scores, k * stride + at, None, scores) * normaliser
+        q = maximum(0.0, load(slopes, k * stride + at, None, scores) + where(label == k, 1.0, 0.0))
+        divergence += _divergence(q, p, log_sum + (top - bottom))
+        shift = maximum(shift, absolute(q - p))
+    return log_sum + (top - own_score), divergence, shift
 
 
 @kernel
 def duality_pass(
-    part: int, n_parts: int, split: Split, sums: Sums, X: Layout, targets: Targets, terms: Scores, dual: DualPoint,
+    part: int, n_parts: int, split: Split, sums: Sums, X: Layout, batch: Batch, dual: DualPoint, primal: Comparison,
     scratch: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add up [X, 1].T @ (weight * dual slopes), the loss, and the divergence of the dual from the primal.
+    """Add up [X, 1].T @ (weight * dual slopes), and each model's loss and divergence of the dual from the primal.
 
-    `scratch` is (parts, 2, classes, block rows). A binary model is a softmax whose first score is zero.
+    Either is left out if its array is empty. `scratch` is (parts, one model's outputs, block rows).
     """
-    class_scores = scratch[part, 0]
-    rivals = scratch[part, 1]
-    n_outputs = len(terms.bias)
-    n_zero = len(class_scores) - n_outputs
-    scores = class_scores[n_zero:]
-    row = split.rows[part]
+    block = split.blocks[part]
+    slopes = scratch[part]
+    n_outputs = len(slopes)
     last = split.bounds[part + 1]
     if split.bounds[0] == 0:
         clear(sums.features[part])
-    for start in range(split.bounds[part], last, scores.shape[1]):
-        stop = min(start + scores.shape[1], last)
-        clear(class_scores[:n_zero])
-        block_scores(X, start, stop, terms, row, scores)
-        _gather_rivals(targets, dual, start, stop, rivals)
-        _compare(targets, dual.shift_limit, start, stop, rivals, class_scores, sums.scalars[part, n_outputs:])
-        add_row_sums(scores, stop - start, sums.scalars[part])
-        add_gradient(X, start, stop, scores, row, sums.features[part])
+    for start in range(split.bounds[part], last, block.shape[1]):
+        stop = min(start + block.shape[1], last)
+        if primal.totals.size:
+            block_scores(X, start, stop, primal.terms, split.rows[part], block)
+        for model in range(len(dual.class_factors)):
+            first = model * n_outputs
+            _gather(dual.slopes[first : first + n_outputs], start, stop, slopes)
+            rows = (targets_of(batch, model), dual.class_factors[model], primal.shift_limit, start, stop)
+            if n_outputs == 1:
+                _binary_block(*rows, slopes, block[first : first + 1], primal.totals[part, model])
+            else:
+                _softmax_block(*rows, slopes, block[first : first + n_outputs], primal.totals[part, model])
+        if sums.features.size:
+            add_row_sums(block, stop - start, sums.scalars[part])
+            add_gradient(X, start, stop, block, split.rows[part], sums.features[part])
+
+
+@kernel(fastmath={"contract", "reassoc"})
+def add_ridge_terms(
+    coef: np.ndarray, gradient: np.ndarray, l2: np.ndarray, strengths: np.ndarray, out: np.ndarray
+) -> None:
+    """Add to out[0, k] and out[1, k] the sums over the features of l2 * w^2 and (strength * l2 * w + g)^2 / l2."""
+    n_features = len(coef) - 1
+    if len(strengths) == 1:
+        squares = mismatches = 0.0
+        for j in range(n_features):
+            squares += l2[j] * coef[j, 0] ** 2
+            mismatches += (strengths[0] * l2[j] * coef[j, 0] + gradient[j, 0]) ** 2 / l2[j]
+        out[0, 0] += squares
+        out[1, 0] += mismatches
+        return
+    for j in range(n_features):
+        inverse = 1 / l2[j]
+        for k in range(len(strengths)):
+            out[0, k] += l2[j] * coef[j, k] ** 2
+            out[1, k] += (strengths[k] * l2[j] * coef[j, k] + gradient[j, k]) ** 2 * inverse
+
+
+@kernel
+def steepest_ratios(
+    table: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, by_row: Any, by_column: Any
+) -> None:
+    """Set `by_row` and `by_column` to the maxima of |table[r, c]| * row_scales[r] * column_scales[c]."""
+    width = table.shape[1]
+    clear(by_column)
+    for r in range(len(table)):
+        top = splat(table, 0)
+        for c in range(0, width, lanes(table)):
+            count = width - c
+            ratio = (
+                absolute(load(table, r * width + c, count, table))
+                * load(column_scales, c, count, table)
+                * row_scales[r]
+            )
+            store(by_column, c, count, maximum(load(by_column, c, count, table), ratio))
+            top = maximum(top, ratio)
+        by_row[r] = largest(top)

@@ -28,6 +28,19 @@ class Targets(NamedTuple):
     offset: np.ndarray  # (n_outputs, n_rows)
 
 
+class Batch(NamedTuple):
+    """The targets of several models on the same rows. If `y` or `weight` has one row, all the models share it."""
+
+    y: np.ndarray  # (models, n_rows)
+    weight: np.ndarray  # the same, or with no columns
+    offset: np.ndarray  # (n_outputs, n_rows), for every model
+
+
+@helper(forceinline=True)
+def targets_of(batch: Batch, model: int) -> Targets:
+    return Targets(batch.y[model % len(batch.y)], batch.weight[model % len(batch.weight)], batch.offset)
+
+
 @helper(forceinline=True)
 def row_weights(targets: Targets, i: int, count: int, like: np.ndarray) -> Any:
     """Return the weights of `count` rows from row i; the lanes past them are zero."""

@@ -258,15 +258,16 @@ def row_scores(X: Csr, i: int, coef: np.ndarray, ahead: int, row: np.ndarray) ->
     width = coef.shape[1]
     ahead = _clip_ahead(X, i, ahead)
     for k in range(0, width, lanes(coef)):
-        sums = splat(coef, 0)
+        sums = other_sums = splat(coef, 0)  # they take turns, so that an addition need not wait for the one before
         count = min(width - k, lanes(coef))
         for at in range(item(X.starts, i), item(X.stops, i)):
             if ahead:
                 later = item(X.indices, at + ahead) * width + k
                 prefetch(coef, later)
                 prefetch(coef, later + count - 1)
-            sums += load(coef, item(X.indices, at) * width + k, count, coef) * item(X.data, at)
-        store(row, k, None, sums)
+            product = load(coef, item(X.indices, at) * width + k, count, coef) * item(X.data, at)
+            sums, other_sums = other_sums, sums + product
+        store(row, k, None, sums + other_sums)
 
 
 @helper(forceinline=True)

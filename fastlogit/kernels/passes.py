@@ -76,6 +76,20 @@ def clear(array: np.ndarray) -> None:
         store(array, at, array.size - at, splat(array, 0))
 
 
+@helper
+def copy(source: np.ndarray, out: np.ndarray) -> None:
+    for at in range(0, out.size, lanes(out)):
+        store(out, at, out.size - at, load(source, at, out.size - at, out))
+
+
+@helper
+def combine(factor: float, source: np.ndarray, own_factor: float, out: np.ndarray) -> None:
+    """Set out = factor * source + own_factor * out."""
+    for at in range(0, out.size, lanes(out)):
+        count = out.size - at
+        store(out, at, count, load(source, at, count, out) * factor + load(out, at, count, out) * own_factor)
+
+
 @kernel
 def gradient_pass(
     part: int, n_parts: int, split: Split, sums: Sums, X: Layout, family: Any, targets: Targets, terms: Scores,

@@ -3,11 +3,8 @@
 It makes its own float64 pass over all the rows. A fit is done when its objective is within the tolerance of the
 optimum, and the rows' probabilities have settled. There are two kinds of evidence.
 
-**A dual point**, for an L2 penalty alpha. For any probabilities q_i whose slopes q_i - onehot(y_i) are balanced,
-
-    F(coef) - F(optimum) <= sum_i weight_i * KL(q_i, p_i) + |alpha * w + X' (weight * slopes)|^2 / (2 * alpha).
-
-This is Fenchel duality, and a true bound.
+**A dual point** gives a true bound on the gap, if every feature is penalised; see duality.py. The probabilities have
+settled if they are near the dual point's.
 
 **A Newton step** d. The pass multiplies it by the exact Hessian H, which gives the gradient after the step to first
 order, r = g + H d. The gap there is at most sum(r^2 / (2 * l2)) under an L2 penalty, and is otherwise estimated from
@@ -22,15 +19,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..backends.base import DualQuestion, StepQuestion
-from .problem import Point, Problem, centre_gradient
+from ..backends.base import FADED_RATIO, StepQuestion
+from . import duality
+from .problem import Models, Point, Problem, centre_gradient
 from .steps import Approximation, Step
 
 # The last step may change a probability by this much. It is taken, so a fraction of that remains.
 _SHIFT_LIMIT = 0.01
 _SHIFT_PER_ROOT_GAP = 10.0  # a looser tolerance loosens the limit too
 _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature carry that column
-_EARLIER_CURVATURE = 3.0  # times its present one: the most that a row had in an earlier Hessian, unless it has faded
 # The ridge bound takes only the column centres from the approximation. They survive the loss of this many times the
 # penalty's curvature.
 _BOUND_SLACK = 100.0
@@ -126,7 +123,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     is_bound = model_error + bound <= target
     gap = model_error + (bound if is_bound else approximation.estimate_gap(coef, residual))
 
-    fading_diagonal = effect.fading_diagonal * (1.0 if approximation.origin is point.curvature else _EARLIER_CURVATURE)
+    fading_diagonal = effect.fading_diagonal * (1.0 if approximation.origin is point.curvature else FADED_RATIO)
     finding: Finding = "done"
     if _is_carried(effect.faded_diagonal, approximation, problem, _BOUND_SLACK * penalty.l2 if is_bound else 0.0):
         finding = "stale"
@@ -139,24 +136,9 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     return Verdict(finding, coef, point.value - decrease, gap, is_bound)
 
 
-def examine_dual(problem: Problem, coef: np.ndarray, slopes: np.ndarray, relative_gap: float) -> Verdict:
-    """Judge `coef` against the dual point `slopes`, shaped (n_rows, n_outputs). The penalty is a plain ridge."""
-    penalty = problem.penalty
-    sums = problem.data.evaluate_dual(DualQuestion(coef, slopes, penalty.fit_intercept, _shift_limit(relative_gap)))
-    if sums is None:
-        return Verdict("far", coef, math.inf, math.inf, is_bound=False)
-    alpha = penalty.convexity
-    features = coef[:-1]
-    value = sums.loss + 0.5 * alpha * float(np.vdot(features, features))
-    mismatch = sums.gradient[:-1]
-    mismatch += alpha * features
-    gap = sums.divergence + 0.5 * float(np.vdot(mismatch, mismatch)) / alpha
-    if penalty.fit_intercept:
-        # Clipping can leave the slopes a sum s. The bound then gains s times the intercept's error, taken as 1.
-        gap += float(np.abs(sums.gradient[-1]).sum())
-    finding: Finding = "done"
-    if not gap <= relative_gap * value:
-        finding = "far"
-    elif sums.n_shifted:
-        finding = "shifting"
-    return Verdict(finding, coef, value, gap, is_bound=True)
+def examine_dual(
+    models: Models, coef: np.ndarray, slopes: np.ndarray, relative_gap: float, subset: duality.Subset | None = None
+) -> tuple[np.ndarray, duality.Gaps]:
+    """Return which models are done at `coef`, by the dual point `slopes`, and their gaps. See `duality.measure`."""
+    gaps = duality.measure(models, coef, slopes, _shift_limit(relative_gap), subset)
+    return (gaps.gap <= relative_gap * gaps.value) & (gaps.value < math.inf) & (gaps.n_shifted == 0), gaps

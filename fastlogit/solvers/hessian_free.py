@@ -9,6 +9,7 @@ text it saves no products.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ import numpy as np
 from scipy.linalg import get_blas_funcs
 
 from ..backends.base import Curvature, GramRequest
-from ..core import tuning
+from ..core import costs, tuning
+from ..core.families import Binary
 from . import hessian
+from .linalg import Cholesky
 from .problem import Problem, uncentre_step
 
 MAX_PRODUCTS = 120  # in one solve
@@ -117,6 +120,28 @@ class Preconditioner:
             matrix *= tuning.CG_DATA_SHARE
         return np.append(columns, sizes.n_features), block
 
+    @cached_property
+    def _pooled(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The inverse of the classes' mean Hessian block, scaled to a unit diagonal, and each coefficient's scale.
+
+        The classes see the same correlations among dense columns, so one matrix serves them all.
+        """
+        problem = self._problem
+        sizes = problem.data.sizes
+        if not (problem.penalty.is_smooth and costs.affords_pooled_hessian(sizes)):
+            return None
+        one_output = Binary()
+        n_drawn = tuning.CG_POOLED_ROWS_PER_COLUMN * (sizes.n_features + 1)
+        frame = problem.data.stats.frame
+        request = GramRequest(one_output.hessian_shape().pairs, n_drawn, np.float32, frame, is_pooled=True)
+        penalty = replace(problem.penalty.scaled(sizes.n_outputs), pinned=None)
+        (matrix,) = hessian.build(one_output, penalty, self.origin, request, self.centre).blocks
+        scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+        matrix *= scale
+        matrix *= scale[:, None]
+        np.fill_diagonal(matrix, 1 + tuning.CG_POOLED_JITTER)
+        return Cholesky(matrix).inverse(), 1 / np.sqrt(np.maximum(self.diagonal, 1e-300))
+
     def block_solver(self, free: np.ndarray | None = None) -> tuple[np.ndarray, hessian.Factored] | None:
         """Return the rows of the coefficients that are in the block, and the factor of its `free` ones."""
         if self._block is None:
@@ -136,9 +161,16 @@ class Preconditioner:
         ones = np.ones(n_outputs, inverse.dtype)
         if free is not None:
             inverse = inverse * free
+        pooled = None if solver else self._pooled
+        if pooled:
+            correlations, scales = (array.astype(inverse.dtype) for array in pooled)
+            scales *= inverse > 0
 
         def precondition(residual: np.ndarray, out: np.ndarray) -> None:
-            np.multiply(residual, inverse, out=out)
+            if pooled:
+                np.multiply(correlations @ (residual * scales), scales, out=out)
+            else:
+                np.multiply(residual, inverse, out=out)
             if solver:
                 rows, factored = solver
                 out[rows] = factored.solve(residual[rows] * (inverse[rows] > 0))

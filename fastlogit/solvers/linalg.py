@@ -31,6 +31,10 @@ class Cholesky:
         inverse_factor = np.tril(lapack.dtrtri(self.factor, lower=1)[0])
         return 1 / np.einsum("ij,ij->j", inverse_factor, inverse_factor)
 
+    def inverse(self) -> np.ndarray:
+        lower = np.tril(lapack.dpotri(self.factor, lower=1)[0])
+        return lower + np.tril(lower, -1).T
+
     def solve(self, vector: np.ndarray) -> np.ndarray:
         half = blas.dtrsv(self.factor, vector, lower=1)
         return blas.dtrsv(self.factor, half, lower=1, trans=1, overwrite_x=1)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backends.base import NOTHING, Want
+from ..backends.base import FADING_SHARE, NOTHING, Want
 from ..core import tuning
 from . import finish
 from .ladder import Ladder, Rung
@@ -218,17 +218,18 @@ class _Newton:
             return self._result(point, gap, "stalled")
         target = self._promise * point.value
         verdict = finish.examine_step(self._problem, point, step, target)
-        if verdict.finding == "fading" and (outcome := self._relax(step, target)):
+        if verdict.finding == "fading" and (outcome := self._relax(step, target, is_stuck=True)):
             return outcome if isinstance(outcome, Result) else self._take(step, outcome)
         # A probability that shifts with no gain in the objective is one of a row with next to no weight.
         is_done = verdict.finding in ("done", "shifting") and gap <= target
         return self._result(point, gap + verdict.gap, "converged" if is_done else "stalled", step)
 
-    def _relax(self, step: Step, target: float) -> Result | Found | None:
+    def _relax(self, step: Step, target: float, is_stuck: bool = False) -> Result | Found | None:
         """Step as if the fading rows were not there, since their curvature may be hiding what the others could gain.
 
         Losses are never negative, so the optimum without those rows is no higher than the true one. If it is near
         too, the fit is done. If it is far, its step either gains, or runs into rows that must be put back.
+        `is_stuck` says that `step` itself lowers nothing.
         """
         problem = self._problem
         point = self._point
@@ -253,11 +254,14 @@ class _Newton:
                 data = problem.data.without_fading(point.coef, step.direction, blocked)
                 continue
             verdict = finish.examine_step(relaxed, start, relaxed_step, target - gap_so_far)
-            # Rows that were put back fade again, since they act as constraints. With no loss left, they hide no gain.
-            is_held = verdict.finding == "fading" and bool(blocked) and fading_loss <= ROUNDING * point.value
+            # Rows that were put back fade again, since they act as constraints. Further steps would settle them,
+            # unless the gain of those is lost in rounding.
+            is_unseen = fading_loss <= (target if is_stuck else ROUNDING * point.value)
+            is_held = verdict.finding == "fading" and bool(blocked) and is_unseen
             if verdict.finding == "done" or (is_held and verdict.gap <= target - gap_so_far):
                 return self._result(point, gap_so_far + verdict.gap, "converged", step)
             if verdict.finding != "fading" or blocked:
                 break
-            data = data.without_fading(point.coef, relaxed_step.direction)  # one outlier can hide behind another
+            # One outlier can hide behind another. Now every margin that the finish calls fading must go.
+            data = data.without_fading(point.coef, relaxed_step.direction, share=FADING_SHARE)
         return None

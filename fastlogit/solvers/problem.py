@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import NOTHING, Backend, Curvature, Want
+from ..core.matrix import Matrix
 from ..kernels import proximal
+from ..kernels.families import Batch
 from .penalty import Penalty
 
 
@@ -81,6 +83,29 @@ class Problem:
 
     def restrict(self, columns: np.ndarray) -> "Problem":
         return Problem(self.data.restrict(columns), self.penalty.restrict(columns))
+
+
+class Models(NamedTuple):
+    """Problems on the same rows in memory, which differ only in their targets and in their penalties' strengths.
+
+    Their coefficients stand side by side, in an array of shape (n_features + 1, models * outputs).
+    """
+
+    problem: Problem  # its penalty is multiplied by each of the strengths
+    strengths: np.ndarray
+    batch: Batch
+
+    @classmethod
+    def of(cls, problem: Problem, strengths: np.ndarray | None = None) -> "Models":
+        """Return the models with the problem's own targets: by default, just that problem."""
+        assert problem.data.local is not None
+        y, weight, offset = problem.data.local.targets
+        return cls(problem, np.ones(1) if strengths is None else strengths, Batch(y[None], weight[None], offset))
+
+    @property
+    def matrix(self) -> Matrix:
+        assert self.problem.data.local is not None
+        return self.problem.data.local.matrix
 
 
 def centre_gradient(gradient: np.ndarray, centre: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..core import costs, threads, tuning
+from .active_set import from_active_set
 from .dual import from_dual_epochs
 from .ladder import Kind, Rung
 from .newton import minimise
@@ -17,7 +18,7 @@ from .proximal_newton import ProximalNewton
 from .quasi_newton import QuasiNewton
 from .starts import from_row_space, from_subsample
 from .steps import Result, Settings
-from .strategy import Strategy, choose
+from .strategy import Strategy, choose, epoch_budget
 from .working_set import solve_on_working_sets
 
 _METHODS = {
@@ -40,7 +41,9 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
     if start is not None:
         start = problem.admit(start)
     strategy = _strategy(problem, start, settings)
-    if strategy.uses_working_set:
+    if result := _try_compiled(strategy, problem, start, settings):
+        pass
+    elif strategy.uses_working_set:
         result = solve_on_working_sets(problem, start, settings, _solve_part)
     else:
         result = _follow(strategy, problem, start, settings)
@@ -52,10 +55,31 @@ def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) ->
     return choose(sizes, problem.penalty, problem.family, settings, threads.count(), has_coef=start is not None)
 
 
+def batch_budget(problem: Problem, settings: Settings) -> float:
+    """Return how many epochs over a batch of such binary problems cost what solving them one by one would."""
+    sizes = problem.data.sizes
+    if sizes.is_sparse:
+        return tuning.DUAL_MAX_EPOCHS
+    first = _strategy(problem, None, settings).ladder[0]
+    fit_work = epoch_budget(sizes, first) * sizes.pass_work + tuning.FIT_OVERHEAD_WORK
+    epoch_work = costs.dense_pass_work(sizes.n_rows, sizes.n_features, tuning.BATCH_MODELS)
+    return min(tuning.BATCH_MODELS * fit_work / epoch_work, tuning.DUAL_MAX_EPOCHS)
+
+
 def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     """Minimise a subsample's, a row space's or a working set's problem: on all its features, to the caller's gap."""
     strategy = _strategy(problem, start, settings)._replace(gap=settings.gap)
-    return _follow(strategy, problem, start, settings)
+    return _try_compiled(strategy, problem, start, settings) or _follow(strategy, problem, start, settings)
+
+
+def _try_compiled(strategy: Strategy, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
+    return from_active_set(problem, start, replace(settings, gap=strategy.gap)) if strategy.is_small else None
+
+
+def _begin(name: str, strategy: Strategy, problem: Problem, settings: Settings) -> Result | None:
+    if name == "dual-epochs":
+        return from_dual_epochs(problem, settings, epoch_budget(problem.data.sizes, strategy.ladder[0]))
+    return (from_subsample if name == "subsample" else from_row_space)(problem, settings, _solve_part)
 
 
 def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
@@ -65,13 +89,7 @@ def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, sett
             f"solver='newton-cholesky' cannot hold a Hessian of {sizes.n_coefficients} coefficients; use 'auto'."
         )
     rungs = [Rung(name, step_work, _METHODS[name]) for name, step_work in strategy.ladder]
-    begun = None
-    if strategy.start_name == "subsample":
-        begun = from_subsample(problem, settings, _solve_part)
-    elif strategy.start_name == "row-space":
-        begun = from_row_space(problem, settings, _solve_part)
-    elif strategy.start_name == "dual-epochs":
-        begun = from_dual_epochs(problem, settings)
+    begun = next(filter(None, (_begin(name, strategy, problem, settings) for name in strategy.starts)), None)
     if begun is None:
         return minimise(problem, start, rungs, settings, strategy.gap)
     if begun.stop == "converged":

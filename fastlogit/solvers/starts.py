@@ -13,7 +13,7 @@ from ..backends.base import Rows
 from ..core.families import row_weights
 from . import finish
 from .penalty import elastic_net
-from .problem import Problem
+from .problem import Models, Problem
 from .steps import Result, Settings, Stop
 from .strategy import subsample_rows
 
@@ -58,15 +58,16 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
         start = result.coef
         n_iter += result.n_iter
         # Forming X X' squares the condition number, and the gap on the real columns shows what that lost.
-        verdict = finish.examine_dual(problem, space.expand(start), _dual_point(small, rows, start), settings.gap)
-        if verdict.finding == "done" or result.stop != "converged":
+        coef = space.expand(start)
+        is_done, gaps = finish.examine_dual(Models.of(problem), coef, _dual_point(small, rows, start), settings.gap)
+        if is_done[0] or result.stop != "converged":
             break
-    stop: Stop = "converged" if verdict.finding == "done" else "unfinished"
-    gap = verdict.gap / verdict.value
-    return Result(verdict.coef, verdict.value, gap, n_iter, stop, route=("row-space", *result.route))
+    stop: Stop = "converged" if is_done[0] else "unfinished"
+    value = float(gaps.value[0])
+    return Result(coef, value, float(gaps.gap[0]) / value, n_iter, stop, route=("row-space", *result.route))
 
 
 def _dual_point(problem: Problem, rows: Rows, coef: np.ndarray) -> np.ndarray:
-    """Return the unweighted slopes of the rows' losses at `coef`, shaped (n_rows, n_outputs)."""
+    """Return the unweighted slopes of the rows' losses at `coef`, shaped (n_outputs, n_rows)."""
     slopes = problem.family.row_terms(rows.matrix.scores(coef, rows.targets.offset), rows.targets).slopes
-    return np.ascontiguousarray((slopes / np.maximum(row_weights(rows.targets), 1e-300)).T)
+    return slopes / np.maximum(row_weights(rows.targets), 1e-300)

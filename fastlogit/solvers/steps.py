@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..backends.base import NOTHING, Curvature, Want
+from ..core import tuning
 from .problem import Point, Problem
 
 # "vanished": with an unpenalised direction, the loss has all but reached zero.
@@ -34,6 +35,11 @@ class Settings:
     start_is_near: bool = True  # whether a given start may be near the optimum, or is only better than zero
     stops_if_vanished: bool = True
     report: Callable[[float, float], None] | None = None  # is called with the value and the estimated gap
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        """Whether the user has left the choice of route to us, and allows enough iterations for any."""
+        return self.method == "auto" and self.max_iter >= tuning.SHORTCUT_MIN_ITER
 
 
 class Result(NamedTuple):

@@ -1,5 +1,6 @@
 """The choice of a start and of the methods, as a pure function of the sizes. core/tuning.py has the numbers."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..core import costs, tuning
@@ -20,8 +21,9 @@ class Stage(NamedTuple):
 
 class Strategy(NamedTuple):
     gap: float  # to aim for: at most that of the settings
+    is_small: bool  # if so, the whole solve is first tried in compiled code
     uses_working_set: bool  # if so, each subset of the features gets a strategy of its own
-    start_name: str | None  # "subsample", "row-space" or "dual-epochs". A start may decline.
+    starts: tuple[str, ...]  # "row-space", "dual-epochs" or "subsample". Each may decline, and leave it to the next.
     ladder: tuple[Stage, ...]
 
 
@@ -39,11 +41,13 @@ def choose(
         gap = min(gap, _FULL_PRECISION_GAP)
     elif is_tiny and settings.is_final:
         gap *= tuning.TINY_GAP_FACTOR
+    is_small = sizes.pass_work < tuning.SMALL_L1_PASS_WORK if penalty.has_l1 else exact_work < tuning.SMALL_HESSIAN_WORK
+    is_small &= settings.is_final and settings.report is None
     uses_working_set = penalty.has_l1 and sizes.n_features > tuning.WORKING_SET_MIN_FEATURES
 
     exact = Stage("newton-cholesky" if penalty.is_smooth else "proximal-newton", exact_work)
     if settings.method == "newton-cholesky" or takes_all_digits or (is_tiny and settings.method == "auto"):
-        return Strategy(gap, uses_working_set, None, (exact,))
+        return Strategy(gap, is_small, uses_working_set, (), (exact,))
     cg_passes = tuning.SPARSE_CG_PASSES if sizes.is_sparse else tuning.DENSE_CG_PASSES
     cg_work = cg_passes * sizes.pass_work
     fast = _fast_stages(sizes, penalty, family, n_threads, cg_work, settings.method == "newton-cg")
@@ -56,10 +60,10 @@ def choose(
     ):
         name = "safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg"
         safe.insert(0, Stage(name, tuning.SAFE_CG_STEP_PASSES * sizes.pass_work))
-    start = None
-    if settings.method == "auto" and settings.max_iter >= tuning.SHORTCUT_MIN_ITER:
-        start = _start(sizes, penalty, family, fast[0], has_coef, settings.start_is_near)
-    return Strategy(gap, uses_working_set, start, (*fast, *safe))
+    starts: tuple[str, ...] = ()
+    if settings.takes_shortcuts and not (has_coef and settings.start_is_near):
+        starts = tuple(_starts(sizes, penalty, family, fast[0], has_coef))
+    return Strategy(gap, is_small, uses_working_set, starts, (*fast, *safe))
 
 
 def _fast_stages(
@@ -83,24 +87,34 @@ def _fast_stages(
     return stages
 
 
-def _start(
-    sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_coef: bool, start_is_near: bool
-) -> str | None:
-    if has_coef and start_is_near:
-        return None
+def _starts(sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_coef: bool) -> Iterator[str]:
     is_hessian_free = first.name in ("newton-cg", "proximal-cg")
     is_in_memory = not sizes.fetch_work
     if penalty.is_plain_ridge and is_in_memory:
         most_rows = min(tuning.ROW_SPACE_MAX_ROWS, tuning.ROW_SPACE_MAX_ROWS_PER_FEATURE * sizes.n_features)
         is_wide = sizes.n_features > tuning.ROW_SPACE_MIN_FEATURES and sizes.n_rows <= most_rows
         if is_wide and not sizes.is_sparse and tuning.ROW_SPACE_BYTES * sizes.n_rows**2 <= sizes.memory:
-            return "row-space"
-        if is_hessian_free and sizes.is_sparse and family.is_canonical:
-            return "dual-epochs"
+            yield "row-space"
+            return
+        is_worthwhile = (
+            is_hessian_free if sizes.is_sparse else first.step_work >= tuning.DUAL_MIN_STEP_PASSES * sizes.pass_work
+        )
+        if is_worthwhile and family.is_canonical:
+            yield "dual-epochs"
     is_tall = subsample_rows(sizes) <= tuning.SUBSAMPLE_MAX_SHARE * sizes.n_rows
     if is_tall and not has_coef and not is_hessian_free and sizes.pass_work >= tuning.SUBSAMPLE_MIN_PASS_WORK:
-        return "subsample"
-    return None
+        yield "subsample"
+
+
+def epoch_budget(sizes: Sizes, first: Stage) -> float:
+    """Return how many dual epochs cost what a ladder with this first stage may be expected to."""
+    if sizes.is_sparse:
+        return tuning.DUAL_MAX_EPOCHS
+    if first.name == "newton-cg":
+        return tuning.DENSE_CG_PASSES if sizes.n_outputs == 1 else tuning.DUAL_MAX_SOFTMAX_EPOCHS
+    return (
+        tuning.DUAL_RIVAL_HESSIANS * first.step_work / sizes.pass_work + tuning.DUAL_RIVAL_PASSES[sizes.n_outputs > 1]
+    )
 
 
 def subsample_rows(sizes: Sizes) -> int:

@@ -1,0 +1,261 @@
+"""The state and the epochs of stochastic dual coordinate ascent, for one softmax or a batch of binary models.
+
+Under a ridge penalty alpha, row i has a dual variable, its slope s_i = q_i - onehot(y_i), and the coefficients are
+
+    w = -sum_i weight_i * s_i * x_i / alpha.
+
+An epoch visits the rows in random order, and moves each slope toward the one that the row's score implies (SDCA:
+Shalev-Shwartz and Zhang 2013). Each thread works on its own copy of w, with its updates scaled by sigma' so that their
+sum cannot overshoot (CoCoA+: Ma et al. 2015). The intercept is the coefficient of a constant feature, penalised
+toward its value of the epoch before: a proximal point method, which leaves it unpenalised in the end.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..core import costs, threads, tuning
+from ..core.column_stats import make_frame
+from ..core.matrix import Matrix, Sparse, aligned, padded
+from ..kernels import dual
+from ..kernels.dual_steps import GAP, LOSS, DualState
+from ..kernels.layouts import ColumnMajor
+from ..kernels.passes import Frame
+from ..kernels.random import shuffle
+from ..kernels.simd import MAX_LANES
+from .problem import Models
+
+# The constant feature's square is a share of the rows' mean squared norm. The intercept crawls unless that is larger
+# where one class is rare, since other features can then stand in for it, and larger still under a strong penalty.
+_CONSTANT_SHARE = 0.02
+_LOPSIDED_CONSTANT_SHARE = 0.2
+_DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
+_CONSTANT_PER_RARE_ROW = 40.0
+_MOST_CONSTANT_PER_ALPHA = 3.0
+_RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
+
+_SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is not measured again
+
+_STRIP_ROWS = (4, 16)  # at least and at most. Their inner products should cost little beside their scores.
+_OUTPUTS_PER_STRIP_ROW = 2
+_NO_LABELS = np.empty(0, np.int32)
+
+
+class SparseRows:
+    """Sparse rows as the epochs read them."""
+
+    shortest_run = 1  # of neighbouring rows that are visited together
+
+    def __init__(self, matrix: Sparse) -> None:
+        self._n_features = matrix.shape[1]
+        self.norms = matrix.squared_norms
+
+    def kernel(self, width: int) -> Any:
+        return dual.sparse_round
+
+    def strip_height(self, width: int) -> int:
+        return 1
+
+    def table_shape(self, width: int) -> tuple[int, int]:
+        """Return the shape of the kernel's coefficients and intercepts, for `width` outputs."""
+        return self._n_features + 1, width
+
+    def argument(self, n_parts: int, width: int) -> Any:
+        return self.norms
+
+    def features(self, table: np.ndarray) -> np.ndarray:
+        """Return a view of the features' coefficients, shaped (n_features, outputs)."""
+        return table[:-1]
+
+    def coef(self, table: np.ndarray) -> np.ndarray:
+        """Return the coefficients in the solvers' form."""
+        return table.astype(np.float64)
+
+
+class DenseRows:
+    """The same for dense rows. They are centred, which shortens them and takes the intercept out of their way."""
+
+    def __init__(self, matrix: Matrix, sample: np.ndarray, has_intercept: bool) -> None:
+        self._n_features = matrix.shape[1]
+        dtype = np.float64 if matrix.dtype.itemsize == 8 else np.float32
+        self._centre = (sample.mean(axis=0) * has_intercept).astype(dtype)
+        centre, scale = make_frame(self._centre, np.ones(self._n_features))
+        self._frame = Frame(centre.astype(dtype), scale.astype(dtype))
+        centred = sample - self._centre
+        self.norms = np.einsum("ij,ij->i", centred, centred)  # of the sample only
+        self.is_by_column = isinstance(matrix.layout, ColumnMajor)
+        self.shortest_run = MAX_LANES if self.is_by_column else 1  # rows that share cache lines
+
+    def kernel(self, width: int) -> Any:
+        return dual.single_round if width == 1 and not self.is_by_column else dual.dense_round
+
+    def strip_height(self, width: int) -> int:
+        fewest, most = _STRIP_ROWS
+        return min(max(width // _OUTPUTS_PER_STRIP_ROW // fewest, 1) * fewest, most)
+
+    def table_shape(self, width: int) -> tuple[int, int]:
+        return width + 1, padded(max(self._n_features, width))
+
+    def argument(self, n_parts: int, width: int) -> Any:
+        height = self.strip_height(width)
+        values = aligned((n_parts, height, padded(self._n_features)), np.float32, fill=True)
+        return dual.Strips(self._frame, values, aligned((n_parts, height + MAX_LANES, height), np.float32))
+
+    def features(self, table: np.ndarray) -> np.ndarray:
+        return table[:-1, : self._n_features].T
+
+    def coef(self, table: np.ndarray) -> np.ndarray:
+        coef = np.vstack([self.features(table), table[-1, : len(table) - 1]], dtype=np.float64)
+        coef[-1] -= self._centre @ coef[:-1]
+        return np.ascontiguousarray(coef)
+
+
+def _by_output(values: np.ndarray) -> np.ndarray:
+    out = np.zeros(padded(len(values)), np.float32)
+    out[: len(values)] = values
+    return out
+
+
+def _constant_squares(class_weights: np.ndarray, alphas: np.ndarray, rows: SparseRows | DenseRows) -> np.ndarray:
+    rarest = class_weights.min(axis=1)
+    share = _CONSTANT_SHARE
+    if class_weights.shape[1] == 2:
+        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / class_weights.sum(axis=1)) ** 2
+    elif isinstance(rows, DenseRows):
+        share += _DENSE_SOFTMAX_CONSTANT_SHARE
+    least = share * rows.norms.mean(dtype=np.float64)
+    return np.maximum(least, alphas * np.minimum(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA))
+
+
+def _row_weights(models: Models) -> np.ndarray:
+    """Return `DualState.weights`."""
+    y, weight, _ = models.batch
+    out = aligned((y.shape[1], len(models.strengths)), np.float32)
+    out[:] = weight.T if weight.size else 1.0
+    if models.problem.shape[1] == 1:
+        np.negative(out, out=out, where=y.T == 0)
+    return out
+
+
+class Ascent:
+    """The dual variables and the coefficients, in float32. `class_weights` has a row for each model."""
+
+    def __init__(self, models: Models, rows: SparseRows | DenseRows, class_weights: np.ndarray, seed: int) -> None:
+        problem = models.problem
+        matrix = models.matrix
+        n_rows = matrix.shape[0]
+        self._n_models = len(models.strengths)
+        self._width = width = self._n_models * problem.shape[1]
+        size = problem.shape[0] * width
+        work = matrix.work(width)
+        n_parts = min(
+            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse or width == 1 else work),
+            tuning.DUAL_MAX_PARTS,
+            1 + int(work // (tuning.SUMS_WORK_RATIO * size)),
+        )
+        # sigma' = the number of threads is always safe. With frequent merges a smaller one converges sooner.
+        merges_often = n_parts > 1 and work > tuning.DUAL_FREQUENT_MERGE_WORK * size
+        self._sigma_prime = tuning.DUAL_SIGMA_PER_THREAD * n_parts if merges_often else float(n_parts)
+        self._n_rounds = max(tuning.DUAL_MERGES if merges_often else 1, costs.n_calls(work, n_parts))
+        self._alphas = problem.penalty.convexity * models.strengths
+        constant_squares = np.zeros(self._n_models)
+        anchors = np.zeros(width)  # what the intercepts are penalised toward
+        if problem.penalty.fit_intercept:
+            constant_squares = _constant_squares(class_weights, self._alphas, rows)
+            anchors = np.concatenate([problem.family.null_intercepts(weights) for weights in class_weights])
+        self._state = DualState(
+            slopes=aligned((n_rows, width), np.float32, fill=True),
+            labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
+            weights=_row_weights(models),
+            gaps=np.zeros(n_rows, np.float32),
+            relaxation=_RELAXATION,
+            rates=_by_output(self._sigma_prime / self._alphas),
+            constant_squares=_by_output(constant_squares),
+            urgencies=_by_output(np.ones(self._n_models)),
+        )
+        self.n_visits = 0
+        # A row that hardly moves its own score has nothing to gain from a second visit.
+        self._revisits = rows.norms.mean() > tuning.DUAL_REVISIT_CONDITION * self._alphas.min()
+        self._squares: Any = 0.0  # of each model's coefficients
+        self._is_settled = False
+        self._rows = rows
+        self._arguments = (matrix.layout, rows.argument(n_parts, width), self._state)
+        self._seed = seed
+        self._order = np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
+        self._copies = aligned((n_parts, *rows.table_shape(width)), np.float32, fill=True)
+        stride = padded(width) + 2 * MAX_LANES  # the margin keeps each thread's cache lines to itself
+        self._threads = dual.Threads(
+            self._copies,
+            aligned((n_parts, rows.strip_height(width), stride), np.float32, fill=True),
+            aligned((n_parts, 3, stride), np.float32, fill=True),
+        )
+        self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if n_parts > 1 else self._copies[0]
+        self._anchors = anchors.astype(np.float32)
+        self._table[-1, :width] = self._anchors
+
+    @property
+    def slopes(self) -> np.ndarray:
+        """The dual point, shaped (models * outputs, n_rows)."""
+        return self._state.slopes.T
+
+    def coef(self, dtype: Any) -> np.ndarray:
+        """Return the models' coefficients side by side, in float64, but rounded to `dtype`."""
+        coef = self._rows.coef(self._table)
+        coef[-1] = coef[-1].astype(dtype)  # the rest come from float32
+        return coef
+
+    def _round(self, order: np.ndarray) -> None:
+        """Give each thread an equal share of the rows `order`, then merge their updates."""
+        n_parts = len(self._copies)
+        threads.run(self._rows.kernel(self._width), n_parts, order, *self._arguments, self._threads)
+        if n_parts > 1:
+            n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
+            threads.run(dual.merge, n_mergers, self._sigma_prime, self._table, self._copies)
+        self.n_visits += len(order)
+
+    def _revisit(self) -> None:
+        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them again."""
+        gaps = self._state.gaps
+        n_parts = len(self._copies)
+        allowance = tuning.DUAL_REVISIT_SHARE * len(gaps)
+        n_revisits = tuning.DUAL_REVISITS
+        while allowance > 0:
+            gap = gaps.sum()
+            hard: np.ndarray = np.flatnonzero(gaps > tuning.DUAL_HARD_ROW * gap / len(gaps)).astype(self._order.dtype)
+            if len(hard) < n_parts or gaps[hard].sum() < tuning.DUAL_HARD_SHARE * gap:
+                return
+            shuffle(self._seed, 1, hard)
+            shares = hard[: len(hard) // n_parts * n_parts].reshape(n_parts, -1)  # no row may go to two threads
+            self._round(np.tile(shares, n_revisits).ravel())
+            allowance -= n_revisits * len(hard)
+            n_revisits *= 2
+
+    def epoch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Update every row once. Return the models' gaps and objectives, with each row as it was met."""
+        width = self._width
+        # intercept = anchor + c, where c depends only on the slopes. Moving the anchor there adds c again.
+        intercepts = self._table[-1, :width].copy()
+        self._table[-1, :width] += intercepts - self._anchors
+        self._copies[:, -1] = self._table[-1]
+        self._anchors = intercepts
+        # Neighbouring rows come from memory together, and plenty of runs mix as well as single rows.
+        # Threads that kept their own rows from epoch to epoch would converge far more slowly.
+        self._seed += 1
+        run_length = min(1 + len(self._order) // tuning.DUAL_ROWS_PER_RUN_STEP, tuning.DUAL_LONGEST_RUN)
+        shuffle(self._seed, max(run_length, self._rows.shortest_run), self._order)
+        tallies = self._threads.tallies
+        tallies[:] = 0
+        for order in np.array_split(self._order, self._n_rounds):
+            self._round(order)
+        totals = tallies[:, :, : self._n_models].sum(axis=0, dtype=np.float64)
+        if self._revisits:
+            self._revisit()
+        features = self._rows.features(self._table)
+        if not self._is_settled:
+            self._squares = (
+                np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
+            )
+        values = totals[LOSS] + 0.5 * self._alphas * self._squares
+        self._is_settled = bool((totals[GAP] < _SETTLED_GAP * values).all())
+        self._state.urgencies[: self._n_models] = values.min() / values
+        return totals[GAP], values
