@@ -31,21 +31,11 @@ class DualSums(NamedTuple):
 
 
 def balancing_factors(batch: Batch, slopes: np.ndarray, n_models: int, n_classes: int) -> np.ndarray:
-    """Return a factor near 1 for each model's classes, which makes its slopes sum to zero, as an intercept needs.
-
-    Class y gives flows[y, k] to class k. The factors t solve sum_y t[y] flows[y, k] = t[k] sum_l flows[k, l].
-    """
-    flows = np.zeros((n_models, n_classes, n_classes))
-    threads.run(duality.add_flows, min(threads.parts(tuning.FLOW_WORK * slopes.size), n_models), batch, slopes, flows)
-    outflows = flows.sum(axis=2)
-    equations = flows.swapaxes(1, 2) - outflows[:, None] * np.eye(n_classes)
-    equations[:, 0] = outflows  # one equation is redundant, and makes way for keeping the total
-    totals = np.zeros((n_models, n_classes, 1))
-    totals[:, 0, 0] = outflows.sum(axis=1)
-    try:
-        return np.maximum(np.linalg.solve(equations, totals)[:, :, 0], 0.0)
-    except np.linalg.LinAlgError:  # a class with no flow; the imbalance then shows in the gap
-        return np.ones((n_models, n_classes))
+    """Return a factor near 1 for each model's classes that makes its slopes sum to zero, as an intercept needs."""
+    factors = np.ones((n_models, n_classes))
+    n_parts = min(threads.parts(tuning.FLOW_WORK * slopes.size), n_models)
+    threads.run(duality.balance, n_parts, batch, slopes, np.zeros((n_models, n_classes, n_classes)), factors)
+    return factors
 
 
 def dual_sums(matrix: Matrix, batch: Batch, dual: DualPoint, primal: Primal | None, has_gradient: bool) -> DualSums:

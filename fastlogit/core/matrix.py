@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..kernels import passes, sparse_entries
+from ..kernels.buffers import padded
 from ..kernels.layouts import ColumnMajor, Csr, Layout, RowMajor
 from ..kernels.simd import MAX_LANES
 from . import costs, threads, tuning
@@ -29,11 +30,6 @@ def frozen(array: np.ndarray) -> np.ndarray:
     view = array.view(np.ndarray)
     view.setflags(write=False)
     return view
-
-
-def padded(size: int) -> int:
-    """Round up to whole vectors."""
-    return -(-size // MAX_LANES) * MAX_LANES
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: bool = False) -> np.ndarray:

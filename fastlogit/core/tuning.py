@@ -55,7 +55,7 @@ DASK_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to give
 
 # ---- Empty sparse columns are dropped, which copies X, if all three of these hold [hashed]
 
-EMPTY_MIN_FEATURES = 500  # there are more columns than this
+EMPTY_MIN_FEATURES = 2000  # there are more columns than this
 EMPTY_COEFFICIENT_WEIGHT = 8  # the coefficients, times this, outnumber the entries
 EMPTY_MAX_USED_SHARE = 0.7  # at most this share of the columns is in use
 
@@ -67,6 +67,9 @@ FULL_HESSIAN_SHARE = 0.25  # of those passes, where diagonal blocks or a working
 FREE_WORK = 2e6  # half a millisecond, which is never worth saving [tiny]
 SMALL_HESSIAN_WORK = 4e6  # with a cheaper exact Hessian, a ridge fit is compiled whole [spambase-small]
 SMALL_L1_PASS_WORK = 4e6  # likewise an L1 fit with a cheaper pass [leukemia-l1]
+TINY_PASS_WORK = 4e5  # with cheaper passes, a fit and its finish are one call of compiled code [tiny]
+TINY_COEFFICIENT_WORK = 20.0  # is added to those for each coefficient
+TINY_SOLVE_HESSIAN_WORK = 1e6  # the most that a Hessian may cost there
 TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
 FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
 TINY_GAP_FACTOR = 1e-4  # tiny fits go this much further than asked, for the cost of about one step
@@ -173,7 +176,7 @@ WORKING_SET_MAX_SHARE = 0.6  # of X, that a working set may copy
 FACE_MEMBER_WORK = 100.0  # of a step, for each coefficient in use
 FACE_SOLVE_WORK = 0.6  # ... and for each pair of them
 FACE_PAIR_WORK = 0.08  # of a dense Hessian, for each row and pair
-FACE_SPARSE_FACTOR = 2.0  # of a sparse one, over a Gram matrix: each row is visited once for each of its entries
+FACE_SPARSE_FACTOR = 3.5  # of a sparse one, over a Gram matrix of even rows: it visits a row for each of its entries
 FACE_CUBIC_WORK = 0.03  # of its factor
 FACE_MAX_SIZE = 2000  # coefficients in use
 FACE_HESSIAN_PASSES = (10, 100)  # that a Hessian may cost, on a coarse grid and on a fine one, where it lasts longer

@@ -1,6 +1,7 @@
 """The LogisticRegression estimator."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -282,7 +283,7 @@ class LogisticRegression(ExactClassifier):
         start = self._start(dataset, coef_init)
         objective_scale = dataset.weight_scale / (strength.alpha or 1.0)
         with reporting.progress(objective_scale) if self.verbose else contextlib.nullcontext() as report:
-            fit = fitter.fit(strength, start, report=report)
+            fit = fitter.fit(strength, start, replace(spec.settings, report=report) if report else None)
         if self.verbose:
             reporting.show_strategy(fit)
         self.classes_ = dataset.classes

@@ -133,9 +133,9 @@ class Fitter:
             self.dataset.refuse_values()
         return result
 
-    def fit(self, strength: Strength, start: np.ndarray | None = None, **changes: Any) -> Fit:
-        """Fit from the solvers' coefficients `start`, if given. `changes` replace some of the settings."""
-        settings = replace(self.spec.settings, **changes) if changes else self.spec.settings
+    def fit(self, strength: Strength, start: np.ndarray | None = None, settings: Settings | None = None) -> Fit:
+        """Fit from the solvers' coefficients `start`, if given. `settings` replace those of the specification."""
+        settings = settings or self.spec.settings
         problem = self.problem(strength)
         if self.spec.firth:
             return self.unpack(strength, problem, *self._fit_firth(problem, start, settings))
@@ -147,6 +147,8 @@ class Fitter:
         return self.unpack(strength, problem, result, diagnosis)
 
     def _diagnose(self, problem: Problem, result: Result, is_penalised: bool) -> Diagnosis:
+        if result.is_regular:
+            return Diagnosis()
         if is_penalised not in self._diagnoses:
             self._diagnoses[is_penalised] = diagnose(problem, result.coef)
         return self._diagnoses[is_penalised]
@@ -172,9 +174,6 @@ class Fitter:
             stop = "max_iter" if found.n_steps >= settings.max_iter else "stalled"
         return Result(found.coef, loss, gap, found.n_steps, stop, ("firth",)), Diagnosis(collinear=found.collinear)
 
-    def _reported(self, n_iter: Any) -> Any:
-        return np.minimum(np.maximum(np.ceil(n_iter), 1), self.spec.settings.max_iter)
-
     def unpack_many(
         self, first: int, columns: np.ndarray | None, coefs: np.ndarray, n_iter: Any, route: tuple[str, ...]
     ) -> Fits:
@@ -186,8 +185,9 @@ class Fitter:
         own = dataset.columns if columns is None else dataset.original(columns)
         coefs = coefs.astype(dataset.dtype, copy=False)
         numbers = slice(first, first + len(coefs))
+        reported = np.clip(np.ceil(n_iter), 1, self.spec.settings.max_iter)
         kept = slice(None) if own is None else own
-        return Fits(numbers, kept, coefs[:, :, :-1], coefs[:, :, -1], self._reported(n_iter), " > ".join(route))
+        return Fits(numbers, kept, coefs[:, :, :-1], coefs[:, :, -1], reported, " > ".join(route))
 
     def unpack(self, strength: Strength, problem: Problem, result: Result, diagnosis: Diagnosis) -> Fit:
         """Turn a solver's result into the user's terms."""
@@ -204,5 +204,5 @@ class Fitter:
         diagnosis = diagnosis._replace(
             separating=dataset.original(diagnosis.separating), collinear=dataset.original(diagnosis.collinear)
         )
-        n_iter = int(self._reported(result.n_iter))
+        n_iter = min(max(math.ceil(result.n_iter), 1), int(self.spec.settings.max_iter))
         return Fit(coef, intercept, result, diagnosis, n_iter, strength, problem.penalty.is_absent)

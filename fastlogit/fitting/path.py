@@ -112,7 +112,8 @@ def follow_singly(
         elif is_fine and start is not None and at - 2 in known:
             start = _extrapolated(known[at - 2], start, alphas[at - 2 : at + 1], has_l1=l1_ratio > 0)
         # On a coarse grid the dual and row-space starts still get their turn.
-        fit = fitter.fit(Strength(float(alphas[at]), l1_ratio), start, start_is_near=is_fine or given is not None)
+        settings = replace(fitter.spec.settings, start_is_near=is_fine or given is not None)
+        fit = fitter.fit(Strength(float(alphas[at]), l1_ratio), start, settings)
         deliver(Fits.of(at, fit))
         known.pop(at - 2, None)
         if fit.converged:

@@ -7,12 +7,14 @@ Both layouts have the two methods that DenseColumns documents.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
+from .buffers import padded, table
 from .families import Targets, apply_curvature, derivatives, row_weights
 from .jit import helper, kernel, method
-from .layouts import ColumnMajor, Csr, add_gradient, add_row, add_scores, row_dot
+from .layouts import ColumnMajor, Csr, RowMajor, add_gradient, add_row, add_scores, row_dot
 from .passes import add_row_sums, clear
-from .simd import absolute, add_item, item, lanes, load, maximum, splat, store, where
+from .simd import MAX_LANES, absolute, add_item, item, lanes, load, maximum, splat, store, where
 from .tiles import add_dots
 
 sweep = method("sweep")
@@ -21,6 +23,9 @@ add_hessian_rows = method("add_hessian_rows")
 RUN = 16  # rows of the Hessian that are built together
 PARTNERS = 4  # columns of it
 STRIP_ROWS = 256  # of X: that many of all those columns stay in the first-level cache
+_BLOCK_BYTES = 2**18  # a sweep reads a block twice, the second time from the second-level cache
+_FEWEST_BLOCK_ROWS = 64
+_MOST_BLOCK_ROWS = 1024
 
 
 class Members(NamedTuple):
@@ -155,6 +160,10 @@ class SparseColumns(NamedTuple):
         if not job.is_product:
             clear(gradient)
         for k in range(len(coef)):
+            if n_features > n_rows:  # the longer runs of entries are the quicker
+                for i in range(n_rows):
+                    add_row(self.rows, i, item(block[k], i), 0, None, gradient[k])
+                continue
             for j in range(n_features):
                 gradient[k, j] += row_dot(self.columns, j, block[k], 0)
         add_row_sums(block, n_rows, gradient[:, n_features])
@@ -187,21 +196,65 @@ class SparseColumns(NamedTuple):
                 out[a, b] += item(sums, item(members.outputs, b) * sums.shape[1] + item(members.features, b))
 
 
-@kernel
-def transpose(X: Csr, out: Csr) -> None:
-    """Write the transpose of X to `out`, whose `stops` must be zero."""
-    for i in range(len(X.starts)):
+def _copy_dense(X: RowMajor, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> DenseColumns:
+    source = X.values
+    n_rows, n_features = source.shape
+    for i in range(n_rows if may_centre else 0):
+        for j in range(n_features):
+            centre[j] += source[i, j] * (1 / n_rows)
+    values = table(n_features + 1, padded(n_rows) | MAX_LANES, dtype)  # an odd number of cache lines
+    for start in range(0, n_rows, MAX_LANES):
+        for j in range(n_features):
+            column = values[j]
+            for i in range(start, min(start + MAX_LANES, n_rows)):
+                column[np.uint64(i)] = item(source, i * n_features + j) - item(centre, j)
+    for i in range(n_rows):
+        values[n_features, i] = 1.0
+    for j in range(n_features + 1):
+        clear(values[j, n_rows:])
+    block_rows = max(padded(_BLOCK_BYTES // (values.itemsize * (n_features + n_outputs))), _FEWEST_BLOCK_ROWS)
+    block = table(n_outputs, min(block_rows, _MOST_BLOCK_ROWS, padded(n_rows)), np.float64)
+    return DenseColumns(values, block, table(RUN + PARTNERS, STRIP_ROWS, np.float64))
+
+
+def _copy_sparse(X: Csr, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> SparseColumns:
+    n_rows = len(X.starts)
+    n_features = len(centre)
+    stops = np.zeros(n_features, np.int64)
+    for i in range(n_rows):
         for at in range(X.starts[i], X.stops[i]):
-            out.stops[np.uint64(item(X.indices, at))] += 1
+            stops[np.uint64(item(X.indices, at))] += 1
+    starts = np.empty_like(stops)
     head = 0
-    for j in range(len(out.starts)):
-        out.starts[j] = head
-        head += out.stops[j]
-        out.stops[j] = out.starts[j]
-    for i in range(len(X.starts)):
+    for j in range(n_features):
+        starts[j] = head
+        head += stops[j]
+        stops[j] = starts[j]
+    columns = Csr(np.empty(head), np.empty(head, np.uint32), starts, stops)
+    for i in range(n_rows):
         for at in range(X.starts[i], X.stops[i]):
             column = np.uint64(item(X.indices, at))
-            place = np.uint64(out.stops[column])
-            out.data[place] = item(X.data, at)
-            out.indices[place] = i
-            out.stops[column] += 1
+            place = np.uint64(stops[column])
+            columns.data[place] = item(X.data, at)
+            columns.indices[place] = i
+            stops[column] += 1
+    block = table(n_outputs, padded(n_rows), np.float64)
+    return SparseColumns(X, columns, block, np.empty((n_outputs, n_features + 1)))
+
+
+def by_columns(X: Any, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> Any:
+    """Do as `copy_by_columns`, inside a kernel."""
+
+
+@overload(by_columns, jit_options={"error_model": "numpy", "fastmath": {"contract"}, "_nrt": True}, strict=False)
+def _choose_copy(X: Any, n_outputs: Any, may_centre: Any, dtype: Any, centre: Any) -> Any:
+    return _copy_sparse if X.instance_class is Csr else _copy_dense
+
+
+@kernel(_nrt=True)
+def copy_by_columns(X: Any, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> Any:
+    """Return X in one of these layouts. Dense columns are stored in `dtype`, less their means if they may be centred.
+
+    `centre` must be zero, and gets what was subtracted.
+    """
+    return by_columns(X, n_outputs, may_centre, dtype, centre)

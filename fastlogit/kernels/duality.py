@@ -32,29 +32,73 @@ class Comparison(NamedTuple):
     totals: np.ndarray  # (parts, models, 3); the last axis is empty if there is nothing to compare
 
 
-@kernel(fastmath={"contract", "reassoc", "nnan", "nsz"})
-def add_flows(part: int, n_parts: int, batch: Batch, slopes: np.ndarray, flows: np.ndarray) -> None:
-    """Add to flows[model, y, k] the weighted probability that the rows of class y give to the rival class k."""
-    n_classes = flows.shape[1]
-    for model in range(part, len(flows), n_parts):
-        y, weights, _ = targets_of(batch, model)
-        if n_classes == 2:
-            from_negatives = from_positives = 0.0
-            for i in range(len(y)):
-                slope = slopes[model, i] * (weights[i] if len(weights) else 1.0)
-                from_negatives += 0.0 if y[i] else max(slope, 0.0)
-                from_positives += max(-slope, 0.0) if y[i] else 0.0
-            flows[model, 0, 1] += from_negatives
-            flows[model, 1, 0] += from_positives
-            continue
-        own = slopes[model * n_classes : (model + 1) * n_classes]
+@helper(fastmath={"contract", "reassoc", "nnan", "nsz"})
+def _add_flows(targets: Targets, slopes: np.ndarray, flows: np.ndarray) -> None:
+    """Add to flows[y, k] the weighted probability that the rows of class y give to the rival class k."""
+    y, weights, _ = targets
+    if len(slopes) == 1:
+        from_negatives = from_positives = 0.0
         for i in range(len(y)):
-            row = flows[model, y[i]]
-            weight = weights[i] if len(weights) else 1.0
-            for k in range(n_classes):
-                row[k] += weight * max(own[k, i], 0.0)
-        for k in range(n_classes):
-            flows[model, k, k] = 0.0
+            slope = slopes[0, i] * (weights[i] if len(weights) else 1.0)
+            from_negatives += 0.0 if y[i] else max(slope, 0.0)
+            from_positives += max(-slope, 0.0) if y[i] else 0.0
+        flows[0, 1] += from_negatives
+        flows[1, 0] += from_positives
+        return
+    for i in range(len(y)):
+        row = flows[y[i]]
+        weight = weights[i] if len(weights) else 1.0
+        for k in range(len(slopes)):
+            row[k] += weight * max(slopes[k, i], 0.0)
+
+
+@helper
+def _equilibrium(flows: np.ndarray, factors: np.ndarray) -> None:
+    """Solve sum_y t[y] flows[y, k] = t[k] sum_l flows[k, l] for the `factors` t, keeping the total flow.
+
+    That is a Markov chain's steady state, found without subtraction (Grassmann, Taksar and Heyman 1985). The
+    diagonal holds each class's outflow. If some class has none, the factors stay, and the imbalance shows in the gap.
+    """
+    n_classes = len(flows)
+    for k in range(n_classes):
+        flows[k, k] = 0.0
+        outflow = 0.0
+        for other in range(n_classes):
+            outflow += flows[k, other]
+        flows[k, k] = outflow
+    for last in range(n_classes - 1, 0, -1):
+        outflow = 0.0
+        for k in range(last):
+            outflow += flows[last, k]
+        if not outflow > 0:
+            return
+        for y in range(last):
+            flows[y, last] /= outflow
+            kept = flows[y, y]
+            for k in range(last):
+                flows[y, k] += flows[y, last] * flows[last, k]
+            flows[y, y] = kept
+    before = after = flows[0, 0]
+    for k in range(1, n_classes):
+        factors[k] = 0.0
+        for y in range(k):
+            factors[k] += factors[y] * flows[y, k]
+        before += flows[k, k]
+        after += factors[k] * flows[k, k]
+    for k in range(n_classes):
+        factors[k] *= before / after if after > 0 else 1.0
+
+
+@kernel
+def balance(part: int, n_parts: int, batch: Batch, slopes: np.ndarray, flows: np.ndarray, factors: np.ndarray) -> None:
+    """Turn `factors`, which are ones, into those for each model's classes that make its slopes sum to zero.
+
+    `flows` is scratch, zeros of shape (models, classes, classes).
+    """
+    n_outputs = len(slopes) // len(factors)
+    for model in range(part, len(factors), n_parts):
+        _add_flows(targets_of(batch, model), slopes[model * n_outputs : (model + 1) * n_outputs], flows[model])
+        _equilibrium(flows[model], factors[model])
 
 
 @helper
@@ -216,6 +260,30 @@ def add_ridge_terms(
         for k in range(len(strengths)):
             out[0, k] += l2[j] * coef[j, k] ** 2
             out[1, k] += (strengths[k] * l2[j] * coef[j, k] + gradient[j, k]) ** 2 * inverse
+
+
+@kernel
+def add_net_terms(
+    coef: np.ndarray, places: np.ndarray, gradient: np.ndarray, features: np.ndarray, l1: np.ndarray, l2: np.ndarray,
+    scales: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Add to out[0, k] and out[1, k] the elastic net's value and its terms of the gap, for some `features`.
+
+    Their `places` are their rows of `coef`, or -1 if they are zero. scales[0, k] multiplies the penalty, and
+    scales[1, k] the gradient.
+    """
+    for at in range(len(features)):
+        j = features[at]
+        for k in range(coef.shape[1]):
+            w = coef[places[at], k] if places[at] >= 0 else 0.0
+            pull = -scales[1, k] * gradient[j, k]
+            lasso = scales[0, k] * l1[j]
+            ridge = scales[0, k] * l2[j]
+            if w or not abs(pull) <= lasso:
+                absorbed = min(max(pull, -lasso), lasso)
+                mismatch = ridge * w - (pull - absorbed)
+                out[0, k] += lasso * abs(w) + 0.5 * ridge * w * w
+                out[1, k] += lasso * abs(w) - absorbed * w + (mismatch**2 / (2 * ridge) if ridge else 0.0 * pull)
 
 
 @kernel

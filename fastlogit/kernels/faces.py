@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .buffers import padded, table
 from .columns import RUN, Members, add_hessian_rows
-from .factor import Factor, eliminate, remove, solve
+from .factor import PANEL, Factor, eliminate, remove, solve
 from .families import Targets, apply_curvature
 from .jit import helper
 from .passes import clear, copy
@@ -31,7 +32,8 @@ class UnitPenalty(NamedTuple):
 
     l1: np.ndarray  # for each feature, and the intercept
     l2: np.ndarray
-    is_held: np.ndarray  # for each output: whether its intercept stays as it is
+    has_intercept: bool
+    reference: int  # the output, or -1, whose unpenalised coefficients stay as they are, since a softmax has one to spare
     slack: float  # a gradient must be this many times its L1 strength to count, since rounding may put it just above
 
 
@@ -43,6 +45,18 @@ class Face(NamedTuple):
     origin: np.ndarray  # the rows' curvature in that Hessian
     weights: np.ndarray  # scratch, (n_outputs, padded rows)
     direction: np.ndarray  # scratch, one number for each member
+
+
+@helper(_nrt=True)
+def make_face(n_outputs: int, width: int, n_rows: int, capacity: int) -> Face:
+    """Return room for a face of `capacity` coefficients, out of (n_outputs, width)."""
+    stride = padded(capacity) + PANEL  # an odd number of cache lines, so that rows do not collide
+    factor = Factor(table(capacity + 1, stride, np.float64), np.empty(capacity), np.empty((capacity + 1, PANEL)))
+    members = Members(np.empty(capacity, np.int64), np.empty(capacity, np.int64))
+    signs = np.empty((n_outputs, width))
+    origin = np.empty((n_outputs, n_rows))
+    weights = table(n_outputs, padded(n_rows), np.float64)
+    return Face(np.zeros(1, np.int64), members, signs, factor, origin, weights, np.empty(capacity))
 
 
 @helper(forceinline=True)
@@ -95,9 +109,9 @@ def rebuild(loss: Loss, penalty: UnitPenalty, strength: float, coef: Any, curvat
     intercept = coef.shape[1] - 1
     for k in range(len(coef)):
         for j in range(intercept):
-            if coef[k, j] or not penalty.l1[j]:
+            if coef[k, j] if penalty.l1[j] else penalty.l2[j] or k != penalty.reference:
                 _join(face, k, j, math.copysign(1.0, coef[k, j]))
-        if not penalty.is_held[k]:
+        if penalty.has_intercept and k != penalty.reference:
             _join(face, k, intercept, 1.0)
     return _extend_factor(loss, penalty, strength, 0, face)
 
@@ -108,7 +122,7 @@ def _count_above(penalty: UnitPenalty, level: float, gradient: np.ndarray, face:
     count = 0
     for k in range(len(gradient)):
         for j in range(gradient.shape[1] - 1):
-            count += (face.signs[k, j] == 0) & (abs(gradient[k, j]) > level * penalty.l1[j])
+            count += (face.signs[k, j] == 0) & (abs(gradient[k, j]) > level * penalty.l1[j]) & (penalty.l1[j] > 0)
     return count
 
 
@@ -134,7 +148,7 @@ def admit(loss: Loss, penalty: UnitPenalty, strength: float, gradient: np.ndarra
                 high = middle
     for k in range(len(gradient)):
         for j in range(gradient.shape[1] - 1):
-            if face.signs[k, j] == 0 and abs(gradient[k, j]) > level * penalty.l1[j]:
+            if face.signs[k, j] == 0 and abs(gradient[k, j]) > level * penalty.l1[j] > 0:
                 _join(face, k, j, -math.copysign(1.0, gradient[k, j]))
     return _extend_factor(loss, penalty, strength, first, face)
 
@@ -162,10 +176,11 @@ def _drop(face: Face, gone: int) -> None:
 
 
 @helper
-def step(penalty: UnitPenalty, strength: float, coef: Any, gradient: Any, face: Face, out: np.ndarray) -> float:
+def step(penalty: UnitPenalty, strength: float, coef: Any, gradient: Any, face: Face, out: Any, reach: float = 1.0) -> float:
     """Move `out`, a point of the face, to the minimum of the quadratic model about `coef`, or of a part of that face.
 
     `gradient` is that of the loss. Returns the decrease that the model promises from `coef`, if no member leaves.
+    A `reach` above 1 goes that many times as far.
     """
     outputs, features = face.members
     direction = face.direction
@@ -176,7 +191,7 @@ def step(penalty: UnitPenalty, strength: float, coef: Any, gradient: Any, face: 
     decrease = 0.5 * solve(face.factor, face.size[0])
     for a in range(face.size[0]):
         k, j = outputs[a], features[a]
-        direction[a] = vector[a] + (coef[k, j] - out[k, j])
+        direction[a] = reach * vector[a] + (coef[k, j] - out[k, j])
     while True:
         length = 1.0
         blocker = -1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .columns import Sweep, sweep
-from .faces import Face, Loss, UnitPenalty, admit, rebuild, step
+from .faces import Face, Loss, UnitPenalty, admit, make_face, rebuild, step
 from .jit import helper, kernel
 from .passes import clear, combine, copy
 
@@ -19,10 +19,13 @@ _LONGEST_STRIDE = 0.4  # in the logarithm of the strength: a prediction goes no 
 _MOST_SWEEPS = 60  # for one point
 _MOST_CORRECTIONS = 4  # of its dual point
 _ROUNDING = 1e-13  # of the objective
+_FAR = 0.05  # a relative decrease
+_SHORTFALL = 1.15  # a step's gain over its promise; in the loss's exponential tail it is 1.26
+_REACH = 1.6
 _SHORTENING = 0.3  # of a step that has failed
 _FRESH_RATE = 1e-4  # by which a step on a new Hessian shrinks the decrease, near the optimum
 _FREE_WORK = 2e4  # a Hessian this cheap is built at every step
-_SLOW_RATE = 0.2  # a Hessian that does worse than this is built again, whatever that costs
+_SLOW_RATE = 0.1  # a Hessian that does worse than this is built again, whatever that costs
 
 
 class Points(NamedTuple):
@@ -33,7 +36,7 @@ class Points(NamedTuple):
     coefs: np.ndarray  # where each was last evaluated
     gradients: np.ndarray  # of the loss there
     proposals: np.ndarray  # one step further on
-    slopes: np.ndarray  # a dual point, times the rows' weights, for each point that is not given
+    slopes: np.ndarray  # a dual point for each point that is not given
     n_sweeps: np.ndarray
 
 
@@ -42,6 +45,7 @@ class Costs(NamedTuple):
 
     sweep: tuple[float, float, float, float]
     hessian: tuple[float, float, float, float]
+    capacity: int  # the most coefficients that may be in use
 
 
 class Scratch(NamedTuple):
@@ -52,7 +56,7 @@ class Scratch(NamedTuple):
 
 
 @helper(forceinline=True)
-def polynomial(terms: tuple[float, float, float, float], m: int) -> float:
+def _polynomial(terms: tuple[float, float, float, float], m: int) -> float:
     return terms[0] + m * (terms[1] + m * (terms[2] + m * terms[3]))
 
 
@@ -79,13 +83,13 @@ def _expected_gap(penalty: UnitPenalty, strength: float, coef: np.ndarray, gradi
             l2 = strength * penalty.l2[j]
             if w:
                 residual = abs(g + l2 * w + math.copysign(l1, w))
-            elif abs(g) > l1:
+            elif abs(g) > l1 and (l1 or l2):
                 residual = abs(g) - l1
             else:
                 continue
             if l2:
                 gap += residual**2 / (2 * l2)
-            else:
+            elif l1:
                 gap += residual * abs(w)
                 l1_value += l1 * abs(w)
                 worst_ratio = max(worst_ratio, abs(g) / l1)
@@ -143,10 +147,35 @@ def _certify(
 
 
 @kernel
-def follow(
+def shift_intercepts(sign: float, centre: np.ndarray, coef: np.ndarray) -> None:
+    """Write the models in the rows of `coef` for centred columns, or with the sign -1 for the original ones."""
+    for k in range(len(coef)):
+        shift = 0.0
+        for j in range(len(centre)):
+            shift += centre[j] * coef[k, j]
+        coef[k, len(centre)] += sign * shift
+
+
+@kernel(_nrt=True)
+def follow(loss: Loss, penalty: UnitPenalty, relative_gap: float, costs: Costs, points: Points) -> int:
+    """Solve the points that are not given, in order. Return the number of the first that failed, or of all."""
+    shape = points.coefs.shape[1:]
+    weight = loss.targets.weight
+    n_rows = len(loss.targets.y)
+    face = make_face(shape[0], shape[1], n_rows, min(shape[0] * shape[1], costs.capacity))
+    scratch = Scratch(np.empty(shape), np.empty(shape), np.empty((shape[0], n_rows)), np.empty(shape))
+    end = _follow(loss, penalty, relative_gap, costs, points, face, scratch)
+    for at in range(end - points.n_known):
+        for k in range(shape[0]):
+            for i in range(len(weight)):
+                points.slopes[at, k, i] /= weight[i] + 1e-300
+    return end
+
+
+@helper
+def _follow(
     loss: Loss, penalty: UnitPenalty, relative_gap: float, costs: Costs, points: Points, face: Face, scratch: Scratch
 ) -> int:
-    """Solve the points that are not given, in order. Return the number of the first that failed, or of all."""
     evaluation = Sweep(loss.family, loss.targets, scratch.curvature, False)
     waste = math.inf  # the work that a new Hessian would have saved since the last one
     last_loss = math.inf  # at the last coefficients that were accepted
@@ -180,27 +209,29 @@ def follow(
                 waste = math.inf  # the face is no longer that of `trial`
                 continue
             is_predicted = False
+            # While margins grow, curvature fades along each step. Steps then gain more than they promise, and fall short.
+            is_short = decrease > _FAR * value and value - trial_value > _SHORTFALL * decrease
             last_loss = trial_loss
             value = trial_value
             copy(trial, coef)
             last_decrease = decrease
-            if waste + _FREE_WORK > polynomial(costs.hessian, face.size[0]):
+            if waste + _FREE_WORK > _polynomial(costs.hessian, face.size[0]):
                 if not rebuild(loss, penalty, strength, coef, scratch.curvature, face):
                     return at
                 waste = 0.0
                 last_decrease = math.inf
             if not admit(loss, penalty, strength, gradient, face):
                 return at
-            decrease = step(penalty, strength, coef, gradient, face, trial)
+            decrease = step(penalty, strength, coef, gradient, face, trial, _REACH if is_short else 1.0)
             if not decrease < math.inf:
                 return at
             rate = decrease / last_decrease
             if decrease > _ROUNDING * value and rate > _FRESH_RATE:
-                waste += polynomial(costs.sweep, face.size[0]) * (1 - math.log(rate) / math.log(_FRESH_RATE))
+                waste += _polynomial(costs.sweep, face.size[0]) * (1 - math.log(rate) / math.log(_FRESH_RATE))
                 waste = math.inf if rate > _SLOW_RATE else waste
-            target = relative_gap * value - decrease
+            target = -1.0 if is_short else relative_gap * value - decrease
             if target > 0 and _certify(loss, penalty, target, points, at, face, scratch):
                 break
             if target > 0:
-                waste += _MOST_CORRECTIONS * polynomial(costs.sweep, face.size[0])
+                waste += _MOST_CORRECTIONS * _polynomial(costs.sweep, face.size[0])
     return len(points.strengths)

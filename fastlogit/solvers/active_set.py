@@ -4,7 +4,6 @@ The path is cut into stretches. For each, the promising columns are copied, kern
 and the finish examines all those points on all the columns, in one pass. Its gradients choose the next columns.
 """
 
-import bisect
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import tuning
-from ..core.columns import Columns, by_columns, column_costs
-from ..core.families import row_weights
-from ..core.matrix import Sparse, aligned, padded
-from ..kernels import faces, factor, path
-from ..kernels.columns import Members
+from ..core.columns import by_columns, column_costs
+from ..core.matrix import Matrix, Sparse, padded
+from ..kernels import faces, path
 from . import duality, finish
 from .problem import Models, Problem
 from .steps import Result, Settings
@@ -65,10 +62,8 @@ def suits(problem: Problem, strengths: np.ndarray, settings: Settings) -> bool:
     matrix = problem.data.local.matrix
     if not screens(problem) and _copy_bytes(problem, slice(None)) > tuning.STRETCH_COPY_BYTES:
         return False
-    if not problem.penalty.has_l1:  # then every coefficient is in use
-        size = math.prod(problem.shape)
-        if _capacity(column_costs(matrix, problem.shape[1]), size, strengths) < size:
-            return False
+    if not problem.penalty.has_l1 and _costs(matrix, problem.shape[1], strengths).capacity < math.prod(problem.shape):
+        return False  # under a ridge every coefficient is in use
     return bool(problem.data.class_weights.all())
 
 
@@ -77,71 +72,54 @@ def is_fine(strengths: np.ndarray) -> bool:
     return len(strengths) > 1 and bool(strengths[-1] > strengths[0] * tuning.FINE_GRID_RATIO ** (1 - len(strengths)))
 
 
-def _capacity(costs: path.Costs, n_coefficients: int, strengths: np.ndarray) -> int:
-    """Return how many coefficients may be in use before their Hessian costs more than another route would."""
-    budget = tuning.FACE_HESSIAN_PASSES[is_fine(strengths)] * costs.sweep[0] + tuning.FACE_FREE_WORK
-    sizes = range(1, min(n_coefficients, tuning.FACE_MAX_SIZE) + 1)
-    return bisect.bisect(sizes, budget, key=lambda size: path.polynomial(costs.hessian, size))
+def _costs(matrix: Matrix, n_outputs: int, strengths: np.ndarray) -> path.Costs:
+    """Their capacity is how many coefficients may be in use before their Hessian costs more than another route would."""
+    budget = tuning.FACE_HESSIAN_PASSES[is_fine(strengths)] * matrix.work(n_outputs) + tuning.FACE_FREE_WORK
+    return column_costs(matrix, n_outputs, budget)
+
+
+def unit_penalty(problem: Problem, rows: np.ndarray | slice, gap: float) -> faces.UnitPenalty:
+    """Return some rows of the penalty, the intercept's last, as the kernels take them."""
+    penalty = problem.penalty
+    reference = int(problem.data.class_weights.argmax()) if problem.family.is_shift_invariant else -1
+    l1, l2 = penalty.l1[rows, 0], penalty.l2[rows, 0]
+    return faces.UnitPenalty(l1, l2, penalty.fit_intercept, reference, 1 + _SLACK_SHARE * gap)
 
 
 class _WorkingSet:
-    """Some columns' copy, and the kernel's buffers for it."""
+    """A copy of some columns, for the path through `strengths`."""
 
     def __init__(self, problem: Problem, columns: np.ndarray, strengths: np.ndarray, gap: float) -> None:
         rows = problem.data.local
         assert rows is not None
-        n_rows, n_features = rows.matrix.shape
-        n_outputs = problem.shape[1]
-        penalty = problem.penalty
-        self.columns = columns
+        n_features = rows.matrix.shape[1]
+        self._n_outputs = problem.shape[1]
+        self._columns = columns
         self.matrix = rows.matrix if len(columns) == n_features else rows.matrix.take_columns(columns)
+        self.costs = _costs(self.matrix, self._n_outputs, strengths)
         dtype = np.float32 if gap >= _FLOAT32_GAP else np.float64
-        self.copy: Columns = by_columns(self.matrix, n_outputs, penalty.fit_intercept, dtype)
-        self.loss = faces.Loss(self.copy.layout, problem.family.compiled, rows.targets)
-        is_held = np.full(n_outputs, not penalty.fit_intercept)
-        if problem.family.is_shift_invariant:
-            is_held[problem.data.class_weights.argmax()] = True
-        kept = np.append(columns, n_features)
-        self.penalty = faces.UnitPenalty(penalty.l1[kept, 0], penalty.l2[kept, 0], is_held, 1 + _SLACK_SHARE * gap)
-        shape = (n_outputs, len(kept))
-        capacity = _capacity(self.copy.costs, math.prod(shape), strengths)
-        stride = padded(capacity) + factor.PANEL  # an odd number of cache lines, so that rows do not collide
-        self.face = faces.Face(
-            size=np.zeros(1, np.int64),
-            members=Members(*np.empty((2, capacity), np.int64)),
-            signs=np.empty(shape),
-            factor=factor.Factor(
-                aligned((capacity + 1, stride), np.float64), np.empty(capacity), np.empty((capacity + 1, factor.PANEL))
-            ),
-            origin=np.empty((n_outputs, n_rows)),
-            weights=np.empty((n_outputs, padded(n_rows))),
-            direction=np.empty(capacity),
-        )
-        self.scratch = path.Scratch(np.empty(shape), np.empty(shape), np.empty((n_outputs, n_rows)), np.empty(shape))
+        layout, self._centre = by_columns(self.matrix, self._n_outputs, problem.penalty.fit_intercept, dtype)
+        self._loss = faces.Loss(layout, problem.family.compiled, rows.targets)
+        self._penalty = unit_penalty(problem, np.append(columns, n_features), gap)
 
     def solve(self, known: _Known, strengths: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the coefficients, the rows' slopes and the evaluations of as many points as the kernel can solve."""
+        """Return the coefficients, the rows' slopes and the sweeps of as many points as the kernel can solve."""
         n_known = len(known.strengths)
         n_points = n_known + len(strengths)
-        centre = self.copy.centre
-        coefs, gradients, proposals = np.zeros((3, n_points, *self.face.signs.shape))
+        width = len(self._columns) + 1
+        coefs, gradients, proposals = np.zeros((3, n_points, self._n_outputs, width))
         used = np.flatnonzero(known.coefs[:, :, :-1].any(axis=(0, 1)))
-        coefs[:n_known, :, np.searchsorted(self.columns, known.columns[used])] = known.coefs[:, :, used]
-        coefs[:n_known, :, -1] = known.coefs[:, :, -1] + coefs[:n_known, :, :-1] @ centre
-        gradients[:n_known, :, :-1] = known.gradients[:, :, self.columns]  # they sum to zero if centring is allowed
-        slopes = np.zeros((len(strengths), *self.face.weights.shape))
+        coefs[:n_known, :, np.searchsorted(self._columns, known.columns[used])] = known.coefs[:, :, used]
+        coefs[:n_known, :, -1] = known.coefs[:, :, -1]
+        path.shift_intercepts(1.0, self._centre, coefs[:n_known].reshape(-1, width))
+        gradients[:n_known, :, :-1] = known.gradients[:, :, self._columns]  # centring leaves a balanced one as it is
+        slopes = np.zeros((len(strengths), self._n_outputs, padded(self.matrix.shape[0])))
         counts = np.zeros(n_points, np.int64)
-        points = path.Points(
-            n_known, np.append(known.strengths, strengths), coefs, gradients, proposals, slopes, counts
-        )
-        end = path.follow(self.loss, self.penalty, gap, self.copy.costs, points, self.face, self.scratch)
-        solved = proposals[n_known:end]
-        solved[:, :, -1] -= solved[:, :, :-1] @ centre
-        targets = self.loss.targets
-        slopes = slopes[: end - n_known].reshape(-1, slopes.shape[2])
-        if len(targets.weight):
-            slopes[:, : len(targets.y)] /= np.maximum(row_weights(targets), 1e-300)
-        return solved, slopes, counts[n_known:]
+        all_strengths = np.append(known.strengths, strengths)
+        points = path.Points(n_known, all_strengths, coefs, gradients, proposals, slopes, counts)
+        end = path.follow(self._loss, self._penalty, gap, self.costs, points)
+        path.shift_intercepts(-1.0, self._centre, proposals[n_known:end].reshape(-1, width))
+        return proposals[n_known:end], slopes[: end - n_known].reshape(-1, slopes.shape[2]), counts[n_known:]
 
 
 def _stretch_length(problem: Problem, strengths: np.ndarray) -> int:
@@ -225,7 +203,7 @@ def follow(
             working = None  # free it first
             working = _WorkingSet(problem, columns, grid, settings.gap)
         coefs, slopes, n_sweeps = working.solve(known, own, aim)
-        problem.data.count_passes(n_sweeps.sum() * working.copy.costs.sweep[0] / problem.data.sizes.pass_work)
+        problem.data.count_passes(n_sweeps.sum() * working.costs.sweep[0] / problem.data.sizes.pass_work)
         if not (n_solved := len(coefs)):
             return
         if problem.family.is_shift_invariant:

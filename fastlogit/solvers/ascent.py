@@ -32,7 +32,7 @@ _LOPSIDED_CONSTANT_SHARE = 0.2
 _DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
 _CONSTANT_PER_RARE_ROW = 40.0
 _MOST_CONSTANT_PER_ALPHA = 3.0
-_RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
+RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
 
 _SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is not measured again
 
@@ -116,15 +116,15 @@ def _by_output(values: np.ndarray) -> np.ndarray:
     return out
 
 
-def _constant_squares(class_weights: np.ndarray, alphas: np.ndarray, rows: SparseRows | DenseRows) -> np.ndarray:
-    rarest = class_weights.min(axis=1)
+def constant_square_terms(class_weights: list[float], alpha: float, is_sparse: bool) -> tuple[float, float]:
+    """Return the constant feature's square as a share of the rows' mean squared norm, and its least value."""
+    rarest = min(class_weights)
     share = _CONSTANT_SHARE
-    if class_weights.shape[1] == 2:
-        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / class_weights.sum(axis=1)) ** 2
-    elif isinstance(rows, DenseRows):
+    if len(class_weights) == 2:
+        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / sum(class_weights)) ** 2
+    elif not is_sparse:
         share += _DENSE_SOFTMAX_CONSTANT_SHARE
-    least = share * rows.norms.mean(dtype=np.float64)
-    return np.maximum(least, alphas * np.minimum(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA))
+    return share, alpha * min(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA)
 
 
 def _row_weights(models: Models) -> np.ndarray:
@@ -161,14 +161,16 @@ class Ascent:
         constant_squares = np.zeros(self._n_models)
         anchors = np.zeros(width)  # what the intercepts are penalised toward
         if problem.penalty.fit_intercept:
-            constant_squares = _constant_squares(class_weights, self._alphas, rows)
+            pairs = zip(class_weights.tolist(), self._alphas.tolist(), strict=True)
+            shares, least = np.transpose([constant_square_terms(*pair, matrix.is_sparse) for pair in pairs])
+            constant_squares = np.maximum(shares * rows.norms.mean(dtype=np.float64), least)
             anchors = np.concatenate([problem.family.null_intercepts(weights) for weights in class_weights])
         self._state = DualState(
             slopes=aligned((n_rows, width), np.float32, fill=True),
             labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
             weights=_row_weights(models),
             gaps=np.zeros(n_rows, np.float32),
-            relaxation=_RELAXATION,
+            relaxation=RELAXATION,
             rates=_by_output(self._sigma_prime / self._alphas),
             constant_squares=_by_output(constant_squares),
             urgencies=_by_output(np.ones(self._n_models)),

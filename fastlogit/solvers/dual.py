@@ -12,7 +12,7 @@ from .problem import Models, Problem
 from .steps import CHEAP_STEP, Result, Settings, Stop
 
 ROUTE = ("dual-epochs",)
-_FLOAT32_GAP = 1e-8  # the least relative gap that epochs can reach
+FLOAT32_GAP = 1e-8  # the least relative gap that epochs can reach
 _NORM_RANGE = 1e10  # of the rows' mean squared norm, either way from 1, that float32 can carry
 _LEAST_CONDITION = 1e-8
 _EVEN_ROWS = 2.0  # no squared norm is more than this many times the mean
@@ -21,8 +21,8 @@ _ITERATION_SHARE = 0.6  # of max_iter, which leaves the rest to the method that 
 
 _RATE_EPOCHS = 5  # over which the rate of convergence is measured
 _TRIAL_EPOCHS = 8  # before that rate may end the route
-# An epoch's gap is measured while it runs, and overstates the final one. That is taken as gap * min(_LAG * rate, 1).
-_LAG = 2.2
+# An epoch's gap is measured while it runs, and overstates the final one. That is taken as gap * min(LAG * rate, 1).
+LAG = 2.2
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3
@@ -112,7 +112,7 @@ def run_epochs(
     n_models = len(models.strengths)
     ascent = Ascent(models, rows, class_weights, settings.seed)
     max_epochs = int(_ITERATION_SHARE * settings.max_iter / CHEAP_STEP)
-    targets = np.full(n_models, _TARGET_SHARE * max(settings.gap, _FLOAT32_GAP))
+    targets = np.full(n_models, _TARGET_SHARE * max(settings.gap, FLOAT32_GAP))
     is_open = np.ones(n_models, np.bool_)
     found: Found | None = None
     history: list[np.ndarray] = []  # of the relative gaps
@@ -125,7 +125,7 @@ def run_epochs(
             settings.report(values[0], gaps[0])
         span = min(len(history) - 1, _RATE_EPOCHS)
         rates = np.fmin((gaps / history[-1 - span]) ** (1 / max(span, 1)), 1.0)
-        is_ready = is_open & (gaps * np.minimum(_LAG * rates, 1.0) <= targets)
+        is_ready = is_open & (gaps * np.minimum(LAG * rates, 1.0) <= targets)
         is_in_time = np.isfinite(gaps) & (len(history) < max_epochs)
         if len(history) >= _TRIAL_EPOCHS:
             is_in_time &= gaps * rates ** min(budget, max_epochs - len(history)) <= targets
@@ -139,7 +139,7 @@ def run_epochs(
         found = Found(coef, is_done, measured.value, relative, CHEAP_STEP * len(history)).after(found)
         is_open = ~found.is_done
         n_examined += 1
-        if settings.gap < _FLOAT32_GAP or not (is_open & is_in_time).any():
+        if settings.gap < FLOAT32_GAP or not (is_open & is_in_time).any():
             break
         targets *= np.where(is_ready, np.fmin(_TARGET_SHARE * settings.gap / relative, 0.5), 1.0)
     models.problem.data.count_passes(n_models * ascent.n_visits / models.matrix.shape[0])

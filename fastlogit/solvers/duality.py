@@ -15,7 +15,7 @@ import numpy as np
 
 from ..core.dual_sums import Primal, balancing_factors, dual_sums
 from ..core.matrix import NO_VALUES, Matrix
-from ..kernels.duality import DualPoint, add_ridge_terms, steepest_ratios
+from ..kernels.duality import DualPoint, add_net_terms, add_ridge_terms, steepest_ratios
 from .problem import Models, Problem
 
 
@@ -38,10 +38,7 @@ class Gaps(NamedTuple):
 
 def has_gap(problem: Problem) -> bool:
     """Return whether `measure` can bound this problem's gap."""
-    penalty = problem.penalty
-    is_plain = penalty.bounds is None and penalty.pinned is None and problem.family.is_canonical
-    has_usual_intercept = penalty.has_free_intercept or not penalty.fit_intercept
-    return is_plain and has_usual_intercept and problem.data.local is not None and not len(penalty.unpenalised_features)
+    return problem.is_plain and problem.penalty.is_everywhere and problem.data.local is not None
 
 
 def _by_model(values: np.ndarray, n_models: int) -> np.ndarray:
@@ -101,18 +98,16 @@ def _with_l1(models: Models, dual: DualPoint, primal: Primal, subset: Subset | N
     strengths = models.strengths.repeat(n_outputs)
     ratios, output_ratios = _steepest(gradient, penalty.l1[:, 0], strengths)
     shrinkage = np.ones(n_models)
-    conjugates: np.ndarray | float = 0.0
-    if penalty.convexity:
-        violators = np.flatnonzero(ratios > 1)
-        excess = np.maximum(np.abs(gradient[violators]) - penalty.l1[violators] * strengths, 0.0)
-        conjugates = (excess * excess / penalty.l2[violators]).sum(axis=0) / (2 * strengths)
-    else:
-        shrinkage = 1 / output_ratios.reshape(n_models, -1).max(axis=1, initial=1.0)
-    columns, matrix = subset or (slice(-1), models.matrix)
+    if not penalty.convexity:
+        shrinkage /= output_ratios.reshape(n_models, -1).max(axis=1, initial=1.0)
+    columns, matrix = subset or (np.arange(len(ratios)), models.matrix)
     dual = DualPoint(dual.slopes, dual.class_factors * shrinkage[:, None])
     sums = dual_sums(matrix, models.batch, dual, primal, has_gradient=False)
-    features = primal.coef[:-1]
-    penalties = strengths * (penalty.l1[columns, 0] @ np.abs(features) + 0.5 * penalty.l2[columns, 0] @ features**2)
-    products = shrinkage.repeat(n_outputs) * np.einsum("jk,jk->k", gradient[columns], features)
-    gap = sums.divergence + _by_model(penalties + conjugates + products, n_models)
-    return Gaps(sums.loss + _by_model(penalties, n_models), gap, sums.n_shifted, gradient, ratios)
+    places = np.full(len(ratios), -1)
+    places[columns] = np.arange(len(columns))
+    features = np.flatnonzero((places >= 0) | ~(ratios <= 1))  # the others' terms are zero
+    scales = np.array([strengths, shrinkage.repeat(n_outputs)])
+    terms = np.zeros_like(scales)
+    add_net_terms(primal.coef, places[features], gradient, features, penalty.l1[:, 0], penalty.l2[:, 0], scales, terms)
+    values, gaps = (_by_model(own, n_models) for own in terms)
+    return Gaps(sums.loss + values, sums.divergence + gaps, sums.n_shifted, gradient, ratios)

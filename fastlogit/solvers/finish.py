@@ -21,7 +21,7 @@ import numpy as np
 
 from ..backends.base import FADED_RATIO, StepQuestion
 from . import duality
-from .problem import Models, Point, Problem, centre_gradient
+from .problem import Models, Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Step
 
 # The last step may change a probability by this much. It is taken, so a fraction of that remains.
@@ -31,6 +31,11 @@ _CARRIED_SHARE = 0.25  # rows that supply more of a column's unshared curvature 
 # The ridge bound takes only the column centres from the approximation. They survive the loss of this many times the
 # penalty's curvature.
 _BOUND_SLACK = 100.0
+
+# A column's centre times its coefficient is this large only if the intercept cancels it.
+_CANCELLING_SCORE = 1e6
+_LARGE_CENTRE = 100.0
+_HIDDEN_SHARE = 0.1  # of the target
 
 # The gap that the quadratic model's error may leave, as a share of the step's decrease. The rows that move far add
 # to it; see StepEffect.
@@ -51,7 +56,7 @@ class Verdict(NamedTuple):
     is_bound: bool  # whether the gap is a bound, and not an estimate
 
 
-def _shift_limit(relative_gap: float) -> float:
+def shift_limit(relative_gap: float) -> float:
     return max(_SHIFT_LIMIT, _SHIFT_PER_ROOT_GAP * math.sqrt(relative_gap))
 
 
@@ -102,7 +107,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     approximation = step.approximation
     assert approximation is not None
     direction = step.direction
-    question = StepQuestion(direction, _shift_limit(target / point.value), approximation.centre, approximation.origin)
+    question = StepQuestion(direction, shift_limit(target / point.value), approximation.centre, approximation.origin)
     effect = point.curvature.effect_of(question)
 
     coef = penalty.confine(point.coef + direction)
@@ -136,9 +141,30 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     return Verdict(finding, coef, point.value - decrease, gap, is_bound)
 
 
+def hidden_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, target: float) -> np.ndarray | None:
+    """Return a step whose gain no Hessian can show, if it may exceed `target`. No fit is done while it gains.
+
+    A column that is constant but for its flat rows has a centred gradient of pure rounding error, so the methods give
+    it false curvature. That also hides the penalty's pull on its coefficient. The step takes such coefficients to zero.
+    """
+    penalty = problem.penalty
+    if not max(centre.max(initial=0), -centre.min(initial=0)) > _LARGE_CENTRE:
+        return None
+    direction = np.zeros_like(coef)
+    direction[:-1] = np.where(np.abs(centre[:, None] * coef[:-1]) > _CANCELLING_SCORE, -coef[:-1], 0.0)
+    direction = penalty.confine(coef + direction) - coef
+    held_back = penalty.l1_value(direction) + 0.5 * float(np.vdot(penalty.l2 * direction, direction))
+    return uncentre_step(direction, centre) if held_back > _HIDDEN_SHARE * target else None
+
+
 def examine_dual(
     models: Models, coef: np.ndarray, slopes: np.ndarray, relative_gap: float, subset: duality.Subset | None = None
 ) -> tuple[np.ndarray, duality.Gaps]:
     """Return which models are done at `coef`, by the dual point `slopes`, and their gaps. See `duality.measure`."""
-    gaps = duality.measure(models, coef, slopes, _shift_limit(relative_gap), subset)
-    return (gaps.gap <= relative_gap * gaps.value) & (gaps.value < math.inf) & (gaps.n_shifted == 0), gaps
+    gaps = duality.measure(models, coef, slopes, shift_limit(relative_gap), subset)
+    return is_done(gaps.value, gaps.gap, gaps.n_shifted, relative_gap), gaps
+
+
+def is_done(value: Any, gap: Any, n_shifted: Any, relative_gap: float) -> Any:
+    """Judge one model or many by a bound on the gap, and by the count of rows that are past `shift_limit`."""
+    return (gap <= relative_gap * value) & (value > 0) & (value < math.inf) & (n_shifted == 0)

@@ -28,6 +28,8 @@ _GROWTH = 4.0  # of the length, until the minimum is bracketed
 _SHRINKAGE = 1e-3  # while the bracket starts at zero
 _LONGEST_GUESS = 2.5  # for the next step's first trial
 _MAX_ROUNDS = 40
+_BLIND_LENGTHS = (1.0, 1 - 1e-8, 1 - 1e-4, 0.9, 0.5)
+_BLIND_GAIN = 0.05
 
 
 class Found(NamedTuple):
@@ -89,6 +91,15 @@ def search(
         return found
     del first, found  # to free their rows' curvature before the next pass
     return _at_minimum(problem, point, direction, slope, best, want)
+
+
+def search_without_gradient(problem: Problem, point: Point, direction: np.ndarray, target: float) -> Found | None:
+    """Return a point near the end of `direction` that gains a share of `target`, where the gradient is only noise."""
+    for length in _BLIND_LENGTHS:
+        trial = problem.at(problem.penalty.confine(point.coef + length * direction))
+        if point.value - trial.value > _BLIND_GAIN * target:
+            return Found(trial, 1.0, 1.0)
+    return None
 
 
 def _at_minimum(

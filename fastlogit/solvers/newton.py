@@ -12,7 +12,7 @@ from ..backends.base import FADING_SHARE, NOTHING, Want
 from ..core import tuning
 from . import finish
 from .ladder import Ladder, Rung
-from .linesearch import ROUNDING, Found, search
+from .linesearch import ROUNDING, Found, search, search_without_gradient
 from .problem import Point, Problem
 from .steps import CHEAP_STEP, Result, Settings, Step, Stop
 
@@ -127,6 +127,17 @@ class _Newton:
         relative = gap / point.value if point.value > 0 else gap
         return Result(point.coef, point.value, relative, self._n_iter, stop, self._ladder.route, diagonal)
 
+    def _gain_hidden(self, step: Step) -> Found | None:
+        """Return a clearly lower point along `finish.hidden_step`, if there is one."""
+        point = self._point
+        target = self._promise * point.value
+        assert step.approximation is not None
+        direction = finish.hidden_step(self._problem, point.coef, step.approximation.centre, target)
+        found = None if direction is None else search_without_gradient(self._problem, point, direction, target)
+        if found:
+            self._ladder.method.refresh()
+        return found
+
     def _search(self, direction: np.ndarray, length: float = 1.0, is_stuck: bool = False) -> Found | None:
         rung = self._ladder.rung
         # Where a search along the line costs more than a step, it waits until steps alone have proved slow.
@@ -191,6 +202,8 @@ class _Newton:
             is_unconfirmed = step.approximation is not None and not (step.approximation.is_matrix or verdict.is_bound)
             if is_unconfirmed and self._settings.method == "auto" and ladder.climb_to_cheap_matrix():
                 return None
+            if found := self._gain_hidden(step):
+                return self._take(step, found)
             return self._result(verdict if self._settings.max_iter else self._point, verdict.gap, "converged", step)
         if verdict.finding == "stale" and ladder.refresh():
             return None
@@ -216,6 +229,8 @@ class _Newton:
         gap = _ROUGH_MARGIN * abs(step.decrease)
         if not (step.approximation and self._settings.is_final):
             return self._result(point, gap, "stalled")
+        if found := self._gain_hidden(step):
+            return self._take(step, found)
         target = self._promise * point.value
         verdict = finish.examine_step(self._problem, point, step, target)
         if verdict.finding == "fading" and (outcome := self._relax(step, target, is_stuck=True)):
@@ -259,7 +274,7 @@ class _Newton:
             is_unseen = fading_loss <= (target if is_stuck else ROUNDING * point.value)
             is_held = verdict.finding == "fading" and bool(blocked) and is_unseen
             if verdict.finding == "done" or (is_held and verdict.gap <= target - gap_so_far):
-                return self._result(point, gap_so_far + verdict.gap, "converged", step)
+                return self._gain_hidden(step) or self._result(point, gap_so_far + verdict.gap, "converged", step)
             if verdict.finding != "fading" or blocked:
                 break
             # One outlier can hide behind another. Now every margin that the finish calls fading must go.

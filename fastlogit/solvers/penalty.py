@@ -37,7 +37,7 @@ class Penalty:
 
     @cached_property
     def has_l1(self) -> bool:
-        return bool(self.l1.any())
+        return np.count_nonzero(self.l1) > 0
 
     @cached_property
     def is_smooth(self) -> bool:
@@ -46,7 +46,7 @@ class Penalty:
     @cached_property
     def is_absent(self) -> bool:
         """Whether the fit is plain maximum likelihood."""
-        return self.is_smooth and not self.l2.any()
+        return self.is_smooth and not np.count_nonzero(self.l2)
 
     @cached_property
     def has_free_intercept(self) -> bool:
@@ -70,6 +70,11 @@ class Penalty:
         if self.convexity > 0:
             return np.empty(0, np.intp)
         return np.flatnonzero((self.l1[:-1, 0] == 0) & (self.l2[:-1, 0] == 0))
+
+    @property
+    def is_everywhere(self) -> bool:
+        """Whether every feature is penalised."""
+        return not len(self.unpenalised_features)
 
     def free(self, n_outputs: int) -> np.ndarray | None:
         """Return the mask of the coefficients that may move, or None for all."""

@@ -34,6 +34,13 @@ class Problem:
         # Whether one number may be added to a feature's coefficients in all classes, which leaves the loss alone.
         self.is_symmetric = data.family.is_shift_invariant and penalty.pinned is None and penalty.bounds is None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is a logit or a softmax with no constraint, and no penalty on an intercept."""
+        penalty = self.penalty
+        has_usual_intercept = penalty.has_free_intercept or not penalty.fit_intercept
+        return penalty.bounds is None and penalty.pinned is None and self.family.is_canonical and has_usual_intercept
+
     def at(self, coef: np.ndarray, want: Want = NOTHING) -> Point:
         loss, gradient, curvature = self.data.evaluate(coef, want)
         ridge_gradient = self.penalty.l2 * coef

@@ -16,6 +16,7 @@ from .problem import Problem
 from .proximal_cg import ProximalCg
 from .proximal_newton import ProximalNewton
 from .quasi_newton import QuasiNewton
+from .small import solve_small
 from .starts import from_row_space, from_subsample
 from .steps import Result, Settings
 from .strategy import Strategy, choose, epoch_budget
@@ -40,14 +41,14 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
         start = np.zeros(problem.shape)
     if start is not None:
         start = problem.admit(start)
-    strategy = _strategy(problem, start, settings)
-    if result := _try_compiled(strategy, problem, start, settings):
-        pass
-    elif strategy.uses_working_set:
-        result = solve_on_working_sets(problem, start, settings, _solve_part)
-    else:
-        result = _follow(strategy, problem, start, settings)
-    return result._replace(coef=problem.balance(result.coef))
+    result = solve_small(problem, start, settings)
+    if result is None:
+        strategy = _strategy(problem, start, settings)
+        result = _try_compiled(strategy, problem, start, settings)
+        if result is None and strategy.uses_working_set:
+            result = solve_on_working_sets(problem, start, settings, _solve_part)
+        result = result or _follow(strategy, problem, start, settings)
+    return result._replace(coef=problem.balance(result.coef)) if problem.is_symmetric else result
 
 
 def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) -> Strategy:
@@ -68,6 +69,8 @@ def batch_budget(problem: Problem, settings: Settings) -> float:
 
 def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     """Minimise a subsample's, a row space's or a working set's problem: on all its features, to the caller's gap."""
+    if result := solve_small(problem, start, settings):
+        return result
     strategy = _strategy(problem, start, settings)._replace(gap=settings.gap)
     return _try_compiled(strategy, problem, start, settings) or _follow(strategy, problem, start, settings)
 

@@ -50,6 +50,7 @@ class Result(NamedTuple):
     stop: Stop
     route: tuple[str, ...] = ()  # the starts and methods that ran, in order
     diagonal: np.ndarray | None = None  # of the centred Hessian near `coef`, if it is known
+    is_regular: bool = False  # whether an unpenalised optimum was proved to be finite and unique
 
     def after(self, n_iter: float, *route: str) -> "Result":
         """Return this result with earlier work counted in."""

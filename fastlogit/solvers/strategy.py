@@ -42,7 +42,7 @@ def choose(
     elif is_tiny and settings.is_final:
         gap *= tuning.TINY_GAP_FACTOR
     is_small = sizes.pass_work < tuning.SMALL_L1_PASS_WORK if penalty.has_l1 else exact_work < tuning.SMALL_HESSIAN_WORK
-    is_small &= settings.is_final and settings.report is None
+    is_small &= settings.is_final and not is_tiny  # solvers/small.py has tried those
     uses_working_set = penalty.has_l1 and sizes.n_features > tuning.WORKING_SET_MIN_FEATURES
 
     exact = Stage("newton-cholesky" if penalty.is_smooth else "proximal-newton", exact_work)

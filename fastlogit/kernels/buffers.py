@@ -1,0 +1,24 @@
+"""Memory for the kernels that run a whole solve. The other kernels allocate nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from .jit import helper
+from .simd import MAX_LANES
+
+_CACHE_LINE = 64
+
+
+@helper(forceinline=True)
+def padded(size: int) -> int:
+    """Round up to whole vectors."""
+    return -(-size // MAX_LANES) * MAX_LANES
+
+
+@helper(_nrt=True)
+def table(height: int, width: int, dtype: Any) -> np.ndarray:
+    """Return an uninitialised array that starts on a cache line."""
+    raw = np.empty(height * width + MAX_LANES, dtype)
+    first = -np.int64(raw.ctypes.data) % _CACHE_LINE // raw.itemsize
+    return raw[first : first + height * width].reshape((height, width))

@@ -1,0 +1,70 @@
+"""Small problems, solved whole by kernels/small.py. On any doubt they are left to the other routes."""
+
+import numpy as np
+
+from ..core import tuning
+from ..core.columns import column_costs
+from ..core.matrix import Dense, Matrix, Sparse
+from ..kernels import small
+from ..kernels.layouts import Csr
+from . import active_set, ascent, dual, finish
+from .problem import Problem
+from .steps import CHEAP_STEP, Result, Settings
+
+_LEAST_PENALISED_GAP = 1e-11  # relative; a duality gap under L1 cannot show a smaller one
+_FULL_PRECISION_GAP = 1e-14
+_MOST_EPOCHS = 40
+
+
+def _in_float64(matrix: Matrix) -> Matrix:
+    """Return the matrix in one of the two forms that are compiled."""
+    if isinstance(matrix, Sparse):
+        data, indices, starts, stops = matrix.layout
+        if data.dtype == np.float64 and indices.itemsize == 4:
+            return matrix
+        return Sparse(Csr(data.astype(np.float64), indices.astype(np.uint32), starts, stops), matrix.shape[1])
+    values = matrix.to_array()
+    is_ready = values.dtype == np.float64 and values.flags.c_contiguous
+    return matrix if is_ready else Dense(np.ascontiguousarray(values, np.float64))
+
+
+def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
+    """Return the optimum, if the problem is small and the finish accepts what compiled code finds."""
+    data = problem.data
+    penalty = problem.penalty
+    rows = data.local
+    if rows is None or not (settings.takes_shortcuts and settings.is_final and problem.is_plain):
+        return None
+    n_outputs = problem.shape[1]
+    matrix = rows.matrix
+    if matrix.work(n_outputs) + tuning.TINY_COEFFICIENT_WORK * problem.shape[0] * n_outputs > tuning.TINY_PASS_WORK:
+        return None
+    if penalty.is_absent:
+        gap = min(settings.gap, _FULL_PRECISION_GAP)
+    elif settings.gap < _LEAST_PENALISED_GAP or not penalty.is_everywhere:
+        return None
+    else:  # more digits cost next to nothing
+        gap = max(settings.gap * tuning.TINY_GAP_FACTOR, _LEAST_PENALISED_GAP)
+    if not data.class_weights.min() > 0:
+        return None
+    costs = column_costs(matrix, n_outputs, tuning.TINY_SOLVE_HESSIAN_WORK)
+    coef = problem.null() if start is None else start.copy()
+    compiled = active_set.unit_penalty(problem, slice(None), gap)
+    if penalty.has_l1 or costs.capacity >= coef.size:
+        aim = small.Aim(gap, finish.shift_limit(settings.gap))
+        layout = _in_float64(matrix).layout
+        found = small.by_active_set(layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef)
+        route, n_iter = active_set.ROUTE, float(found.n_passes - 1)
+    elif matrix.is_sparse and penalty.is_plain_ridge and not rows.targets.offset.size and settings.gap >= dual.FLOAT32_GAP:
+        aim = small.Aim(settings.gap, finish.shift_limit(settings.gap))
+        share, least = ascent.constant_square_terms(data.class_weights.tolist(), penalty.convexity, is_sparse=True)
+        epochs = small.Epochs(settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG)
+        coef = coef if start is None else problem.null()
+        found = small.by_dual_epochs(_in_float64(matrix).layout, rows.targets, compiled, aim, epochs, coef)
+        route, n_iter = dual.ROUTE, CHEAP_STEP * found.n_passes
+    else:
+        return None
+    data.count_passes(found.n_passes)
+    if not finish.is_done(found.value, found.gap, found.n_shifted, settings.gap):
+        return None
+    return Result(coef, found.value, found.gap / found.value, n_iter, "converged", route, is_regular=penalty.is_absent)
