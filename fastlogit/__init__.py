@@ -16,6 +16,7 @@ __all__ = [
     "save",
     "sigmoid",
     "softmax",
+    "to_sklearn",
     "warmup",
 ]
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from . import io as io
     from . import plot as plot
     from . import text as text
+    from .estimators.conversion import to_sklearn
     from .estimators.cv import LogisticRegressionCV
     from .estimators.logistic import LogisticRegression
     from .estimators.one_vs_rest import OneVsRestLogisticRegression
@@ -41,6 +43,7 @@ _HOMES = {
     "OneVsRestLogisticRegression": "estimators.one_vs_rest",
     "SGDLogisticRegression": "estimators.sgd",
     "logistic_path": "estimators.path",
+    "to_sklearn": "estimators.conversion",
     "Objective": "tools.objective",
     "logit": "tools.objective",
     "sigmoid": "tools.objective",

@@ -6,10 +6,13 @@ import numpy as np
 from scipy import sparse
 
 
-def sklearn_model(
-    parameters: dict[str, Any], coef: Any, intercept: Any, classes: Any, n_iter: Any, names: np.ndarray | None
-) -> Any:
-    """Return scikit-learn's LogisticRegression with copies of the attributes. `names` are those of the columns."""
+def solver_for(l1_ratio: float, solver: str) -> str:
+    """Return `solver` if scikit-learn lets it fit this L1 share, and otherwise one that can."""
+    return "saga" if l1_ratio and solver != "liblinear" else solver
+
+
+def sklearn_template(parameters: dict[str, Any]) -> Any:
+    """Return scikit-learn's LogisticRegression, unfitted, with `parameters` in the installed version's terms."""
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression()
@@ -17,9 +20,15 @@ def sklearn_model(
     if "alpha" in parameters and "alpha" not in model.get_params():
         alpha = parameters.pop("alpha")
         parameters["C"] = 1 / alpha if alpha else np.inf
-    if parameters.get("l1_ratio") and parameters.get("solver") != "liblinear":
-        parameters["solver"] = "saga"
-    model.set_params(**parameters)
+    parameters["solver"] = solver_for(parameters.get("l1_ratio", 0.0), parameters.get("solver", model.solver))
+    return model.set_params(**parameters)
+
+
+def sklearn_model(
+    parameters: dict[str, Any], coef: Any, intercept: Any, classes: Any, n_iter: Any, names: np.ndarray | None
+) -> Any:
+    """Return scikit-learn's LogisticRegression with copies of the attributes. `names` are those of the columns."""
+    model = sklearn_template(parameters)
     model.coef_ = coef.copy() if sparse.issparse(coef) else np.array(coef, order="C")
     model.intercept_ = np.array(intercept)
     model.classes_ = np.array(classes)
