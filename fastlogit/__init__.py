@@ -13,10 +13,12 @@ __all__ = [
     "load",
     "logistic_path",
     "logit",
+    "patch_sklearn",
     "save",
     "sigmoid",
     "softmax",
     "to_sklearn",
+    "unpatch_sklearn",
     "warmup",
 ]
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from .estimators.cv import LogisticRegressionCV
     from .estimators.logistic import LogisticRegression
     from .estimators.one_vs_rest import OneVsRestLogisticRegression
+    from .estimators.patching import patch_sklearn, unpatch_sklearn
     from .estimators.path import logistic_path
     from .estimators.sgd import SGDLogisticRegression
     from .io.models import load, save
@@ -43,6 +46,8 @@ _HOMES = {
     "OneVsRestLogisticRegression": "estimators.one_vs_rest",
     "SGDLogisticRegression": "estimators.sgd",
     "logistic_path": "estimators.path",
+    "patch_sklearn": "estimators.patching",
+    "unpatch_sklearn": "estimators.patching",
     "to_sklearn": "estimators.conversion",
     "Objective": "tools.objective",
     "logit": "tools.objective",
