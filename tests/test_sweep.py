@@ -18,7 +18,7 @@ MANY = tuning.WORKING_SET_MIN_FEATURES
 TALL = int(tuning.SUBSAMPLE_MIN_ROWS / tuning.SUBSAMPLE_MAX_SHARE)
 # (rows, features, classes), in pairs that straddle a threshold.
 SHAPES = [
-    *[(300, 12, 2), (6000, 12, 2)],  # an exact Hessian at every step
+    *[(300, 12, 2), (20_000, 12, 2)],  # one compiled call
     *[(40, WIDE, 2), (40, WIDE + 1, 2)],  # the row space, by its columns
     *[(75, 150, 2), (76, 150, 2)],  # ... and by its rows
     *[(400, MANY, 2), (400, MANY + 1, 2)],  # a working set
@@ -63,6 +63,7 @@ def assert_optimal(model, X, y, weight):
 def force_route(monkeypatch, start, method, fallback):
     """Make the next fit take this start and method, with a fallback too dear to call on lightly."""
     choose = solve.choose
+    monkeypatch.setattr(tuning, "TINY_PASS_WORK", 0)
 
     def choose_once(*arguments, **options):
         monkeypatch.setattr(solve, "choose", choose)
@@ -75,9 +76,12 @@ def force_route(monkeypatch, start, method, fallback):
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
-@pytest.mark.parametrize("repeat", range(2))
+@pytest.mark.parametrize("repeat", range(3))
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_across_the_thresholds(shape, repeat, l1_ratio):
+def test_across_the_thresholds(shape, repeat, l1_ratio, monkeypatch):
+    if repeat:  # the compiled routes would take nearly all of these
+        for name in ("TINY_PASS_WORK", "SMALL_HESSIAN_WORK", "SMALL_L1_PASS_WORK"):
+            monkeypatch.setattr(tuning, name, 0)
     X, y, weight, C = problem(sum(shape) + 1000 * repeat, *shape)
     assert_optimal(LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y, weight), X, y, weight)
 

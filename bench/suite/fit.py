@@ -1,4 +1,4 @@
-"""Fits, searches, predictions and start-up."""
+"""Fits, predictions and start-up."""
 
 import tempfile
 import tracemalloc
@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path
+from fastlogit import LogisticRegression
 
 from . import problems
 
@@ -20,6 +20,10 @@ PROBLEMS = {
     "mixed-units": (problems.mixed_units, {}),
     "l1-tall": (partial(problems.table, 200_000, 60), {"C": 0.01, "l1_ratio": 1}),
     "many-classes": (partial(problems.table, 30_000, 300, 12), {}),
+    "embeddings": (partial(problems.embeddings, 10_000, 768), {"C": 0.1}),
+    "embeddings-softmax": (partial(problems.embeddings, 10_000, 384, 60), {"C": 10}),
+    "embeddings-weak": (partial(problems.embeddings, 20_000, 256, 30), {"C": 1000}),
+    "tiny-sparse": (partial(problems.text, 300, 1500, length=12), {"C": 10}),
     "tfidf": (partial(problems.text, 100_000, 2**18), {"C": 10}),
     "tfidf-softmax": (partial(problems.text, 20_000, 2**16, 20), {"C": 10}),
     "counts": (partial(problems.text, 30_000, 2**16, unit=False), {"C": 0.1}),
@@ -66,20 +70,6 @@ class Fit:
     track_passes.unit = "passes"
     track_peak_memory.unit = "bytes"
     track_share_of_memory_bound.unit = "share"
-
-
-class Search:
-    params, param_names, timeout = ["dense", "sparse"], ["layout"], 300
-
-    def setup(self, layout):
-        self.X, self.y = problems.table(20_000, 50) if layout == "dense" else problems.text(5000, 2**15)
-        LogisticRegressionCV(Cs=2, l1_ratios=[0, 1], cv=2).fit(self.X[:2000], self.y[:2000])
-
-    def time_cross_validation(self, layout):
-        LogisticRegressionCV().fit(self.X, self.y)
-
-    def time_l1_path(self, layout):
-        logistic_path(self.X, self.y)
 
 
 class Start:

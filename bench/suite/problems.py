@@ -25,6 +25,28 @@ def table(n_rows, n_features, n_classes=2, correlated=True, **options):
     return X, labels(X, n_classes, rng, **options)
 
 
+def embeddings(n_rows, n_features, n_classes=2):
+    """Return float32 rows of length 1 with a falling spectrum and a common direction, and labels."""
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.standard_normal((n_features, n_features)))[0]
+    X = (
+        (rng.standard_normal((n_rows, n_features)) + np.eye(n_features)[0])
+        / np.sqrt(np.arange(1, n_features + 1))
+        @ rotation
+    )
+    X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
+    return X, labels(X, n_classes, rng, strength=4.0)
+
+
+def tags(X, n_labels):
+    """Return a sparse indicator matrix whose labels have from 2 positives to a fifth of the rows."""
+    rng = np.random.default_rng(0)
+    scores = X @ rng.standard_normal((X.shape[1], n_labels), np.float32)
+    scores = 3 * scores / scores.std(axis=0) + rng.logistic(size=scores.shape)
+    counts = rng.permutation(np.geomspace(2, X.shape[0] / 5, n_labels).astype(int))
+    return sparse.csr_matrix(scores >= np.sort(scores, axis=0)[-counts, np.arange(n_labels)])
+
+
 def mixed_units(n_rows=300, n_features=400):
     """Return a wide table whose columns' units span eight powers of ten, with one outlying row."""
     X, y = table(n_rows, n_features)

@@ -35,5 +35,7 @@ def by_columns(matrix: Matrix, n_outputs: int, may_centre: bool, dtype: Any) -> 
         matrix = Sparse(Csr(values, indices.astype(np.uint32, copy=False), starts, stops), matrix.shape[1])
         dtype = np.float64
     else:
-        matrix = Dense(np.ascontiguousarray(matrix.to_array(), np.float32 if matrix.dtype == np.float32 else np.float64))
+        matrix = Dense(
+            np.ascontiguousarray(matrix.to_array(), np.float32 if matrix.dtype == np.float32 else np.float64)
+        )
     return columns.copy_by_columns(matrix.layout, n_outputs, may_centre, np.dtype(dtype), centre), centre

@@ -62,6 +62,11 @@ class Dataset:
         """That of `coef_`."""
         return self.backend.family.n_outputs, self.n_features
 
+    @property
+    def n_kept(self) -> int:
+        """How many features the back end has."""
+        return self.n_features if self.columns is None else len(self.columns)
+
     def keep(self, per_feature: np.ndarray) -> np.ndarray:
         """Return the entries of the back end's columns."""
         return per_feature if self.columns is None else per_feature[self.columns]
@@ -82,7 +87,7 @@ class Dataset:
             features = np.zeros((self.n_features, coef.shape[1]), dtype)
             features[self.columns] = kept
         intercept = coef[-1].astype(dtype)
-        if self.backend.sizes.is_sparse:
+        if len(intercept) == 1 or self.backend.sizes.is_sparse:  # one row is in both orders
             return features.T, intercept
         return features.T.copy(), intercept
 
@@ -130,11 +135,10 @@ def make_dataset(
     columns = columns_worth_keeping(overview, family.n_outputs) if preparation.drops_empty_columns else None
     n_kept = overview.n_features if columns is None else len(columns)
     n_numbers = _COEFFICIENT_ARRAYS * n_kept + _ROW_ARRAYS * overview.n_rows // overview.n_pieces
-    remedy = "Check that y holds labels, not measurements." if len(classes) > 2 else "Use fewer columns."
-    require_memory(
-        8 * n_numbers * family.n_outputs,
-        f"it has {len(classes):,} classes, {overview.n_rows:,} rows and {n_kept:,} features. {remedy}",
-    )
+    if (n_bytes := 8 * n_numbers * family.n_outputs) > _ALWAYS_AVAILABLE:  # a tiny fit notices the formatting
+        remedy = "Check that y holds labels, not measurements." if len(classes) > 2 else "Use fewer columns."
+        sizes = f"{len(classes):,} classes, {overview.n_rows:,} rows and {n_kept:,} features"
+        require_memory(n_bytes, f"it has {sizes}. {remedy}")
     backend = make_backend(Recipe(family, classes, factors, columns))
     return Dataset(backend, classes, overview.n_features, dtype, weight_scale, columns)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.halves import BFLOAT16, is_bfloat16, widened
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow")
 # DLPack's device types, from dlpack.h.
 _HOST_DEVICES = (1, 3, 11)  # the CPU, and its memory as CUDA and ROCm pin it
@@ -20,7 +21,7 @@ def is_dask(X: Any) -> bool:
 
 def _is_foreign(X: Any) -> bool:
     """Return whether X is only an array. NumPy's subclasses, tables and Dask collections have rules of their own."""
-    if isinstance(X, np.ndarray | np.generic) or not (hasattr(X, "__array__") or hasattr(X, "__dlpack__")):
+    if isinstance(X, _NUMPY_TYPES) or not (hasattr(X, "__array__") or hasattr(X, "__dlpack__")):
         return False
     is_table = type(X).__module__.partition(".")[0] in _TABLE_LIBRARIES or hasattr(X, "columns")
     return not (is_table or is_dask(X))

@@ -297,7 +297,9 @@ class LogisticRegressionCV(ExactClassifier):
         self.C_ = float(self.Cs_[a[0]])
         self.l1_ratio_ = float(self.l1_ratios_[r[0]])
         strength = Strength(self.alpha_, self.l1_ratio_)
-        fit = fitter.fit(strength, fitter.dataset.pack(coef, intercept), replace(fitter.spec.settings, start_is_near=False))
+        fit = fitter.fit(
+            strength, fitter.dataset.pack(coef, intercept), replace(fitter.spec.settings, start_is_near=False)
+        )
         if self.verbose:
             reporting.show_strategy(fit)
         reporting.warn_of(fit, fitter, self._feature_names)

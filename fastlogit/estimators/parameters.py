@@ -17,6 +17,7 @@ SPECIFIED = (
     *("solver", "dual", "tol", "max_iter", "random_state", "verbose", "link", "fit_intercept", "intercept_scaling"),
     *("class_weight", "penalty_factor", "lower_bounds", "upper_bounds", "reference_class", "firth"),
 )
+_CHOICE_TYPES = (str, bool, type(None), np.bool_, Integral)
 _LOOSEST_GAP = 0.1
 
 
@@ -40,7 +41,7 @@ def number(name: str, value: Any, low: float, high: float = math.inf, ends: str 
 
 
 def choice(name: str, value: Any, options: tuple[Any, ...]) -> Any:
-    if not (isinstance(value, str | bool | np.bool_ | Integral | None) and value in options):
+    if not (isinstance(value, _CHOICE_TYPES) and value in options):
         raise ValueError(f"The {name!r} parameter must be one of {', '.join(map(repr, options))}, got {value!r}.")
     return value
 

@@ -109,7 +109,7 @@ class Fitter:
                 lower[:, pinned] = upper[:, pinned] = 0.0
             bounds = (lower, upper)
         return elastic_net(
-            dataset.backend.sizes.n_features,
+            dataset.n_kept,
             strength.alpha / dataset.weight_scale,
             strength.l1_ratio,
             1.0 if self._factor is None else dataset.keep(self._factor),
@@ -201,8 +201,8 @@ class Fitter:
             clip_to_bounds(coef, *self._bounds)  # for the dropped columns, and for rounding
             if self._reference is not None:
                 coef[self._reference] = 0.0
-        diagnosis = diagnosis._replace(
-            separating=dataset.original(diagnosis.separating), collinear=dataset.original(diagnosis.collinear)
-        )
+        if dataset.columns is not None:
+            separating, collinear = dataset.original(diagnosis.separating), dataset.original(diagnosis.collinear)
+            diagnosis = diagnosis._replace(separating=separating, collinear=collinear)
         n_iter = min(max(math.ceil(result.n_iter), 1), int(self.spec.settings.max_iter))
         return Fit(coef, intercept, result, diagnosis, n_iter, strength, problem.penalty.is_absent)

@@ -33,7 +33,9 @@ class UnitPenalty(NamedTuple):
     l1: np.ndarray  # for each feature, and the intercept
     l2: np.ndarray
     has_intercept: bool
-    reference: int  # the output, or -1, whose unpenalised coefficients stay as they are, since a softmax has one to spare
+    reference: (
+        int  # the output, or -1, whose unpenalised coefficients stay as they are, since a softmax has one to spare
+    )
     slack: float  # a gradient must be this many times its L1 strength to count, since rounding may put it just above
 
 
@@ -176,7 +178,9 @@ def _drop(face: Face, gone: int) -> None:
 
 
 @helper
-def step(penalty: UnitPenalty, strength: float, coef: Any, gradient: Any, face: Face, out: Any, reach: float = 1.0) -> float:
+def step(
+    penalty: UnitPenalty, strength: float, coef: Any, gradient: Any, face: Face, out: Any, reach: float = 1.0
+) -> float:
     """Move `out`, a point of the face, to the minimum of the quadratic model about `coef`, or of a part of that face.
 
     `gradient` is that of the loss. Returns the decrease that the model promises from `coef`, if no member leaves.

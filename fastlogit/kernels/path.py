@@ -24,6 +24,7 @@ _SHORTFALL = 1.15  # a step's gain over its promise; in the loss's exponential t
 _REACH = 1.6
 _SHORTENING = 0.3  # of a step that has failed
 _FRESH_RATE = 1e-4  # by which a step on a new Hessian shrinks the decrease, near the optimum
+_LAST_RATE = 1e-3  # by which the decrease is expected to shrink, when foreseeing the last step
 _FREE_WORK = 2e4  # a Hessian this cheap is built at every step
 _SLOW_RATE = 0.1  # a Hessian that does worse than this is built again, whatever that costs
 
@@ -38,6 +39,7 @@ class Points(NamedTuple):
     proposals: np.ndarray  # one step further on
     slopes: np.ndarray  # a dual point for each point that is not given
     n_sweeps: np.ndarray
+    ends_fresh: bool  # whether each point's last step takes a new Hessian, which squares its error
 
 
 class Costs(NamedTuple):
@@ -209,13 +211,15 @@ def _follow(
                 waste = math.inf  # the face is no longer that of `trial`
                 continue
             is_predicted = False
-            # While margins grow, curvature fades along each step. Steps then gain more than they promise, and fall short.
+            # While margins grow, curvature fades along each step, which gains more than promised and falls short.
             is_short = decrease > _FAR * value and value - trial_value > _SHORTFALL * decrease
             last_loss = trial_loss
             value = trial_value
             copy(trial, coef)
             last_decrease = decrease
-            if waste + _FREE_WORK > _polynomial(costs.hessian, face.size[0]):
+            is_fresh = waste + _FREE_WORK > _polynomial(costs.hessian, face.size[0])
+            is_fresh |= points.ends_fresh and decrease * _LAST_RATE < relative_gap * value
+            if is_fresh:
                 if not rebuild(loss, penalty, strength, coef, scratch.curvature, face):
                     return at
                 waste = 0.0
@@ -229,7 +233,8 @@ def _follow(
             if decrease > _ROUNDING * value and rate > _FRESH_RATE:
                 waste += _polynomial(costs.sweep, face.size[0]) * (1 - math.log(rate) / math.log(_FRESH_RATE))
                 waste = math.inf if rate > _SLOW_RATE else waste
-            target = -1.0 if is_short else relative_gap * value - decrease
+            may_end = not is_short and (is_fresh or not points.ends_fresh)
+            target = relative_gap * value - decrease if may_end else -1.0
             if target > 0 and _certify(loss, penalty, target, points, at, face, scratch):
                 break
             if target > 0:

@@ -129,7 +129,9 @@ def by_active_set(
     loss = faces.Loss(by_columns(X, n_outputs, penalty.has_intercept, np.float64, centre), family, targets)
     stored = np.zeros((3, 2, n_outputs, width))
     slopes = np.zeros((1, n_outputs, padded(n_rows)))
-    points = path.Points(1, np.array([math.inf, 1.0]), stored[0], stored[1], stored[2], slopes, np.zeros(2, np.int64))
+    points = path.Points(
+        1, np.array([math.inf, 1.0]), stored[0], stored[1], stored[2], slopes, np.zeros(2, np.int64), True
+    )
     for k in range(n_outputs):
         for j in range(width):
             points.coefs[0, k, j] = coef[j, k]

@@ -73,7 +73,7 @@ def is_fine(strengths: np.ndarray) -> bool:
 
 
 def _costs(matrix: Matrix, n_outputs: int, strengths: np.ndarray) -> path.Costs:
-    """Their capacity is how many coefficients may be in use before their Hessian costs more than another route would."""
+    """The capacity is how many coefficients may be in use before their Hessian costs more than another route."""
     budget = tuning.FACE_HESSIAN_PASSES[is_fine(strengths)] * matrix.work(n_outputs) + tuning.FACE_FREE_WORK
     return column_costs(matrix, n_outputs, budget)
 
@@ -116,7 +116,7 @@ class _WorkingSet:
         slopes = np.zeros((len(strengths), self._n_outputs, padded(self.matrix.shape[0])))
         counts = np.zeros(n_points, np.int64)
         all_strengths = np.append(known.strengths, strengths)
-        points = path.Points(n_known, all_strengths, coefs, gradients, proposals, slopes, counts)
+        points = path.Points(n_known, all_strengths, coefs, gradients, proposals, slopes, counts, ends_fresh=False)
         end = path.follow(self._loss, self._penalty, gap, self.costs, points)
         path.shift_intercepts(-1.0, self._centre, proposals[n_known:end].reshape(-1, width))
         return proposals[n_known:end], slopes[: end - n_known].reshape(-1, slopes.shape[2]), counts[n_known:]

@@ -105,9 +105,10 @@ def _with_l1(models: Models, dual: DualPoint, primal: Primal, subset: Subset | N
     sums = dual_sums(matrix, models.batch, dual, primal, has_gradient=False)
     places = np.full(len(ratios), -1)
     places[columns] = np.arange(len(columns))
-    features = np.flatnonzero((places >= 0) | ~(ratios <= 1))  # the others' terms are zero
+    features = np.flatnonzero((places >= 0) | (ratios > 1))  # the others' terms are zero
     scales = np.array([strengths, shrinkage.repeat(n_outputs)])
     terms = np.zeros_like(scales)
     add_net_terms(primal.coef, places[features], gradient, features, penalty.l1[:, 0], penalty.l2[:, 0], scales, terms)
     values, gaps = (_by_model(own, n_models) for own in terms)
+    gaps += 0.0 * gradient.sum()  # this alone shows a NaN or an infinity in the other columns
     return Gaps(sums.loss + values, sums.divergence + gaps, sums.n_shifted, gradient, ratios)

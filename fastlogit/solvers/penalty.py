@@ -37,7 +37,7 @@ class Penalty:
 
     @cached_property
     def has_l1(self) -> bool:
-        return np.count_nonzero(self.l1) > 0
+        return bool(np.count_nonzero(self.l1))
 
     @cached_property
     def is_smooth(self) -> bool:

@@ -13,6 +13,7 @@ from .steps import CHEAP_STEP, Result, Settings
 
 _LEAST_PENALISED_GAP = 1e-11  # relative; a duality gap under L1 cannot show a smaller one
 _FULL_PRECISION_GAP = 1e-14
+_GAP_SHARE = 0.01  # before the last step, which goes much further: more digits cost next to nothing here
 _MOST_EPOCHS = 40
 
 
@@ -43,9 +44,10 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         gap = min(settings.gap, _FULL_PRECISION_GAP)
     elif settings.gap < _LEAST_PENALISED_GAP or not penalty.is_everywhere:
         return None
-    else:  # more digits cost next to nothing
-        gap = max(settings.gap * tuning.TINY_GAP_FACTOR, _LEAST_PENALISED_GAP)
-    if not data.class_weights.min() > 0:
+    else:
+        gap = max(settings.gap * _GAP_SHARE, _LEAST_PENALISED_GAP)
+    class_weights = data.class_weights.tolist()
+    if not all(class_weights):
         return None
     costs = column_costs(matrix, n_outputs, tuning.TINY_SOLVE_HESSIAN_WORK)
     coef = problem.null() if start is None else start.copy()
@@ -53,11 +55,18 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     if penalty.has_l1 or costs.capacity >= coef.size:
         aim = small.Aim(gap, finish.shift_limit(settings.gap))
         layout = _in_float64(matrix).layout
-        found = small.by_active_set(layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef)
+        found = small.by_active_set(
+            layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef
+        )
         route, n_iter = active_set.ROUTE, float(found.n_passes - 1)
-    elif matrix.is_sparse and penalty.is_plain_ridge and not rows.targets.offset.size and settings.gap >= dual.FLOAT32_GAP:
+    elif (
+        matrix.is_sparse
+        and penalty.is_plain_ridge
+        and not rows.targets.offset.size
+        and settings.gap >= dual.FLOAT32_GAP
+    ):
         aim = small.Aim(settings.gap, finish.shift_limit(settings.gap))
-        share, least = ascent.constant_square_terms(data.class_weights.tolist(), penalty.convexity, is_sparse=True)
+        share, least = ascent.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
         epochs = small.Epochs(settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG)
         coef = coef if start is None else problem.null()
         found = small.by_dual_epochs(_in_float64(matrix).layout, rows.targets, compiled, aim, epochs, coef)

@@ -41,14 +41,33 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
         start = np.zeros(problem.shape)
     if start is not None:
         start = problem.admit(start)
-    result = solve_small(problem, start, settings)
-    if result is None:
-        strategy = _strategy(problem, start, settings)
-        result = _try_compiled(strategy, problem, start, settings)
-        if result is None and strategy.uses_working_set:
-            result = solve_on_working_sets(problem, start, settings, _solve_part)
-        result = result or _follow(strategy, problem, start, settings)
+    result = _solve(problem, start, settings, is_part=False)
     return result._replace(coef=problem.balance(result.coef)) if problem.is_symmetric else result
+
+
+def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
+    """Minimise a subsample's, a row space's or a working set's problem: on all its features, to the caller's gap."""
+    return _solve(problem, start, settings, is_part=True)
+
+
+def _solve(problem: Problem, start: np.ndarray | None, settings: Settings, is_part: bool) -> Result:
+    if result := solve_small(problem, start, settings):
+        return _reported(result, settings)
+    strategy = _strategy(problem, start, settings)
+    if is_part:
+        strategy = strategy._replace(gap=settings.gap, uses_working_set=False)
+    if strategy.is_small and (result := from_active_set(problem, start, replace(settings, gap=strategy.gap))):
+        return _reported(result, settings)
+    if strategy.uses_working_set:
+        return solve_on_working_sets(problem, start, settings, _solve_part)
+    return _follow(strategy, problem, start, settings)
+
+
+def _reported(result: Result, settings: Settings) -> Result:
+    """Report the end of a compiled solve, which has no steps to show."""
+    if settings.report:
+        settings.report(result.value, result.gap)
+    return result
 
 
 def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) -> Strategy:
@@ -65,18 +84,6 @@ def batch_budget(problem: Problem, settings: Settings) -> float:
     fit_work = epoch_budget(sizes, first) * sizes.pass_work + tuning.FIT_OVERHEAD_WORK
     epoch_work = costs.dense_pass_work(sizes.n_rows, sizes.n_features, tuning.BATCH_MODELS)
     return min(tuning.BATCH_MODELS * fit_work / epoch_work, tuning.DUAL_MAX_EPOCHS)
-
-
-def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
-    """Minimise a subsample's, a row space's or a working set's problem: on all its features, to the caller's gap."""
-    if result := solve_small(problem, start, settings):
-        return result
-    strategy = _strategy(problem, start, settings)._replace(gap=settings.gap)
-    return _try_compiled(strategy, problem, start, settings) or _follow(strategy, problem, start, settings)
-
-
-def _try_compiled(strategy: Strategy, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
-    return from_active_set(problem, start, replace(settings, gap=strategy.gap)) if strategy.is_small else None
 
 
 def _begin(name: str, strategy: Strategy, problem: Problem, settings: Settings) -> Result | None:
