@@ -15,6 +15,12 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 
 @pytest.fixture
+def unconverted(monkeypatch):
+    """Leave small inputs in their own dtype and order, so that they reach the kernels that large ones do."""
+    monkeypatch.setattr("fastlogit.data.validation._SMALL_ENTRIES", 0)
+
+
+@pytest.fixture
 def python(tmp_path):
     """Run a script in a new interpreter, in an empty folder, and return what it prints."""
     import fastlogit

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression
 
+pytestmark = pytest.mark.usefixtures("unconverted")
 FORMS = st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_matrix])
 
 

@@ -81,7 +81,7 @@ def torch(monkeypatch):
 
 
 @pytest.fixture
-def in_place(monkeypatch):
+def in_place(monkeypatch, unconverted):
     """Have the kernels read even small arrays in place."""
     monkeypatch.setattr(validation, "_IN_PLACE_ENTRIES", 0)
 
@@ -245,7 +245,7 @@ def test_matrices_can_be_pickled(in_place, dtype):
 
 
 @each_half
-def test_small_arrays_become_float32_and_give_float64(dtype):
+def test_middling_arrays_become_float32_and_give_float64(unconverted, dtype):
     X, exact, y = problem(dtype)
     assert validation.as_matrix(X).dtype == np.float32
     model = LogisticRegression(tol=1e-10).fit(X, y)

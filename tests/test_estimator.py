@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import reference
+from numba import typeof
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn import config_context, linear_model
@@ -71,6 +72,17 @@ def test_large_integer_input_is_read_in_place(form, monkeypatch):
     monkeypatch.setattr(validation, "_IN_PLACE_ENTRIES", 0)
     assert validation.as_matrix(form(X)).dtype.kind in "iu"
     assert_allclose(LogisticRegression().fit(form(X), y).predict_proba(form(X)), expected.predict_proba(form(X) * 1.0))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.int64, bool])
+def test_small_inputs_share_one_dense_and_one_sparse_layout(dtype):
+    values = (3 * X).astype(dtype)
+    for form in (values, np.asfortranarray(values), values[::2, ::2]):
+        assert typeof(validation.as_matrix(form).layout) == typeof(validation.as_matrix(X).layout)
+    rows = sparse.csr_array(X).astype(np.float32 if dtype is np.float16 else dtype)
+    wide = sparse.csr_array((rows.data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)))
+    for form in (rows, wide, wide.tocsc()):
+        assert typeof(validation.as_matrix(form).layout) == typeof(validation.as_matrix(sparse.csr_array(X)).layout)
 
 
 def test_memmap_is_fitted_in_place(tmp_path):

@@ -86,6 +86,7 @@ def test_robust_errors(model, link, n_classes, n_clusters):
 
 
 @pytest.mark.parametrize("link", GLM_LINKS)
+@pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])
 def test_weights_offsets_and_both_informations(link, container):
     X, y = draw()

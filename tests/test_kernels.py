@@ -19,6 +19,8 @@ from fastlogit.data.validation import as_matrix
 from fastlogit.kernels.duality import DualPoint
 from fastlogit.kernels.families import Batch
 
+pytestmark = pytest.mark.usefixtures("unconverted")
+
 
 def csr64(X):
     X = sparse.csr_array(X)

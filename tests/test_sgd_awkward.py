@@ -123,6 +123,7 @@ def test_outliers_of_every_size_do_not_become_ordinary(seed):
 
 
 @pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e9), (np.float64, 1e18), (np.float64, 1e30)])
 def test_outliers_beyond_the_precision_of_the_coefficients(label, dtype, size):
     X, y = table(np.random.default_rng(0), 3000, 5, 2)

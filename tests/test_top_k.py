@@ -110,6 +110,7 @@ def test_dask_input_is_lazy(label_type):
     np.testing.assert_allclose(lazy[1].compute(), probabilities)
 
 
+@pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize(
     ("form", "density", "storage", "dtype"),
     [

@@ -17,6 +17,9 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _IN_PLACE = tuple(map(np.dtype, (np.bool_, np.uint8, np.int16, np.int32, np.int64)))
 _IN_PLACE_IF_DENSE = (np.dtype(np.float16), BFLOAT16)
 _IN_PLACE_ENTRIES = 500_000
+# Up to this many entries, X is copied to float64 in C order, or to float64 CSR with 32-bit indices. The copy takes a
+# megabyte or so, and every small input then shares the same compiled kernels.
+_SMALL_ENTRIES = 2**17
 _UNSIGNED: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 _SCANNED_ENTRIES = 4_000_000  # at a time, in the search for a value that is not finite
 # Whole-number labels in a range this narrow are counted, which beats sorting them.
@@ -66,18 +69,19 @@ def result_dtype(X: Any) -> type:
 
 def _kernel_values(values: np.ndarray) -> np.ndarray:
     """Return `values` in a dtype that the kernels read, converting them only if need be."""
+    is_small = values.size <= _SMALL_ENTRIES
     if values.dtype in _FLOATS:
-        return values
+        return np.asarray(values, np.float64, order="C") if is_small else values
     if is_bfloat16(values.dtype) and values.dtype.isnative:
         values = values.view(BFLOAT16)
     in_place = _IN_PLACE + _IN_PLACE_IF_DENSE if values.ndim == 2 else _IN_PLACE
     if values.dtype in in_place and values.size > _IN_PLACE_ENTRIES:
         return values.view(np.uint8) if values.dtype.kind == "b" else values
     if is_half(values.dtype):
-        return widened(values)
+        return _kernel_values(widened(values))
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported in X.")
-    return values.astype(result_dtype(values))
+    return values.astype(np.float64 if is_small else result_dtype(values), order="C")
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -95,6 +99,8 @@ def as_matrix(X: Any) -> Matrix:
         X = X.tocsr()
         check_structure(X)
     indices = X.indices if X.indices.dtype in _UNSIGNED else X.indices.astype(np.int64)
+    if len(indices) <= _SMALL_ENTRIES:
+        indices = indices.astype(np.int32, copy=False)  # they are below MAX_FEATURES
     return Sparse.from_csr(_kernel_values(X.data), indices, X.indptr, X.shape[1])
 
 
