@@ -116,6 +116,7 @@ print(simd.VECTOR_BYTES)
     ],
 )
 def test_older_processors_run_only_their_own_instructions(site, processor, removed, expected):
+    # The job is small, because qemu 7.2 reads the masked lanes of an AVX load, and crashes if they are not mapped.
     if removed:
         remove_level(site, removed)
     assert run(site, GRADIENT + USE, prefix=(EMULATOR, "-cpu", processor)).stdout.strip() == expected
