@@ -36,7 +36,12 @@ ROUTES = {
     "many classes": (lambda: gaussian(3, 6000, 60, 20), {}, "block-quasi-newton", 14),
     "wide": (lambda: gaussian(4, 50, 3000), {}, "row-space > active-set", 4.5),
     "wide, L1": (lambda: gaussian(4, 60, 3000), {"l1_ratio": 1}, "active-set", 14),
-    "large and wide, L1": (lambda: gaussian(4, 600, 8000), {"l1_ratio": 1, "C": 0.03}, "working-set > proximal-newton > active-set", 20),
+    "large and wide, L1": (
+        lambda: gaussian(4, 600, 8000),
+        {"l1_ratio": 1, "C": 0.03},
+        "working-set > proximal-newton > active-set",
+        20,
+    ),
     "TF-IDF": (lambda: text(5, 8000, 20_000), {"C": 10}, "dual-epochs", 17),
     "TF-IDF softmax": (lambda: text(5, 8000, 20_000, 5), {"C": 10}, "dual-epochs", 21),
     "word counts": (lambda: text(6, 8000, 20_000, tfidf=False), {}, "newton-cg", 70),

@@ -72,6 +72,7 @@ TINY_COEFFICIENT_WORK = 20.0  # is added to those for each coefficient
 TINY_SOLVE_HESSIAN_WORK = 1e6  # the most that a Hessian may cost there
 TINY_HESSIAN_WORK = 3e5  # an exact Hessian this cheap is built at every step [tiny]
 FULL_PRECISION_WORK = 5e7  # an unpenalised fit whose exact Hessian is this cheap goes to rounding error
+FULL_PRECISION_GAP = 1e-14  # relative, for such a fit
 TINY_GAP_FACTOR = 1e-4  # tiny fits go this much further than asked, for the cost of about one step
 WORKING_SET_MIN_FEATURES = 100  # with fewer, a working set saves nothing [l1-wide]
 SHORTCUT_MIN_ITER = 10  # someone who allows fewer iterations gets plain Newton steps

@@ -19,11 +19,12 @@ from .problem import Models, Problem
 from .steps import Result, Settings
 
 ROUTE = ("active-set",)
-_LEAST_GAP = 1e-11  # relative; a duality gap under L1 cannot show a smaller one
+LEAST_GAP = 1e-11  # relative; a duality gap under L1 cannot show a smaller one
 _FLOAT32_GAP = 5e-7  # for a smaller one, the copied columns must not be rounded
 _GAP_SHARE = 0.7  # of the promise, that the kernel aims for
 _SLACK_SHARE = 0.1  # of the promise, that coefficients held at zero by rounding may cost
 _TIGHTENING = 0.03  # of that aim, after the finish has refused a point
+_OFF_PATH = np.full(1, np.inf)  # the strength of a start, from which nothing is predicted
 _MOST_REFUSALS = 3
 _MOST_ROUNDS = 30  # of working sets for one point
 
@@ -56,7 +57,7 @@ class _Known(NamedTuple):
 
 def suits(problem: Problem, strengths: np.ndarray, settings: Settings) -> bool:
     """Return whether to try this route, with the problem's penalty multiplied by each of the falling `strengths`."""
-    if not (settings.takes_shortcuts and settings.gap >= _LEAST_GAP and duality.has_gap(problem)):
+    if not (settings.takes_shortcuts and settings.gap >= LEAST_GAP and duality.has_gap(problem)):
         return False
     assert problem.data.local is not None
     matrix = problem.data.local.matrix
@@ -94,9 +95,10 @@ class _WorkingSet:
         assert rows is not None
         n_features = rows.matrix.shape[1]
         self._n_outputs = problem.shape[1]
+        self._problem = problem
         self._columns = columns
         self.matrix = rows.matrix if len(columns) == n_features else rows.matrix.take_columns(columns)
-        self.costs = _costs(self.matrix, self._n_outputs, strengths)
+        self._costs = _costs(self.matrix, self._n_outputs, strengths)
         dtype = np.float32 if gap >= _FLOAT32_GAP else np.float64
         layout, self._centre = by_columns(self.matrix, self._n_outputs, problem.penalty.fit_intercept, dtype)
         self._loss = faces.Loss(layout, problem.family.compiled, rows.targets)
@@ -117,9 +119,14 @@ class _WorkingSet:
         counts = np.zeros(n_points, np.int64)
         all_strengths = np.append(known.strengths, strengths)
         points = path.Points(n_known, all_strengths, coefs, gradients, proposals, slopes, counts, ends_fresh=False)
-        end = path.follow(self._loss, self._penalty, gap, self.costs, points)
-        path.shift_intercepts(-1.0, self._centre, proposals[n_known:end].reshape(-1, width))
-        return proposals[n_known:end], slopes[: end - n_known].reshape(-1, slopes.shape[2]), counts[n_known:]
+        end = path.follow(self._loss, self._penalty, gap, self._costs, points)
+        data = self._problem.data
+        data.count_passes(counts.sum() * self._costs.sweep[0] / data.sizes.pass_work)
+        solved = proposals[n_known:end]
+        path.shift_intercepts(-1.0, self._centre, solved.reshape(-1, width))
+        if data.family.is_shift_invariant:
+            solved[:, :, -1] -= solved[:, :, -1].mean(axis=1, keepdims=True)
+        return solved, slopes[: end - n_known].reshape(-1, slopes.shape[2]), counts[n_known:]
 
 
 def _stretch_length(problem: Problem, strengths: np.ndarray) -> int:
@@ -138,7 +145,10 @@ def screens(problem: Problem) -> bool:
 
 
 def _choose(problem: Problem, urgency: np.ndarray, strength: float) -> np.ndarray:
-    """Return the columns that may be in use down to `strength`. Those that must stay have infinite `urgency`."""
+    """Return the columns that may be in use down to `strength`.
+
+    A feature's `urgency` is the strength at which it would enter, or infinity if it must stay.
+    """
     sizes = problem.data.sizes
     wanted = np.flatnonzero(urgency > tuning.WORKING_SET_NEARLY_ACTIVE * strength)
     n_used = int(np.count_nonzero(urgency[wanted] == np.inf))
@@ -170,6 +180,19 @@ def from_active_set(problem: Problem, start: np.ndarray | None, settings: Settin
     return None
 
 
+def _origin(problem: Problem, start: np.ndarray | None) -> tuple[_Known, np.ndarray]:
+    """Return the point to start from, which is on no path, and each feature's urgency there; see `_choose`."""
+    n_features = problem.shape[0] - 1
+    coef = problem.null() if start is None else start
+    columns = np.flatnonzero(coef[:-1].any(axis=1))
+    known = _Known(_OFF_PATH, columns, coef[np.append(columns, n_features)].T[None], np.zeros((1, *coef.T.shape)))
+    if not screens(problem):
+        return known, np.full(n_features, np.inf)
+    urgency = np.abs(problem.data.evaluate(coef).gradient[:-1]).max(axis=1) / problem.penalty.l1[:-1, 0]
+    urgency[columns] = np.inf
+    return known, urgency
+
+
 def follow(
     problem: Problem, strengths: np.ndarray, start: np.ndarray | None, settings: Settings, dtype: Any = np.float64
 ) -> Iterator[Stretch]:
@@ -179,60 +202,49 @@ def follow(
     """
     if not len(strengths):
         return
-    n_features, n_outputs = problem.shape[0] - 1, problem.shape[1]
-    first = problem.null() if start is None else start
-    columns = np.flatnonzero(first[:-1].any(axis=1))
-    coefs = first[np.append(columns, n_features)].T[None]
-    known = _Known(np.full(1, np.inf), columns, coefs, np.zeros((1, n_outputs, n_features + 1)))
-    urgency = np.full(n_features, np.inf)
-    if is_screened := screens(problem):
-        urgency = np.abs(problem.data.evaluate(first).gradient[:-1]).max(axis=1) / problem.penalty.l1[:-1, 0]
-        urgency[columns] = np.inf
+    is_screened = screens(problem)
+    known, urgency = _origin(problem, start)
     # Until a point near the path is known, the columns are likely to be the wrong ones.
     is_cold = is_screened and start is None and urgency.max() > tuning.STRETCH_MAX_RATIO * strengths[0]
-    grid = strengths
+    left = strengths
     aim = _GAP_SHARE * settings.gap
     working: _WorkingSet | None = None
     n_refusals = n_rounds = 0
-    while len(strengths) and n_refusals < _MOST_REFUSALS and n_rounds < _MOST_ROUNDS:
-        own = strengths[: 1 if is_cold else _stretch_length(problem, strengths)]
+    while len(left) and n_refusals < _MOST_REFUSALS and n_rounds < _MOST_ROUNDS:
+        own = left[: 1 if is_cold else _stretch_length(problem, left)]
         if is_screened or working is None:
-            columns = _choose(problem, urgency, own[-1]) if is_screened else np.arange(n_features)
+            columns = _choose(problem, urgency, own[-1]) if is_screened else np.arange(len(urgency))
             if _copy_bytes(problem, columns) > tuning.STRETCH_COPY_BYTES:
                 return
             working = None  # free it first
-            working = _WorkingSet(problem, columns, grid, settings.gap)
+            working = _WorkingSet(problem, columns, strengths, settings.gap)
         coefs, slopes, n_sweeps = working.solve(known, own, aim)
-        problem.data.count_passes(n_sweeps.sum() * working.costs.sweep[0] / problem.data.sizes.pass_work)
         if not (n_solved := len(coefs)):
             return
-        if problem.family.is_shift_invariant:
-            coefs[:, :, -1] -= coefs[:, :, -1].mean(axis=1, keepdims=True)
         coefs = coefs.astype(dtype, copy=False).astype(np.float64, copy=False)
-        models = Models.of(problem, own[:n_solved])
+        side_by_side = coefs.reshape(-1, coefs.shape[2]).T
         subset = duality.Subset(columns, working.matrix) if is_screened else None
-        side_by_side = coefs.reshape(n_solved * n_outputs, -1).T
-        is_done, gaps = finish.examine_dual(models, side_by_side, slopes, settings.gap, subset)
+        is_done, gaps = finish.examine_dual(
+            Models.of(problem, own[:n_solved]), side_by_side, slopes, settings.gap, subset
+        )
         n_done = n_solved if is_done.all() else int(is_done.argmin())
+        n_rounds += 1
         if n_done:
-            relative = gaps.gap[:n_done] / gaps.value[:n_done]
-            yield Stretch(columns, coefs[:n_done], gaps.value[:n_done], relative, n_sweeps[:n_done])
-            strengths = strengths[n_done:]
+            yield Stretch(
+                columns, coefs[:n_done], gaps.value[:n_done], (gaps.gap / gaps.value)[:n_done], n_sweeps[:n_done]
+            )
+            left = left[n_done:]
             n_rounds = 0
             is_cold = False
         if n_done == n_solved < len(own):
-            return
+            return  # the kernel has failed
         # Go on from the last accepted points, or else from the first refused one, which is nearer than its start was.
         last = slice(max(n_done - path.HISTORY, 0), max(n_done, 1))
-        gradients = gaps.gradient.T.reshape(n_solved, n_outputs, -1)
-        known = _Known(own[last] if n_done else np.full(1, np.inf), columns, coefs[last], gradients[last])
-        has_violators = False
+        gradients = gaps.gradient.T.reshape(*coefs.shape[:2], -1)
+        known = _Known(own[last] if n_done else _OFF_PATH, columns, coefs[last], gradients[last])
         if is_screened:
             urgency = gaps.ratios * own[n_solved - 1]
-            has_violators = bool(np.delete(gaps.ratios > 1, columns).any())
-            is_used = coefs[last.start :, :, :-1].any(axis=(0, 1))
-            urgency[columns[is_used]] = np.inf
-        n_rounds += 1
-        if n_done < n_solved and not has_violators:
-            n_refusals += 1
+            urgency[columns[coefs[last.start :, :, :-1].any(axis=(0, 1))]] = np.inf
+        if n_done < n_solved and not (is_screened and np.delete(gaps.ratios > 1, columns).any()):
+            n_refusals += 1  # no missing column explains it
             aim *= _TIGHTENING

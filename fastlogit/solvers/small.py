@@ -11,8 +11,6 @@ from . import active_set, ascent, dual, finish
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
-_LEAST_PENALISED_GAP = 1e-11  # relative; a duality gap under L1 cannot show a smaller one
-_FULL_PRECISION_GAP = 1e-14
 _GAP_SHARE = 0.01  # before the last step, which goes much further: more digits cost next to nothing here
 _MOST_EPOCHS = 40
 
@@ -41,11 +39,11 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     if matrix.work(n_outputs) + tuning.TINY_COEFFICIENT_WORK * problem.shape[0] * n_outputs > tuning.TINY_PASS_WORK:
         return None
     if penalty.is_absent:
-        gap = min(settings.gap, _FULL_PRECISION_GAP)
-    elif settings.gap < _LEAST_PENALISED_GAP or not penalty.is_everywhere:
+        gap = min(settings.gap, tuning.FULL_PRECISION_GAP)
+    elif settings.gap < active_set.LEAST_GAP or not penalty.is_everywhere:
         return None
     else:
-        gap = max(settings.gap * _GAP_SHARE, _LEAST_PENALISED_GAP)
+        gap = max(settings.gap * _GAP_SHARE, active_set.LEAST_GAP)
     class_weights = data.class_weights.tolist()
     if not all(class_weights):
         return None

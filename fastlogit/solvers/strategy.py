@@ -9,8 +9,6 @@ from ..core.families import Family
 from .penalty import Penalty
 from .steps import Settings
 
-_FULL_PRECISION_GAP = 1e-14
-
 
 class Stage(NamedTuple):
     """A rung of the ladder, by name. solve.py attaches the method."""
@@ -38,7 +36,7 @@ def choose(
     wants_all_digits = penalty.is_absent and settings.method != "newton-cg"
     takes_all_digits = wants_all_digits and costs.affords_full_precision(sizes, family.hessian_shape())
     if takes_all_digits and settings.is_final:
-        gap = min(gap, _FULL_PRECISION_GAP)
+        gap = min(gap, tuning.FULL_PRECISION_GAP)
     elif is_tiny and settings.is_final:
         gap *= tuning.TINY_GAP_FACTOR
     is_small = sizes.pass_work < tuning.SMALL_L1_PASS_WORK if penalty.has_l1 else exact_work < tuning.SMALL_HESSIAN_WORK
