@@ -7,11 +7,10 @@ Both layouts have the two methods that DenseColumns documents.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from .buffers import padded, table
 from .families import Targets, apply_curvature, derivatives, row_weights
-from .jit import helper, kernel, method
+from .jit import by_layout, helper, kernel, method
 from .layouts import ColumnMajor, Csr, RowMajor, add_gradient, add_row, add_scores, row_dot
 from .passes import add_row_sums, clear
 from .simd import MAX_LANES, absolute, add_item, item, lanes, load, maximum, splat, store, where
@@ -242,13 +241,7 @@ def _copy_sparse(X: Csr, n_outputs: int, may_centre: bool, dtype: Any, centre: n
     return SparseColumns(X, columns, block, np.empty((n_outputs, n_features + 1)))
 
 
-def by_columns(X: Any, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> Any:
-    """Do as `copy_by_columns`, inside a kernel."""
-
-
-@overload(by_columns, jit_options={"error_model": "numpy", "fastmath": {"contract"}, "_nrt": True}, strict=False)
-def _choose_copy(X: Any, n_outputs: Any, may_centre: Any, dtype: Any, centre: Any) -> Any:
-    return _copy_sparse if X.instance_class is Csr else _copy_dense
+by_columns = by_layout({RowMajor: _copy_dense, Csr: _copy_sparse}, _nrt=True)
 
 
 @kernel(_nrt=True)

@@ -15,12 +15,21 @@ from .columns import Sweep, by_columns, sweep
 from .dual import Threads, sparse_round
 from .dual_steps import GAP, LOSS, DualState
 from .families import Batch, Targets
-from .jit import helper, kernel
+from .jit import as_helper, helper, kernel
 from .layouts import Csr
 from .passes import Scores, Split, Sums, clear, combine
 from .random import shuffle
 from .simd import lanes, load, splat, total
 from .sparse_entries import squared_norms
+
+_add_net_terms = as_helper(duality.add_net_terms)
+_balance = as_helper(duality.balance)
+_duality_pass = as_helper(duality.duality_pass)
+_follow = as_helper(path.follow)
+_shift_intercepts = as_helper(path.shift_intercepts)
+_shuffle = as_helper(shuffle)
+_sparse_round = as_helper(sparse_round)
+_squared_norms = as_helper(squared_norms)
 
 _BLOCK_ROWS = 128
 _LEAST_PIVOT = 1e-6  # of its diagonal entry: with a smaller one, a Newton step is no evidence
@@ -51,7 +60,7 @@ def _duality_gap(
     batch = Batch(targets.y.reshape((1, -1)), targets.weight.reshape((1, len(targets.weight))), targets.offset)
     dual = duality.DualPoint(slopes, np.ones((1, n_classes)))
     if penalty.has_intercept:
-        duality.balance(0, 1, batch, slopes, np.zeros((1, n_classes, n_classes)), dual.class_factors)
+        _balance(0, 1, batch, slopes, np.zeros((1, n_classes, n_classes)), dual.class_factors)
     features = np.empty((1, height, n_outputs) if is_sparse else (1, n_outputs, height))
     oriented = np.empty_like(features[0])
     for j in range(height):
@@ -62,7 +71,7 @@ def _duality_gap(
     sums = Sums(features, np.zeros((1, n_outputs)))
     totals = np.zeros((1, 1, 3))
     primal = duality.Comparison(Scores(oriented, coef[-1].copy(), targets.offset), limit, totals)
-    duality.duality_pass(0, 1, split, sums, X, batch, dual, primal, blocks[1:])
+    _duality_pass(0, 1, split, sums, X, batch, dual, primal, blocks[1:])
     gradient = np.empty_like(coef)
     steepest = 1.0
     for j in range(height - 1):
@@ -77,7 +86,7 @@ def _duality_gap(
     scales = np.ones((2, n_outputs))
     scales[1] = 1 / steepest
     everything = np.arange(height - 1)
-    duality.add_net_terms(coef, everything, gradient, everything, penalty.l1, penalty.l2, scales, terms)
+    _add_net_terms(coef, everything, gradient, everything, penalty.l1, penalty.l2, scales, terms)
     for k in range(n_outputs):
         loss += terms[0, k]
         gap += terms[1, k] + penalty.has_intercept * abs(sums.scalars[0, k])
@@ -135,15 +144,15 @@ def by_active_set(
     for k in range(n_outputs):
         for j in range(width):
             points.coefs[0, k, j] = coef[j, k]
-    path.shift_intercepts(1.0, centre, points.coefs[0])
-    n_solved = path.follow(loss, penalty, aim.relative_gap, costs, points)
+    _shift_intercepts(1.0, centre, points.coefs[0])
+    n_solved = _follow(loss, penalty, aim.relative_gap, costs, points)
     n_passes = points.n_sweeps[1] + 1
     if n_solved < 2:
         return Evidence(math.inf, math.inf, 0.0, n_passes)
     solved = points.proposals[1]
     is_penalised = penalty.l1[0] > 0 or penalty.l2[0] > 0
     value, gap = (0.0, 0.0) if is_penalised else _newton_gap(loss, penalty, aim.shift_limit, solved)
-    path.shift_intercepts(-1.0, centre, solved)
+    _shift_intercepts(-1.0, centre, solved)
     for k in range(n_outputs):
         for j in range(width):
             coef[j, k] = solved[k, j]
@@ -182,7 +191,7 @@ def by_dual_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epo
     n_rows = len(targets.y)
     alpha = penalty.l2[0]
     norms = np.empty(n_rows, np.float32)
-    squared_norms(0, 1, np.array([0, n_rows]), X, norms)
+    _squared_norms(0, 1, np.array([0, n_rows]), X, norms)
     weights = np.empty((n_rows, 1), np.float32)
     mean_norm = 0.0
     for i in range(n_rows):
@@ -205,9 +214,9 @@ def by_dual_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epo
     for epoch in range(epochs.most):
         for k in range(width):
             own[0, -1, k], anchors[k] = 2 * own[0, -1, k] - anchors[k], own[0, -1, k]
-        shuffle(epochs.seed + epoch + 1, 1, order)
+        _shuffle(epochs.seed + epoch + 1, 1, order)
         clear(threads.tallies)
-        sparse_round(0, 1, order, X, norms, state, threads)
+        _sparse_round(0, 1, order, X, norms, state, threads)
         gap = threads.tallies[0, GAP, 0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(own[0, :-1]))
         if epoch and gap * min(epochs.lag * gap / last_gap, 1.0) <= aim.relative_gap:
             dual_point = np.empty((width, n_rows))
