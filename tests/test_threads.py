@@ -182,6 +182,28 @@ def test_n_jobs_fixes_the_parts_but_not_the_threads(n_jobs):
     assert sorted(call[:2] for call in calls) == [(item, 1) for item in range(5000)]
 
 
+@pytest.mark.skipif(threads._cores() < 2, reason="the two calls must overlap")
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_in_one_item_ends_the_others(failing):
+    both_began = threading.Barrier(2)
+    ended = threading.Event()
+
+    def work(item):
+        both_began.wait(60)
+        if item == failing:
+            raise KeyError(item)
+        try:
+            while True:
+                threads.run(lambda part, n_parts: None, 1)
+        finally:
+            ended.set()
+
+    with threads.team(2), pytest.raises(KeyError):
+        threads.each(work, range(2))
+    assert ended.wait(60)
+    threads.run(lambda part, n_parts: None, 1)
+
+
 def test_an_error_in_any_item_reaches_the_caller():
     for bad in range(8):
         with pytest.raises(ZeroDivisionError):

@@ -16,7 +16,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,12 +46,17 @@ class _Process:
         self.jobs: dict[int, _BlasCounts] = {}
 
 
+class _Abandoned(BaseException):
+    """Ends a call of `each`, because another has raised an error."""
+
+
 class _Thread(threading.local):
     """The calling thread's settings."""
 
     def __init__(self) -> None:
         self.count: int | None = None  # None outside a job
         self.splits_everything = False
+        self.failures: Sequence[None] = ()  # of the threads that share an `each` with this one
         self.blas_counts: _BlasCounts = {}  # of the libraries that keep a count for each thread
 
 
@@ -294,6 +299,8 @@ def split_everything() -> Iterator[None]:
 
 def run(function: Any, n_parts: int, *args: Any) -> None:
     """Call the kernel `function(part, n_parts, *args)` once for every part."""
+    if _thread.failures:
+        raise _Abandoned
     n_threads = 1
     if n_parts > 1:
         # Jobs in progress share the cores. Their parts stay the same, and so do their results.
@@ -318,6 +325,7 @@ def each(function: Callable[[Any], Any], items: Iterable[Any], width: int | None
     """Map a Python function that releases the GIL over `items`, `width` at a time (by default, `count()`).
 
     If that is more than one at a time, each call has a thread count of one, even where the calls must run in turn.
+    After an error or Ctrl-C, the other calls end at their next `run`.
     """
     items = list(items)
     width = min(width or count(), len(items))
@@ -325,24 +333,34 @@ def each(function: Callable[[Any], Any], items: Iterable[Any], width: int | None
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = deque(range(len(items)))  # unlike an iterator, safe to share without the GIL
+    failures: list[None] = []
 
     def work() -> None:
+        outer_failures = _thread.failures
         try:
-            with joining(1):
-                while True:
+            _thread.failures = failures
+            with joining(1), contextlib.suppress(_Abandoned):
+                while not failures:
                     try:
                         at = waiting.popleft()
                     except IndexError:
                         return
                     results[at] = function(items[at])
+        except BaseException:
+            failures.append(None)
+            raise
         finally:
-            waiting.clear()  # after an error or Ctrl-C, leave the other threads nothing to start
+            _thread.failures = outer_failures
 
     helpers = [_offer(work) for _ in range(min(width, _cores()) - 1)]
     work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    try:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        failures.append(None)
+        raise
     return results
 
 

@@ -189,6 +189,7 @@ PATH_PIECE_WORK = 8e6  # ... and the least work in one pass for each of them
 PATH_PIECE_POWERS = (0.75, 0.33)
 FINE_GRID_RATIO = 1.3  # between neighbouring strengths
 STRETCH_MAX_POINTS = 32  # that are examined together
+STRETCH_BYTES = 2**24  # that their slopes and gradients may take, however small X is
 STRETCH_MAX_RATIO = 3.5  # of the strengths that share a working set
 STRETCH_GROWTH = 3  # a working set adds at most this many columns for each one in use
 STRETCH_FREE_WORK = 1.5e4  # ... or as many as add this to a pass

@@ -49,10 +49,6 @@ def _one_class_fit(fitter: Fitter) -> Fit:
     return fitter.unpack(strength, problem, Result(problem.null(), 0.0, 0.0, 0, "converged"), Diagnosis())
 
 
-class _Abandoned(Exception):
-    """Ends a fold's path, because that of another fold has raised an error."""
-
-
 class _Paths:
     """The folds' paths at one L1 ratio. Strengths are numbered from the strongest, and `store` takes a fold's fits."""
 
@@ -73,7 +69,6 @@ class _Paths:
         # With many rows for each coefficient, one fold's path predicts the next one's.
         self._is_tall = self._sizes.n_rows > tuning.GUIDE_ROWS_PER_COEFFICIENT * self._sizes.n_coefficients
         self._guide: dict[int, np.ndarray] = {}
-        self._is_abandoned = False
         # For each fold whose other fits were made in batches: the numbers that are left, each with any start.
         self._left: dict[int, dict[int, np.ndarray | None]] = {}
 
@@ -89,7 +84,7 @@ class _Paths:
             n_side_by_side = (
                 n_folds - 1 if n_folds % n_threads == 1 else n_folds
             )  # a lone last fold gets all the threads
-        threads.each(self._fit_beside_others, range(n_side_by_side))
+        threads.each(partial(self._fit_fold, is_alone=False), range(n_side_by_side))
         for fold in range(n_side_by_side, n_folds):
             self._fit_fold(fold, is_alone=True)
 
@@ -129,8 +124,6 @@ class _Paths:
         solved: dict[int, np.ndarray] = {}
 
         def deliver(fits: Fits) -> None:
-            if self._is_abandoned:
-                raise _Abandoned
             self._store(number, fits)
             if is_guided and fits.single:
                 solved[fits.numbers.start] = fits.single.result.coef
@@ -145,15 +138,6 @@ class _Paths:
             follow_path(fitter, self._alphas, self._l1_ratio, deliver, guide)
         if is_guided:
             self._guide = solved
-
-    def _fit_beside_others(self, number: int) -> None:
-        try:
-            self._fit_fold(number, is_alone=False)
-        except _Abandoned:
-            pass
-        except BaseException:
-            self._is_abandoned = True
-            raise
 
 
 def fit_folds(

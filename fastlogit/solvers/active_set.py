@@ -133,7 +133,7 @@ def _stretch_length(problem: Problem, strengths: np.ndarray) -> int:
     """Return how many of the next points to solve on one working set."""
     sizes = problem.data.sizes
     point_bytes = 8 * sizes.n_outputs * (sizes.n_rows + sizes.n_features)
-    most = min(max(int(sizes.memory // point_bytes), 1), tuning.STRETCH_MAX_POINTS)
+    most = min(max(int(max(sizes.memory, tuning.STRETCH_BYTES) // point_bytes), 1), tuning.STRETCH_MAX_POINTS)
     if not screens(problem):
         return min(most, len(strengths))
     return int(np.count_nonzero(strengths[:most] * tuning.STRETCH_MAX_RATIO >= strengths[0]))
