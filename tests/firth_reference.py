@@ -65,3 +65,16 @@ def least_loss(problem, around, n_starts, term=None, value=0.0):
     if term is not None and value * around[term] > 0:
         starts[::3] *= value / around[term] / multiples[::3]
     return min(optimize.minimize(loss, start[free], jac=True, method="L-BFGS-B").fun for start in [around, *starts])
+
+
+def maximum_near(problem, start, term=None):
+    """Return the coefficients and the loss of the maximum that SciPy reaches from `start`, with any `term` held."""
+    data = (problem.design, problem.y, problem.weight, problem.offset)
+    free = np.arange(len(start)) != term
+
+    def loss(coef):
+        height, gradient = penalised_loss(coef, *data)
+        return height, gradient * free
+
+    found = optimize.minimize(loss, start, jac=True, method="BFGS", tol=1e-8)
+    return found.x, found.fun

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from firth_reference import Problem, least_loss, penalised_loss, small_problem
+from firth_reference import Problem, least_loss, maximum_near, penalised_loss, small_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,7 +18,7 @@ from scipy import optimize, sparse, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression
-from fastlogit.inference import firth, firth_profiles, firth_search
+from fastlogit.inference import firth, firth_bases, firth_profiles, firth_search
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -136,6 +136,47 @@ def test_scipy_finds_nothing_higher_or_wider(seed):
             assert 2 * (least_loss(problem, summary.coef, 5, term, value) - least) > ratio - 1e-4
 
 
+@pytest.mark.parametrize(
+    ("seed", "highest"),
+    [
+        (20243, [-180.459, -215.931, 137.056]),
+        (100881, [4.453, 17.694, -9.916]),
+        (120222, [1.976, -2.725, -4.206, 36.779, 0.008]),
+        (120666, [-22.167, -13.15, 29.39, -14.274]),
+    ],
+)
+def test_a_highest_maximum_with_a_narrow_basin(seed, highest):
+    """Each is the best of 3,000 independent climbs from random starts, few of which reach it."""
+    problem = small_problem(seed)
+    model = fit(problem)
+    assert_allclose(np.append(model.intercept_, model.coef_), maximum_near(problem, highest)[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("seed", "term", "upper"), [(20162, 2, 15.595435), (120053, 4, 8.729035), (121955, 3, 48.052492)]
+)
+def test_an_interval_covers_the_island_of_a_steep_lower_maximum(seed, term, upper):
+    """Each end is where SciPy finds the ratio to be critical, on the branch of a maximum that few climbs reach."""
+    assert_allclose(summarise(small_problem(seed)).conf_int()[term, 1], upper, rtol=1e-5)
+
+
+def test_a_higher_level_searches_for_lower_maxima(monkeypatch):
+    def search(likelihood, first, constraint, hints=(), margin=firth_search.MARGIN):
+        return firth_search.Maxima([first], margin > 3)
+
+    summary = summarise(small_problem(LOWER_MAXIMUM))
+    monkeypatch.setattr(firth_profiles, "search", search)
+    summary.conf_int(0.05)
+    with pytest.warns(ConvergenceWarning, match="may be too short"):
+        summary.conf_int(0.01)
+
+
+def test_separated_data_too_large_for_the_search_of_bases_warn(monkeypatch):
+    monkeypatch.setattr(firth_bases, "_LEVEL_SCORES", 0)
+    with pytest.warns(ConvergenceWarning, match="a higher one may exist"):
+        fit(small_problem(20243))
+
+
 def test_the_start_does_not_choose_the_maximum():
     problem = small_problem(LOWER_MAXIMUM)
     lower = pickle.loads(RELEASED.read_bytes())["lower maximum"].coef
@@ -214,9 +255,16 @@ def test_separation_with_many_parameters_warns_at_the_users_line():
 
 
 def test_unsearched_branches_are_named_on_every_use(monkeypatch):
+    def search(likelihood, first, constraint, *rest):
+        """Leave no budget for the searches of branches, but all of it for that of the estimate."""
+        with monkeypatch.context() as patch:
+            if len(constraint.rows):
+                patch.setattr(firth_search, "_SEARCH_WORK", 0)
+                patch.setattr(firth_search, "_LEAST_ROUNDS", 1)
+            return firth_search.search(likelihood, first, constraint, *rest)
+
     summary = summarise(small_problem(10002))
-    monkeypatch.setattr(firth_search, "_SEARCH_WORK", 0)
-    monkeypatch.setattr(firth_search, "_LEAST_ROUNDS", 1)
+    monkeypatch.setattr(firth_profiles, "search", search)
     for use in (summary.conf_int, summary.conf_int, summary.to_frame):
         with pytest.warns(ConvergenceWarning, match="could not be searched in full") as caught:
             use()

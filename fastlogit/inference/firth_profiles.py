@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .firth_likelihood import MAX_STEPS, PenalisedLikelihood, Point, climb, longest_step, solve
-from .firth_search import SAME_HEIGHT, Constraint, may_have_rivals, search
+from .firth_search import MARGIN, SAME_HEIGHT, Constraint, may_have_rivals, search
 
 _PRECISION = 1e-11  # of a value on a profile, which then places an end to far better than 1e-6
 _WAYPOINT_PRECISION = 1e-2  # of a fit on the way to a constraint
@@ -46,11 +46,17 @@ class Profiles:
         self._estimate = self.likelihood.at(arrays["theta"])
         self._has_rivals = may_have_rivals(self.likelihood, self._estimate)
         self._maxima = [self._estimate]
-        self._estimate_in_doubt = False
-        if self._has_rivals:
-            unconstrained = Constraint.none(len(self._estimate.theta))
-            self._maxima, self._estimate_in_doubt = search(self.likelihood, self._estimate, unconstrained)
-        self._least_value = self._maxima[0].value  # of all the points seen
+        self._least_value = self._estimate.value  # of all the points seen
+        self._estimate_in_doubt = self._find_maxima(MARGIN)
+
+    def _find_maxima(self, margin: float) -> bool:
+        """Search for the maxima within `margin` of the highest. Return whether some may be missing."""
+        if not self._has_rivals:
+            return False
+        unconstrained = Constraint.none(len(self._estimate.theta))
+        self._maxima, in_doubt = search(self.likelihood, self._estimate, unconstrained, self._maxima[1:], margin)
+        self._least_value = min(self._least_value, self._maxima[0].value)
+        return in_doubt
 
     def ratios(self, names: list[str]) -> Answer:
         """Return each term's likelihood ratio at zero."""
@@ -71,12 +77,14 @@ class Profiles:
     def intervals(self, z: float, names: list[str]) -> Answer:
         """Return each term's lower and upper end, where the ratio is z^2."""
         intervals = np.full((len(self._terms), 2), np.nan)
+        # Above the 95% level, lower maxima than those found so far have islands that belong to the intervals.
+        islands_in_doubt = z**2 / 2 > MARGIN and self._find_maxima(z**2 / 2)
         doubted = []
         for j in np.flatnonzero(self._defined):
             negated_lower, lower_in_doubt = self._upper_end(-self._terms[j], z)
             upper, upper_in_doubt = self._upper_end(self._terms[j], z)
             intervals[j] = -negated_lower, upper
-            if lower_in_doubt or upper_in_doubt:
+            if lower_in_doubt or upper_in_doubt or islands_in_doubt:
                 doubted.append(names[j])
         return Answer(intervals, self._doubt("intervals", doubted, "too short"))
 

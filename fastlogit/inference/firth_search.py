@@ -9,8 +9,10 @@ mixture of functions with one maximum each. Where many sets share the sum they b
 carry the information, as near separation or with outliers, each set that can lie near the boundary may have its own.
 
 So the search is a best-first walk over maxima. From each it climbs from starts that change which rows carry the
-information, and it ends when every maximum near the highest has been tried. It proves nothing. It is `in_doubt` if
-its budget runs out first, or allows too few starts for data that are near separation.
+information. When every maximum near the highest has been tried, it climbs from the saturated fits of the most
+promising sets (firth_bases.py), and walks on from any new maximum. The lower maxima matter too, since an interval must
+cover them. The search proves nothing. It is `in_doubt` if its budget runs out first, or if the data are near
+separation and too large for all of these starts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,12 +22,13 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.special import expit
 
+from .firth_bases import beam_width, saturated_fits
 from .firth_likelihood import PenalisedLikelihood, Point, climb, solve
 
 SAME_HEIGHT = 1e-6  # of two values of the penalised log-likelihood
 _REACH = 3.0  # standard errors that a row's score may move on the way to another maximum
 _CONVEX_RATIO = 2.0  # see `may_have_rivals`; on random problems, second maxima appeared from 2.3
-_MARGIN = 2.0  # the walk goes on from maxima this close to the highest, in log-likelihood
+MARGIN = 2.0  # the walk goes on from maxima this close to the highest, in log-likelihood; a 95% interval needs 1.92
 _SAME_PLACE = 1e-2  # squared standard errors between the ends of two climbs to one maximum
 _PRECISION = 1e-7  # Newton decrement that tells maxima apart
 _ROUGH_PRECISION = 1e-2  # Newton decrement of a fit that is only a start
@@ -35,11 +38,17 @@ _BATCH_SCORES = 2**19  # points times rows; an evaluation holds about a dozen ar
 
 _RAYS = (2.0, 0.5, 4.0, 8.0, 0.1)  # multiples of a maximum, the most useful first
 _HIGH_LEVERAGE = 0.1
+_DISTANT_PER_PARAMETER = 10  # rows that starts put on the boundary
+_DISTANT_PER_PARAMETER_CONSTRAINED = 3  # fewer, as a summary searches three times for each term
 _TWIN_CORRELATION = 0.95  # of two rows' fitted scores; one such row would stand in for the other
 _PINNED_SHARE = 1e-6  # of a score's variance; a constraint that leaves less has fixed that score
 _RANDOM_PER_DIRECTION = 5  # starts
 _RANDOM_SPREAD = 4.0  # standard errors
 _RANDOM_RAYS = (0.5, 4.0)  # the range of the multiples that random starts surround
+_NEAR_SEPARATION = 1.0  # information per parameter, below which a partial search is in doubt
+_SCARCE_INFORMATION = 2.0  # per parameter; on random problems, saturated fits led to new maxima up to 1.03
+_BOUND_SLACK = 3.0  # by which the bound at a saturated fit may exceed f at the maximum that it leads to
+_SATURATED_PER_DIRECTION = 20  # starts
 
 # The budget. A climb's work is counted as n_rows * n_parameters^2.
 _ROUND_WORK = 2e7  # of the starts around one maximum
@@ -108,10 +117,10 @@ def may_have_rivals(likelihood: PenalisedLikelihood, point: Point) -> bool:
     return bool(np.linalg.eigvalsh(spare)[0] < 0)
 
 
-def _is_near_separation(likelihood: PenalisedLikelihood, point: Point) -> bool:
-    """Return whether information is scarce in every direction: sum(w p (1 - p)) is under one for each parameter."""
+def _information_per_parameter(likelihood: PenalisedLikelihood, point: Point) -> float:
+    """Return sum(w p (1 - p)) over the number of parameters. Near separation it is small."""
     p = expit(likelihood.scores(point.theta))
-    return bool(likelihood.weight @ (p * (1 - p)) < len(point.theta))
+    return float(likelihood.weight @ (p * (1 - p))) / len(point.theta)
 
 
 def _rays(point: Point, constraint: Constraint) -> np.ndarray:
@@ -142,8 +151,12 @@ def _through_distant_rows(
     """Return the nearest fits whose boundary passes through a row that would gain much leverage there."""
     scores = likelihood.scores(point.theta)
     gain = _reachable_leverage(likelihood, point) - _leverage(likelihood, point, scores)
-    distant = np.argsort(-gain)[: min(count, 2 * len(point.theta))]
-    distant = distant[gain[distant] > _HIGH_LEVERAGE]
+    distant = np.flatnonzero(gain > _HIGH_LEVERAGE)
+    # Near separation most rows could gain all the leverage there is, so `gain` cannot rank them. The odds of the
+    # leverage that a row has at the boundary can.
+    odds = (likelihood.weight * point.score_variance)[distant]
+    per_parameter = _DISTANT_PER_PARAMETER_CONSTRAINED if len(constraint.rows) else _DISTANT_PER_PARAMETER
+    distant = distant[np.argsort(-odds)[: min(count, per_parameter * len(point.theta))]]
     free = constraint.free
     rows = likelihood.Z[distant] @ free
     directions = solve(free.T @ point.hessian @ free, rows.T).T
@@ -177,6 +190,15 @@ def _starts_around(
     return np.vstack(starts)[:limit]
 
 
+def _saturated(likelihood: PenalisedLikelihood, maxima: list[Point], ceiling: float, limit: int) -> np.ndarray:
+    """Return at most `limit` saturated fits that may lead to a value under `ceiling`, if information is scarce."""
+    size = likelihood.Z.shape[1]
+    if min(_information_per_parameter(likelihood, point) for point in maxima) > _SCARCE_INFORMATION:
+        return np.empty((0, size))
+    seeds = sorted(maxima, key=lambda point: point.value)
+    return saturated_fits(likelihood, seeds, ceiling + _BOUND_SLACK, min(_SATURATED_PER_DIRECTION * size, limit))
+
+
 def _climb_from_each(
     likelihood: PenalisedLikelihood, starts: np.ndarray, constraint: Constraint
 ) -> Iterator[tuple[Point, bool]]:
@@ -195,11 +217,16 @@ def _is_among(point: Point, others: list[Point]) -> bool:
 
 
 def search(
-    likelihood: PenalisedLikelihood, first: Point, constraint: Constraint, hints: Sequence[Point] = ()
+    likelihood: PenalisedLikelihood,
+    first: Point,
+    constraint: Constraint,
+    hints: Sequence[Point] = (),
+    margin: float = MARGIN,
 ) -> Maxima:
     """Return the maxima that can be found from `first`, which is one, and from `hints`, which may be anywhere.
 
     `first` stays in front unless another is higher. The others are only as precise as it takes to rank them.
+    The search aims to find every maximum within `margin` of the highest.
     """
     if not constraint.free.size:
         return Maxima([first], False)
@@ -212,11 +239,17 @@ def search(
     hinted = [constraint.project(hint.theta[None], hint.hessian) for hint in hints[:n_starts]]
     budget = _SEARCH_WORK / size if len(constraint.rows) else _SEARCH_WORK
     work = 0
+    least = first.value
+    bases_are_due = not len(constraint.rows)  # a constrained search gets what they lead to as hints
     for n_rounds in range(_MOST_ROUNDS):
-        if not waiting or (n_rounds >= _LEAST_ROUNDS and work > budget):
+        if waiting and (n_rounds < _LEAST_ROUNDS or work <= budget):
+            starts = np.vstack([_starts_around(likelihood, waiting.pop(0), constraint, n_starts, rng), *hinted])
+            hinted = []
+        elif bases_are_due:
+            starts = _saturated(likelihood, found, least + margin, n_starts)
+            bases_are_due = False
+        else:
             break
-        starts = np.vstack([_starts_around(likelihood, waiting.pop(0), constraint, n_starts, rng), *hinted])
-        hinted = []
         work += len(starts) * climb_work
         for end, is_maximum in _climb_from_each(likelihood, starts, constraint):
             is_highest = end.value < min(point.value for point in found) - SAME_HEIGHT
@@ -224,8 +257,10 @@ def search(
                 found.append(end)
                 waiting += [end] * (_ROUNDS_AT_NEW_HIGHEST if is_highest else 1)
         least = min(point.value for point in found)
-        waiting = [point for point in waiting if point.value < least + _MARGIN]
+        waiting = [point for point in waiting if point.value < least + margin]
         waiting.sort(key=lambda point: point.value)
     found.sort(key=lambda point: point.value - SAME_HEIGHT * (point is first))
-    is_partial = n_starts < _FULL_STARTS_PER_DIRECTION * constraint.free.shape[1]
-    return Maxima(found, bool(waiting) or (is_partial and _is_near_separation(likelihood, found[0])))
+    is_unfinished = bool(waiting) or bases_are_due
+    is_partial = n_starts < _FULL_STARTS_PER_DIRECTION * constraint.free.shape[1] or not beam_width(likelihood)
+    is_near_separation = _information_per_parameter(likelihood, found[0]) < _NEAR_SEPARATION
+    return Maxima(found, is_unfinished or (is_partial and is_near_separation))
