@@ -27,6 +27,7 @@ _LONGEST_STEP = 5.0  # root mean square change of the scores; beyond it the curv
 _NEGLIGIBLE_AUGMENTATION = 0.01  # parameters per unit of sum(w p (1 - p)); below it I serves as the Hessian
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _MAX_HALVINGS = 40
+_FORGIVEN = 4  # halvings, for each step: a point whose steps all need many more is wandering in rounding error
 _ROUNDING = 1e-14  # the relative noise of a sum over the rows
 _DAMPING = 1e-13  # share of its diagonal that keeps a Hessian invertible in spite of rounding
 _SECANT_PAIRS = 5
@@ -203,7 +204,7 @@ def climb(
         for field, new in zip(points, trial, strict=True):
             field[active[accepted]] = new[accepted]
         n_steps[active] += accepted
-        n_halvings[active] = np.where(accepted, 0, n_halvings[active] + 1)
+        n_halvings[active] = np.where(accepted, np.maximum(n_halvings[active] - _FORGIVEN, 0), n_halvings[active] + 1)
         length[active] = np.where(accepted, 1.0, length[active] / 2)
 
         # Keep the pairs that leave the Hessian positive definite, and forget those that led to a rejected step.
