@@ -175,14 +175,17 @@ class SparseColumns(NamedTuple):
         intercept = sums.shape[1] - 1
         for a in range(first, last):
             j = members.features[a]
+            if j == intercept:
+                for b in range(a + 1):
+                    k = members.outputs[b]
+                    if members.features[b] == intercept:
+                        add_row_sums(weights[k : k + 1], len(rows.starts), out[a, b:])
+                    else:
+                        out[a, b] += row_dot(columns, members.features[b], weights[k], 0)
+                continue
             clear(sums)
             for k in range(len(sums)):
                 own = sums[k]
-                if j == intercept:
-                    for other in range(intercept):
-                        own[other] = row_dot(columns, other, weights[k], 0)
-                    add_row_sums(weights[k : k + 1], len(rows.starts), own[intercept:])
-                    continue
                 column_sum = 0.0
                 for at in range(columns.starts[j], columns.stops[j]):
                     i = item(columns.indices, at)

@@ -22,7 +22,7 @@ _ITERATION_SHARE = 0.6  # of max_iter, which leaves the rest to the method that 
 _RATE_EPOCHS = 5  # over which the rate of convergence is measured
 _TRIAL_EPOCHS = 8  # before that rate may end the route
 # An epoch's gap is measured while it runs, and overstates the final one. That is taken as gap * min(LAG * rate, 1).
-LAG = 2.2
+LAG = 3.0
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3
