@@ -70,7 +70,7 @@ def test_joblib_workers_fill_a_cold_cache_that_survives_damage(python, tmp_path)
     """
     cache = tmp_path / "cache"
     assert python(FIT + script, NUMBA_CACHE_DIR=cache) == "True"
-    damaged = list(cache.rglob("grams.*.nbc"))
+    damaged = list(cache.rglob("*.nbc"))
     assert damaged
     for at, file in enumerate(damaged):
         file.write_bytes(file.read_bytes()[: 100 * at])
