@@ -12,6 +12,8 @@ the method's approximate Hessian. Either rests on the rows keeping their curvatu
 nearly all of a column's curvature, and so make every step look tiny, while it loses that curvature as soon as it
 moves. So the pass also finds the rows that the step moves far, and those that have lost their curvature since the
 approximate Hessian was taken. If such rows carry a column, the step proves nothing.
+
+A small fit's pass is made in the same compiled call as its solve, by kernels/small.py, and `is_done` judges its numbers.
 """
 
 import math

@@ -4,7 +4,7 @@ Columns are centred at their curvature-weighted means, which decouples the inter
 Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The safe methods add an exact block for
 the columns that are likely to be correlated: the most common ones of sparse data, such as frequent words or a few
 numeric columns, and all of narrow dense data. The fast methods use that block only to estimate their gap, since on
-text it saves no products.
+text it saves no products. With no such block, the classes of a dense softmax share one for all the columns.
 """
 
 import math
