@@ -13,7 +13,7 @@ nearly all of a column's curvature, and so make every step look tiny, while it l
 moves. So the pass also finds the rows that the step moves far, and those that have lost their curvature since the
 approximate Hessian was taken. If such rows carry a column, the step proves nothing.
 
-A small fit's pass is made in the same compiled call as its solve, by kernels/small.py, and `is_done` judges its numbers.
+A small fit's pass is in the same compiled call as its solve; see kernels/small.py. `is_done` judges its numbers.
 """
 
 import math
