@@ -17,7 +17,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 @pytest.fixture
 def unconverted(monkeypatch):
     """Leave small inputs in their own dtype and order, so that they reach the kernels that large ones do."""
-    monkeypatch.setattr("fastlogit.data.validation._SMALL_ENTRIES", 0)
+    monkeypatch.setattr("fastlogit.data.validation.SMALL_ENTRIES", 0)
 
 
 @pytest.fixture

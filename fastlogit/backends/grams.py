@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core import costs, threads, tuning
-from ..core.matrix import Matrix, Sparse, aligned, padded
+from ..core.matrix import Matrix, aligned, padded
 from ..kernels import grams
 from ..kernels.simd import MAX_LANES
 from .base import GramRequest
@@ -51,9 +51,9 @@ def weighted_grams(
     longest = n_rows // (n_calls * n_slices) + 2 * MAX_LANES
     importance = np.empty((n_parts, longest))
     drawn = np.empty((n_parts, longest), np.int32)
-    if isinstance(matrix, Sparse) and matrix.outer_product_work <= row_work(matrix):
+    if matrix.outer_product_work <= row_work(matrix):
         centring = _centring(request.frame.centre[:n_features])
-        length = int(matrix.row_lengths.max()) + len(centring.columns) + MAX_LANES
+        length = matrix.longest_row + len(centring.columns) + MAX_LANES
         one_row = (np.empty((n_parts, 1, length)), np.empty((n_parts, length), np.int64))
         kernel = grams.sparse_gram_pass
         arguments: tuple[object, ...] = (centring, grams.GramScratch(importance, drawn, *one_row))

@@ -110,7 +110,7 @@ class Memory(Backend):
 
     def _derived(self, matrix: Matrix, targets: Targets, stats: ColumnStats | None = None) -> "Memory":
         """Return the back end of the same model on other rows, whose copy of X counts against our memory."""
-        is_copy = not np.may_share_memory(matrix.layout[0], self.matrix.layout[0])
+        is_copy = matrix is not self.matrix and not np.may_share_memory(matrix.layout[0], self.matrix.layout[0])
         memory = self._memory - matrix.n_bytes if is_copy else self._memory
         return Memory(Rows(matrix, targets), self.family, stats, self._meter, memory)
 

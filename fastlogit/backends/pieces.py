@@ -7,10 +7,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ..core import threads
+from ..core.coded import Coded
 from ..core.matrix import Dense, Matrix, Sparse
+from ..core.schema import Schema
 
 ROW_BYTES = 32  # beside its entries: a row's label, weight, bounds and curvature
 _SMALL_BYTES = 2**20  # below this, the interpreter's share of a piece costs more than copying it
@@ -34,6 +35,7 @@ class Piece(NamedTuple):
     weight: np.ndarray | None
     offset: np.ndarray | None  # (n_rows, width)
     dtype: Any  # of the coefficients that these rows ask for
+    schema: Schema | None = None
 
     @property
     def n_rows(self) -> int:
@@ -98,24 +100,19 @@ def _hash_runs(runs: np.ndarray) -> np.ndarray:
 
 
 def _stack(matrices: Sequence[Matrix]) -> Matrix:
-    """Return a copy of the matrices' rows, one under another. It is sparse if any of them is."""
+    """Return a copy of the matrices' rows, one under another. Unless all are of one kind, it is sparse."""
+    if len(coded := [matrix for matrix in matrices if isinstance(matrix, Coded)]) == len(matrices):
+        return Coded.stacked(coded)
     if not any(matrix.is_sparse for matrix in matrices):
         is_mixed = len({matrix.dtype for matrix in matrices}) > 1  # otherwise half precision stays as it is
         return Dense(np.concatenate([matrix.to_array() if is_mixed else matrix.storage()[0] for matrix in matrices]))
-    data, indices, lengths = zip(*(_as_sparse(matrix).storage() for matrix in matrices), strict=True)
+    data, indices, lengths = zip(*(matrix.to_sparse().storage() for matrix in matrices), strict=True)
     return Sparse.from_csr(
         np.concatenate(data),
         np.concatenate(indices, dtype=np.uint32, casting="unsafe"),
         np.concatenate([[0], *lengths]).cumsum(),
         matrices[0].shape[1],
     )
-
-
-def _as_sparse(matrix: Matrix) -> Matrix:
-    if matrix.is_sparse:
-        return matrix
-    rows = sparse.csr_array(matrix.to_array())
-    return Sparse.from_csr(rows.data, rows.indices, rows.indptr, matrix.shape[1])
 
 
 def all_classes(groups: Sequence[np.ndarray]) -> np.ndarray:
@@ -158,6 +155,7 @@ def join(pieces: Sequence[Piece]) -> Piece:
         weight=weight,
         offset=offset,
         dtype=np.result_type(*{piece.dtype for piece in pieces}).type,
+        schema=pieces[0].schema,
     )
 
 

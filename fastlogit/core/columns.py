@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..kernels import columns
-from ..kernels.layouts import Csr
 from ..kernels.path import Costs
 from . import costs, tuning
-from .matrix import Dense, Matrix, Sparse
+from .matrix import Dense, Matrix
 
 
 def column_costs(matrix: Matrix, n_outputs: int, hessian_budget: float) -> Costs:
@@ -29,13 +28,10 @@ def column_costs(matrix: Matrix, n_outputs: int, hessian_budget: float) -> Costs
 def by_columns(matrix: Matrix, n_outputs: int, may_centre: bool, dtype: Any) -> tuple[Any, np.ndarray]:
     """Return a copy of `matrix`, and the centres that were subtracted. Only a dense copy is centred, or in `dtype`."""
     centre = np.zeros(matrix.shape[1])
-    if isinstance(matrix, Sparse):
-        data, indices, starts, stops = matrix.layout
-        values = data.astype(np.float64, copy=False)
-        matrix = Sparse(Csr(values, indices.astype(np.uint32, copy=False), starts, stops), matrix.shape[1])
+    if matrix.is_sparse:
         dtype = np.float64
+    if matrix.is_sparse or matrix.dtype != np.float32:
+        matrix = matrix.in_float64()
     else:
-        matrix = Dense(
-            np.ascontiguousarray(matrix.to_array(), np.float32 if matrix.dtype == np.float32 else np.float64)
-        )
+        matrix = Dense(np.ascontiguousarray(matrix.to_array()))
     return columns.copy_by_columns(matrix.layout, n_outputs, may_centre, np.dtype(dtype), centre), centre

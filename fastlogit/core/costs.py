@@ -53,6 +53,11 @@ def sparse_pass_work(n_rows: int, n_entries: int, n_outputs: int) -> float:
     return n_entries * entry_work + tuning.SPARSE_ROW_WORK * n_rows * n_outputs
 
 
+def coded_pass_work(n_rows: int, n_numeric: int, n_categorical: int, n_outputs: int) -> float:
+    code_work = tuning.CODE_WORK if n_outputs == 1 else tuning.SPARSE_ENTRY_WORK + n_outputs
+    return dense_pass_work(n_rows, n_numeric, n_outputs) + n_rows * n_categorical * code_work
+
+
 def dense_gram_row_work(n_features: int) -> float:
     return (n_features + tuning.GRAM_PADDING) * (tuning.GRAM_COPY_WORK + tuning.GRAM_PRODUCT_WORK * n_features)
 

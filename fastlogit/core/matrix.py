@@ -10,10 +10,11 @@ from scipy import sparse
 
 from ..kernels import passes, sparse_entries
 from ..kernels.buffers import padded
-from ..kernels.layouts import ColumnMajor, Csr, Layout, RowMajor
+from ..kernels.layouts import ColumnMajor, Csr, RowMajor
 from ..kernels.simd import MAX_LANES
 from . import costs, threads, tuning
 from .halves import for_kernels, widened
+from .schema import Schema
 
 NO_OFFSET = np.empty((0, 0))
 NO_VALUES = np.empty(0)
@@ -46,15 +47,27 @@ def _block_rows(row_bytes: float, fewest: int = _BLOCK_ROWS[0], most: int = _BLO
     return min(max(padded(int(tuning.BLOCK_BYTES / row_bytes)), fewest), most)
 
 
+def even_bounds(n_rows: int, n_pieces: int) -> np.ndarray:
+    return np.array((0, n_rows)) if n_pieces == 1 else np.arange(n_pieces + 1) * n_rows // n_pieces
+
+
+def positions_of(kept: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return each column's place among those `kept`, counted from 1, or 0 if it is not kept."""
+    position = np.zeros(n_columns, np.int32)
+    position[kept] = np.arange(1, len(kept) + 1)
+    return position
+
+
 class Matrix(ABC):
     """The products and subsets that the rest of the package needs. Subclasses hold the storage."""
 
-    layout: Layout
+    layout: Any  # one of kernels/layouts.py, or kernels/codes.py's
     shape: tuple[int, int]
     dtype: np.dtype
     n_entries: int
     n_bytes: int
-    is_sparse: bool
+    is_sparse: bool  # whether a row has entries in only some columns, and coefficients lie feature by feature
+    schema: Schema | None = None  # of the frame that it was read from. Its subsets have none.
 
     @abstractmethod
     def take_rows(self, rows: np.ndarray | slice) -> "Matrix":
@@ -69,8 +82,16 @@ class Matrix(ABC):
         """Return a NumPy array or a SciPy CSR array with the same entries. Half precision is copied to float32."""
 
     @abstractmethod
+    def to_sparse(self) -> "Sparse":
+        """Return the same entries as sparse rows."""
+
+    @abstractmethod
+    def in_float64(self) -> "Matrix":
+        """Return the matrix in float64, in C order or with 32-bit indices: the two forms that all routes compile."""
+
+    @abstractmethod
     def storage(self) -> tuple[np.ndarray, ...]:
-        """Return the values, then any column indices and row lengths, with no gaps between rows."""
+        """Return the values, then any codes, or column indices and row lengths, with no gaps between rows."""
 
     @abstractmethod
     def common_columns(self) -> tuple[np.ndarray | slice, np.ndarray]:
@@ -95,6 +116,11 @@ class Matrix(ABC):
     @abstractmethod
     def work(self, n_outputs: int) -> float:
         """Return the work of a pass."""
+
+    @property
+    def longest_row(self) -> int:
+        """The most entries that a row has."""
+        return self.shape[1]
 
     @property
     def outer_product_work(self) -> float:
@@ -149,6 +175,14 @@ class Dense(Matrix):
     def to_array(self) -> np.ndarray:
         return widened(self.values)
 
+    def to_sparse(self) -> "Sparse":
+        rows = sparse.csr_array(self.to_array())
+        return Sparse.from_csr(rows.data, rows.indices, rows.indptr, self.shape[1])
+
+    def in_float64(self) -> Matrix:
+        is_ready = self.dtype == np.float64 and self.values.flags.c_contiguous
+        return self if is_ready else Dense(np.ascontiguousarray(self.to_array(), np.float64))
+
     def storage(self) -> tuple[np.ndarray, ...]:
         return (self.values,)
 
@@ -162,8 +196,7 @@ class Dense(Matrix):
         return coef.T
 
     def split(self, n_pieces: int) -> np.ndarray:
-        n_rows = self.shape[0]
-        return np.array((0, n_rows)) if n_pieces == 1 else np.arange(n_pieces + 1) * n_rows // n_pieces
+        return even_bounds(self.shape[0], n_pieces)
 
     def block_rows(self, n_outputs: int) -> int:
         if isinstance(self.layout, ColumnMajor):
@@ -201,13 +234,26 @@ class Sparse(Matrix):
     def row_lengths(self) -> np.ndarray:
         return self.layout.stops - self.layout.starts
 
+    @property
+    def longest_row(self) -> int:
+        return int(self.row_lengths.max(initial=0))
+
+    def to_sparse(self) -> "Sparse":
+        return self
+
+    def in_float64(self) -> Matrix:
+        data, indices, starts, stops = self.layout
+        if data.dtype == np.float64 and indices.itemsize == 4:
+            return self
+        layout = Csr(data.astype(np.float64, copy=False), indices.astype(np.uint32, copy=False), starts, stops)
+        return Sparse(layout, self.shape[1], self._ends)
+
     def take_rows(self, rows: np.ndarray | slice) -> Matrix:
         data, indices, starts, stops = self.layout
         return Sparse(Csr(data, indices, starts[rows].copy(), stops[rows].copy()), self.shape[1])
 
     def take_columns(self, kept: np.ndarray) -> Matrix:
-        position = np.zeros(self.shape[1], np.int32)
-        position[kept] = np.arange(1, len(kept) + 1)
+        position = positions_of(kept, self.shape[1])
         n_parts = threads.parts(self.work(1))
         bounds = self.split(n_parts)
         heads = np.zeros(n_parts + 1, np.int64)

@@ -15,6 +15,7 @@ DENSE_ROW_WORK = 12.0  # for each row and output: the loss and its derivatives
 SPARSE_BINARY_ENTRY_WORK = 6.0
 SPARSE_ENTRY_WORK = 12.0  # with several outputs, plus 1 for each
 SPARSE_ROW_WORK = 20.0
+CODE_WORK = 4.0  # for one level of a row, with one output
 FLOW_WORK = 4.0  # to add up one dual slope
 LINK_ROW_WORK = 20.0  # one compiled link on one score
 
@@ -58,6 +59,11 @@ DASK_SAMPLE_SHARE = 1 / 32  # of the rows, at most, travel to the client to give
 EMPTY_MIN_FEATURES = 2000  # there are more columns than this
 EMPTY_COEFFICIENT_WEIGHT = 8  # the coefficients, times this, outnumber the entries
 EMPTY_MAX_USED_SHARE = 0.7  # at most this share of the columns is in use
+
+# ---- Some columns of a table with codes are copied as sparse rows, if they hold few of its entries [frame]
+
+CODED_SPARSE_SHARE = 1 / 3
+CODED_SAMPLE_ROWS = 500  # from which that share is judged
 
 # ---- Choosing a method
 

@@ -32,7 +32,9 @@ from dask.task_spec import Task, TaskRef
 from scipy import sparse
 
 from . import validation
+from .categorical import find_levels, merged_levels
 from .dask_graphs import SHUFFLE_OUTPUT, Graph, Key, joint_graph, new_name, order_disk_shuffles
+from .frames import as_table
 
 _PARTITIONS_AT_ONCE = 8  # for chunks of unknown size
 _MAX_RECOMPUTATIONS = 2  # of one task in a pass; neighbouring batches may share a chunk of y
@@ -64,14 +66,21 @@ def _whole_rows(values: Any) -> Any:
     return values.rechunk(dict.fromkeys(range(1, values.ndim), -1)) if is_split else values
 
 
-def example(X: Any) -> Any:
-    """Return one row of zeros with the columns and the precision of X, computing nothing."""
+def example(X: Any, row: list[Any] | None = None) -> Any:
+    """Return one row with the columns of X, computing nothing: the values `row`, or zeros in X's precision."""
     if isinstance(X, da.Array):
-        return sparse.csr_array((1, X.shape[1]), dtype=validation.result_dtype(X))
+        return np.array([row], object) if row else sparse.csr_array((1, X.shape[1]), dtype=validation.result_dtype(X))
     import pandas as pd
 
+    if row and len(row) == len(X.columns):
+        return pd.DataFrame([row], columns=X.columns)
     dtype = np.float32 if all(dtype == np.float32 for dtype in X.dtypes) else np.float64
     return pd.DataFrame(np.zeros((1, len(X.columns)), dtype), columns=X.columns)
+
+
+def no_rows(X: Any) -> Any:
+    """Return an empty array or frame with the columns and the dtypes of X."""
+    return np.empty((0, X.shape[1]), X.dtype) if isinstance(X, da.Array) else X._meta
 
 
 def _known_lengths(values: Any) -> tuple[int, ...] | None:
@@ -324,10 +333,10 @@ def _apply(function: Callable[..., np.ndarray], empty: np.ndarray, X: Any, *othe
     return function(X, *others).astype(empty.dtype, copy=False) if X.shape[0] else empty
 
 
-def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, Any]) -> da.Array:
-    """Return the lazy array of `function`'s results on each block. It must also accept X alone."""
+def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, Any], row: Any = None) -> da.Array:
+    """Return the lazy array of `function`'s results on each block. It must also accept `example(X, row)` alone."""
     X = by_rows(X)
-    empty = function(example(X))[:0]
+    empty = function(example(X, row))[:0]
     chunks = _Chunks(X, companions)
     graph = chunks.graph
     shared = graph.add_value(partial(_apply, function, empty))
@@ -341,11 +350,11 @@ def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, 
 
 
 def summarise_rows(
-    function: Callable[[Any], np.ndarray], summarise: Callable[..., Any], X: Any, companions: dict[str, Any]
+    function: Callable[[Any], np.ndarray], summarise: Callable[..., Any], X: Any, companions: dict[str, Any], row: Any
 ) -> list[Any]:
     """Return `summarise(function(X), *companions)` for each block. Every chunk is computed once, and X is not kept."""
     X = by_rows(X)
-    empty = function(example(X))[:0]
+    empty = function(example(X, row))[:0]
     chunks = _Chunks(X, companions)
     chunks.apply_to_X(partial(_apply, function, empty))
     with ExitStack() as stack:
@@ -370,7 +379,13 @@ def _concatenate(chunks: list[Any]) -> Any:
     if hasattr(chunks[0], "columns"):
         import pandas as pd
 
-        return pd.concat(chunks)
+        whole = pd.concat(chunks)
+        # pandas makes text of categorical columns whose categories differ.
+        columns = [at for at, dtype in enumerate(chunks[0].dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+        for at, levels in merged_levels(find_levels(as_table(chunk), columns) for chunk in chunks).items():
+            categories = [level for level in levels if level is not None]
+            whole.isetitem(at, pd.Categorical(whole.iloc[:, at], categories))
+        return whole
     return np.concatenate(chunks)
 
 

@@ -13,6 +13,7 @@ from ..core import costs, tuning
 from ..core.families import family_for
 from ..core.links import LOGIT, Link
 from ..core.matrix import Matrix, Sparse
+from ..core.schema import Schema
 from .foreign import readable
 from .targets import class_factors, require_two_classes, scaled_factors, warn_if_regression
 from .validation import OVERFLOW_MESSAGE, as_offset, as_weights, check_length, encode_labels, refuse_values
@@ -41,6 +42,7 @@ class Overview(NamedTuple):
     n_pieces: int
     n_entries: int
     used_columns: Callable[[], np.ndarray] | None  # None unless the rows are sparse
+    schema: Schema | None = None
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Dataset:
     dtype: Any  # that the fitted coefficients should have
     weight_scale: float = 1.0  # the back end's weights are the true ones over this
     columns: np.ndarray | None = None  # those the back end keeps, if it dropped empty ones
+    schema: Schema | None = None  # of the user's columns, if they have names or levels
     n_reads: int | None = None  # passes over the user's blocks, if the back end holds them all and reads no more
 
     @property
@@ -94,7 +97,7 @@ class Dataset:
     def refuse_values(self) -> NoReturn:
         """Name the cause of sums that are not finite."""
         if (rows := self.backend.local) is not None:
-            refuse_values(rows.matrix, self.columns)
+            refuse_values(rows.matrix, self.columns, self.schema)
         raise ValueError(OVERFLOW_MESSAGE)
 
 
@@ -140,7 +143,7 @@ def make_dataset(
         sizes = f"{len(classes):,} classes, {overview.n_rows:,} rows and {n_kept:,} features"
         require_memory(n_bytes, f"it has {sizes}. {remedy}")
     backend = make_backend(Recipe(family, classes, factors, columns))
-    return Dataset(backend, classes, overview.n_features, dtype, weight_scale, columns)
+    return Dataset(backend, classes, overview.n_features, dtype, weight_scale, columns, overview.schema)
 
 
 def as_piece(matrix: Matrix, dtype: Any, y: Any, sample_weight: Any, offset: Any, block: int = 0) -> Piece:
@@ -152,7 +155,7 @@ def as_piece(matrix: Matrix, dtype: Any, y: Any, sample_weight: Any, offset: Any
         offset = readable(offset, "offset")
         offset = as_offset(offset, n_rows, np.shape(offset)[-1] if np.ndim(offset) > 1 else 1).T
     weight = as_weights(sample_weight, n_rows)
-    return Piece(block=block, matrix=matrix, classes=classes, codes=codes, weight=weight, offset=offset, dtype=dtype)
+    return Piece(block, matrix, classes, codes, weight, offset, dtype, matrix.schema)
 
 
 def prepare(piece: Piece, preparation: Preparation) -> Dataset:
@@ -166,6 +169,7 @@ def prepare(piece: Piece, preparation: Preparation) -> Dataset:
         n_pieces=1,
         n_entries=matrix.n_entries,
         used_columns=matrix.used_columns if isinstance(matrix, Sparse) else None,
+        schema=piece.schema,
     )
 
     def make_backend(recipe: Recipe) -> Backend:

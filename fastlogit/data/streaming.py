@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..backends.recipe import Recipe
 from ..backends.survey import Survey
 from ..core import halves, tuning
 from ..core.matrix import Matrix
+from .categorical import Levels, merged_levels
 from .dataset import Dataset, Overview, Preparation, as_piece, make_dataset, prepare
 from .foreign import unwrapped
 from .validation import is_dask, refuse_values
@@ -26,7 +28,10 @@ _SHAPES = "(X, y), (X, y, sample_weight) or (X, y, sample_weight, offset)"
 class Reader(NamedTuple):
     """How an estimator reads a block. It travels to Dask's workers."""
 
-    matrix: Callable[[Any, bool], tuple[Matrix, Any]]  # from X, and whether it is the first, to a matrix and a dtype
+    # From X, whether it is the first, and then the levels of all the blocks, to a matrix and a dtype.
+    matrix: Callable[[Any, bool, Levels | None], tuple[Matrix, Any]]
+    # From X and the categorical columns, or None for the first X to choose them, to X's levels.
+    levels: Callable[[Any, Any], Levels]
     labels: Callable[[Any], np.ndarray]
     working_memory: int  # in bytes
 
@@ -35,14 +40,52 @@ class Reader(NamedTuple):
         return max(int(tuning.PIECE_SHARE * self.working_memory), 1)
 
 
-def _read_block(reader: Reader, number: int, block: Any, is_first: bool) -> Piece | None:
-    """Return a block's checked rows, or None if it has none."""
+def _is_empty(X: Any) -> bool:
+    return not (X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+@contextlib.contextmanager
+def _naming(number: int, block: Any) -> Iterator[None]:
+    """Check a block's form, and say in any error which block it is."""
+    if not (isinstance(block, tuple | list) and 2 <= len(block) <= 4):
+        got = f"{len(block)} items" if isinstance(block, tuple | list) else type(block).__name__
+        raise TypeError(f"Each block must be a tuple {_SHAPES}; block {number} is {got}.")
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Block {number}: {error}") from None
+
+
+def _levels_of(reader: Reader, columns: Any, number: int, block: Any) -> Levels | None:
+    """Return a block's levels, or None if it has no rows."""
+    with _naming(number, block):
+        return None if _is_empty(X := unwrapped(block[0])) else reader.levels(X, columns)
+
+
+def _first_pass(reader: Reader, blocks: Any) -> tuple[Iterator[tuple[int, Any]], Levels]:
+    """Return the numbered blocks of a first pass, and the levels of them all.
+
+    If the first block has categorical columns, finding those takes a pass of its own.
+    """
+    numbered = enumerate(blocks)
+    for first in numbered:
+        if levels := _levels_of(reader, None, *first):
+            others = (_levels_of(reader, list(levels), *block) or {} for block in numbered)
+            merged = merged_levels(chain([levels], others))
+            return enumerate(blocks), merged
+        if levels is not None:
+            return chain([first], numbered), {}
+    return numbered, {}
+
+
+def _read_block(reader: Reader, number: int, block: Any, levels: Levels | None) -> Piece | None:
+    """Return a block's checked rows, or None if it has none. Only the first is given the `levels` of all."""
     X = unwrapped(block[0])
     y = reader.labels(block[1])
     weight, offset = (*block[2:], None, None)[:2]
-    if not len(y) and not (X.shape[0] if hasattr(X, "shape") else len(X)):
+    if not len(y) and _is_empty(X):
         return None
-    matrix, dtype = reader.matrix(X, is_first)
+    matrix, dtype = reader.matrix(X, levels is not None, levels or None)
     return as_piece(matrix, dtype, y, weight, offset, block=number)
 
 
@@ -55,23 +98,21 @@ def _is_finite(piece: Piece) -> bool:
 
 
 def _read_blocks(
-    reader: Reader, numbered: Iterable[tuple[int, Any]], *, checks_values: bool, sets_features: bool
+    reader: Reader, numbered: Iterable[tuple[int, Any]], *, checks_values: bool, levels: Levels | None
 ) -> Iterator[Piece]:
-    """Yield the blocks as pieces. Only the first pass checks X's values; later ones rest on checksums."""
+    """Yield the blocks as pieces. Only the first pass checks X's values; later ones rest on checksums.
+
+    With `levels`, even if there are none, the first block sets the model's columns.
+    """
     for number, block in numbered:
-        if not (isinstance(block, tuple | list) and 2 <= len(block) <= 4):
-            got = f"{len(block)} items" if isinstance(block, tuple | list) else type(block).__name__
-            raise TypeError(f"Each block must be a tuple {_SHAPES}; block {number} is {got}.")
-        try:
-            if (whole := _read_block(reader, number, block, sets_features)) is None:
+        with _naming(number, block):
+            if (whole := _read_block(reader, number, block, levels)) is None:
                 continue
-            sets_features = False
+            levels = None
             for piece in whole.cut(reader.piece_bytes):
                 if checks_values and not _is_finite(piece):
                     refuse_values(whole.matrix)
                 yield piece
-        except ValueError as error:
-            raise ValueError(f"Block {number}: {error}") from None
 
 
 def _surveyed_dataset(
@@ -86,6 +127,7 @@ def _surveyed_dataset(
         n_pieces=survey.n_pieces,
         n_entries=survey.n_entries,
         used_columns=None if survey.used is None else partial(np.flatnonzero, survey.used),
+        schema=survey.sample.schema,
     )
 
     def make_backend(recipe: Recipe) -> Backend:
@@ -117,7 +159,8 @@ def blocks_dataset(blocks: Any, reader: Reader, preparation: Preparation) -> Dat
         raise TypeError(f"blocks must be an iterable of {_SHAPES}, got {type(blocks).__name__}.")
 
     def read(is_first_pass: bool) -> Iterator[Piece]:
-        return _read_blocks(reader, enumerate(blocks), checks_values=is_first_pass, sets_features=is_first_pass)
+        numbered, levels = _first_pass(reader, blocks) if is_first_pass else (enumerate(blocks), None)
+        return _read_blocks(reader, numbered, checks_values=is_first_pass, levels=levels)
 
     stream = Stream(read, reader.piece_bytes)
     survey = _require_rows(stream.survey(Survey(reader.piece_bytes)))
@@ -147,9 +190,16 @@ def dask_dataset(
     from ..backends.dask import Cluster, Workers
 
     X = dask_chunks.by_rows(X)
-    reader.matrix(dask_chunks.example(X), True)  # records X's features, which the workers check their chunks against
-    read = partial(_read_blocks, reader, checks_values=True, sets_features=False)
+    columns = list(reader.levels(dask_chunks.no_rows(X), None))
     persisted = dask_chunks.persisted(client, X, companions)
+    levels = None
+    if columns:
+        found = client.map(partial(_levels_of, reader, columns), range(len(persisted)), persisted, pure=False)
+        levels = merged_levels(filter(None, client.gather(found))) or None
+    # This records X's columns, which the workers check their chunks against.
+    row = [levels[column][0] if column in levels else 0.0 for column in range(X.shape[1])] if levels else None
+    reader.matrix(dask_chunks.example(X, row), True, levels)
+    read = partial(_read_blocks, reader, checks_values=True, levels=None)
     cluster = Cluster(client, persisted, read, reader.piece_bytes, n_jobs)
     survey = _require_rows(cluster.survey(reader.piece_bytes))
     yield _surveyed_dataset(survey, reader, preparation, partial(Workers, cluster))

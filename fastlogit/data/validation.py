@@ -1,6 +1,6 @@
 """Checks on users' data, and its conversion to what the kernels read. Input is never written to."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +8,9 @@ from scipy import sparse
 from ..core import threads
 from ..core.halves import BFLOAT16, is_bfloat16, is_half, widened
 from ..core.matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
+from ..core.schema import Schema
 from ..kernels.sparse_entries import largest_index
+from .factorising import factorise
 from .foreign import is_dask as is_dask
 from .foreign import readable, unwrapped
 
@@ -19,13 +21,11 @@ _IN_PLACE_IF_DENSE = (np.dtype(np.float16), BFLOAT16)
 _IN_PLACE_ENTRIES = 500_000
 # Up to this many entries, X is copied to float64 in C order, or to float64 CSR with 32-bit indices. The copy takes a
 # megabyte or so, and every small input then shares the same compiled kernels.
-_SMALL_ENTRIES = 2**17
+SMALL_ENTRIES = 2**17
 _UNSIGNED: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 _SCANNED_ENTRIES = 4_000_000  # at a time, in the search for a value that is not finite
-# Whole-number labels in a range this narrow are counted, which beats sorting them.
-_COUNTED_RANGE = 65_536
-_COUNTED_SIZE = 2**30  # the limit on their size, since they are cast to int32
 _CONTINUOUS_MESSAGE = "Unknown label type: continuous. For probabilities or counts, use fit_grouped."
+_FILL_IN = "Replace such values, for instance with sklearn.impute.SimpleImputer, or drop their rows."
 OVERFLOW_MESSAGE = "Input X contains a value too large: its products overflow. Rescale the largest columns."
 MAX_FEATURES = 2**31 - 2  # with the intercept, the largest int32
 
@@ -37,31 +37,6 @@ def is_plain(X: Any) -> bool:
     return is_matrix and (X.dtype.kind in "fiub" or is_bfloat16(X.dtype))
 
 
-class NumericFrame(NamedTuple):
-    values: np.ndarray
-    names: list[str]
-
-
-def numeric_frame(X: Any) -> NumericFrame | None:
-    """Return the contents of a non-empty pandas or Polars frame of plain numbers with distinct text names."""
-    library = type(X).__module__.partition(".")[0]
-    if library not in ("pandas", "polars") or type(X).__name__ != "DataFrame":
-        return None
-    names = X.columns if library == "polars" else X.columns.tolist()
-    if set(map(type, names)) != {str} or len(set(names)) < len(names):
-        return None
-    if library == "polars":
-        if not all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)):
-            return None
-        values = X.to_numpy()
-    else:
-        kinds = set(X.dtypes.tolist())
-        if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
-            return None
-        values = X.to_numpy(np.result_type(*kinds))
-    return NumericFrame(values, names) if is_plain(values) else None
-
-
 def result_dtype(X: Any) -> type:
     """Return the dtype of coefficients and predictions: float32 for float32 input, and float64 for any other."""
     return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize == 4 else np.float64
@@ -69,7 +44,7 @@ def result_dtype(X: Any) -> type:
 
 def _kernel_values(values: np.ndarray) -> np.ndarray:
     """Return `values` in a dtype that the kernels read, converting them only if need be."""
-    is_small = values.size <= _SMALL_ENTRIES
+    is_small = values.size <= SMALL_ENTRIES
     if values.dtype in _FLOATS:
         return np.asarray(values, np.float64, order="C") if is_small else values
     if is_bfloat16(values.dtype) and values.dtype.isnative:
@@ -99,7 +74,7 @@ def as_matrix(X: Any) -> Matrix:
         X = X.tocsr()
         check_structure(X)
     indices = X.indices if X.indices.dtype in _UNSIGNED else X.indices.astype(np.int64)
-    if len(indices) <= _SMALL_ENTRIES:
+    if len(indices) <= SMALL_ENTRIES:
         indices = indices.astype(np.int32, copy=False)  # they are below MAX_FEATURES
     return Sparse.from_csr(_kernel_values(X.data), indices, X.indptr, X.shape[1])
 
@@ -144,11 +119,12 @@ def check_structure(X: Any) -> None:
         _malformed(X, "its rows and data differ in length")
 
 
-def refuse_values(matrix: Matrix, names: np.ndarray | None = None) -> NoReturn:
+def refuse_values(matrix: Matrix, numbers: np.ndarray | None = None, schema: Schema | None = None) -> NoReturn:
     """Raise an error that says why a result is not finite: where X holds NaN or infinity, or else that it overflows.
 
-    `names` are the columns' original numbers.
+    If the matrix has only some of the user's columns, `numbers` says which, and `schema` is that of them all.
     """
+    schema = schema or matrix.schema
     n_rows = matrix.shape[0]
     step = max(1, _SCANNED_ENTRIES * n_rows // (matrix.n_entries + 1))
     for start in range(0, n_rows, step):
@@ -163,7 +139,10 @@ def refuse_values(matrix: Matrix, names: np.ndarray | None = None) -> NoReturn:
         else:
             i, j = divmod(at, piece.shape[1])
         what = "NaN" if np.isnan(values[at]) else "infinity"
-        raise ValueError(f"Input X contains {what} at row {start + i}, column {j if names is None else names[j]}.")
+        column = int(j if numbers is None else numbers[j])
+        if schema is None:
+            raise ValueError(f"Input X contains {what} at row {start + i}, column {column}.")
+        raise ValueError(f"Input X contains {what} at row {start + i}, column {schema.label_of(column)}. {_FILL_IN}")
     raise ValueError(OVERFLOW_MESSAGE)
 
 
@@ -186,54 +165,17 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError(f"Input y contains {'NaN' if np.isnan(y).any() else 'infinity'}.")
         if (y != np.rint(y)).any():
             raise ValueError(_CONTINUOUS_MESSAGE)
-    if y.dtype.kind in "biuf" and len(y):
-        low = int(y.min())
-        high = int(y.max())
-        if low > -_COUNTED_SIZE and high < _COUNTED_SIZE and high - low < _COUNTED_RANGE:
-            return _encode_by_counting(y, low, high)
-    if y.dtype.kind in "OT":  # objects, or NumPy's variable-length strings
-        return _encode_objects(y)
-    classes = np.unique(y)
-    if (classes != classes).any():  # NaT is not equal to itself
-        raise ValueError("Input y contains NaN (a missing label).")
-    return classes, np.searchsorted(classes, y).astype(np.int32)
-
-
-def _encode_by_counting(y: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
-    """Do as `encode_labels` for whole numbers, of which `low` is the least and `high` the greatest."""
-    codes = y.astype(np.int32)
-    if low:
-        codes -= low
-    n_possible = high - low + 1
-    # Both ends occur, so two possible values need no count.
-    present = np.arange(n_possible) if n_possible <= 2 else np.flatnonzero(np.bincount(codes))
-    if len(present) < n_possible:  # close the gaps
-        renumbering = np.searchsorted(present, np.arange(n_possible)).astype(np.int32)
-        codes = renumbering[codes]
-    return (present + low).astype(y.dtype), codes
-
-
-def _is_missing(label: Any) -> bool:
-    """Return whether a label is None, or is not equal to itself, as NaN is not."""
-    return label is None or (label == label) not in (True, np.True_)
-
-
-def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Do as `encode_labels` by hashing, so that only the distinct labels are sorted."""
-    labels = y.tolist()
     try:
-        distinct = set(labels)
-        if any(map(_is_missing, distinct)):
-            raise ValueError("Input y contains NaN or None (a missing label).")
-        numbers = {label: number for number, label in enumerate(sorted(distinct))}
+        classes, codes = factorise(y)
     except TypeError as error:
         raise ValueError(
             f"Unknown label type: y has missing labels, or labels that cannot be sorted ({error})."
         ) from None
-    if any(isinstance(label, float) and not label.is_integer() for label in numbers):
+    if y.dtype.kind in "OTmM" and codes.min(initial=0) < 0:
+        raise ValueError("Input y contains NaN or None (a missing label).")
+    if y.dtype.kind == "O" and any(isinstance(label, float) and not label.is_integer() for label in classes):
         raise ValueError(_CONTINUOUS_MESSAGE)
-    classes = np.fromiter(numbers, y.dtype, len(numbers)) if y.dtype.kind == "O" else np.array(list(numbers), y.dtype)
-    return classes, np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+    return classes, codes
 
 
 def finite_floats(values: Any, name: str) -> np.ndarray:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ..core import links, threads
 from ..core.matrix import Matrix
@@ -19,7 +19,9 @@ from ..data import streaming, validation
 from ..data.dataset import Dataset, Preparation, as_piece, prepare
 from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict, predict_top
 from ..fitting.spec import FitSpec
+from .encoders import with_encoder
 from .export import sklearn_model
+from .features import FeatureReader
 from .parameters import SPECIFIED, is_unset, specification, thread_count
 
 
@@ -54,7 +56,7 @@ def _predict_chunk(model: "LinearClassifier", mode: Mode, X: Any, offset: Any = 
     return records
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(ClassifierMixin, FeatureReader):
     """Prediction from `coef_`, `intercept_` and `classes_`, which users may overwrite."""
 
     coef_: Any
@@ -88,45 +90,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             self.__dict__.update(before)
             raise
 
-    def _read(self, X: Any, reset: bool) -> tuple[Matrix, Any]:
-        """Return X as a matrix, and the dtype of results. Records its features if `reset`, else checks them."""
-        X = validation.unwrapped(X)
-        # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
-        if validation.is_plain(X):
-            if reset:
-                self.n_features_in_ = X.shape[1]
-                self.__dict__.pop("feature_names_in_", None)
-            elif hasattr(self, "feature_names_in_") or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
-                validate_data(self, X, reset=False, skip_check_array=True)
-        elif (frame := validation.numeric_frame(X)) and (reset or frame.names == self._listed_names()):
-            X = frame.values
-            if reset:
-                self.n_features_in_ = X.shape[1]
-                self.feature_names_in_ = np.array(frame.names, object)
-        else:
-            if sparse.issparse(X):
-                validation.check_structure(X)
-            options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
-            X = validate_data(self, X, reset=reset, **options)
-        return validation.as_matrix(X), self._result_dtype(X)
-
-    def _listed_names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", ()))
-
-    def _result_dtype(self, X: Any) -> Any:
-        return validation.result_dtype(X)
-
-    @property
-    def _feature_names(self) -> np.ndarray | None:
-        return vars(self).get("feature_names_in_")
-
     def _labels(self, y: Any) -> np.ndarray:
         return as_labels(type(self).__name__, y)
 
     def _reader(self) -> streaming.Reader:
         """Return the reader of blocks, which records the first one's features on this estimator."""
         working_memory = int(get_config()["working_memory"] * 2**20)
-        return streaming.Reader(self._read, partial(as_labels, type(self).__name__), working_memory)
+        return streaming.Reader(self._read, self._find_levels, partial(as_labels, type(self).__name__), working_memory)
 
     @contextlib.contextmanager
     def _dataset(self, preparation: Preparation, X: Any, y: Any, sample_weight: Any, offset: Any) -> Iterator[Dataset]:
@@ -143,8 +113,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         unfitted.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         companions = {"y": y, "sample_weight": sample_weight, "offset": offset}
         with streaming.dask_dataset(X, companions, unfitted._reader(), preparation, self.n_jobs) as dataset:
-            self.__dict__.pop("feature_names_in_", None)
-            self.__dict__.update({name: value for name, value in vars(unfitted).items() if name.endswith("_in_")})
+            self._copy_columns(unfitted)
             yield dataset
 
     def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
@@ -154,15 +123,22 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             from ..data import dask_chunks
 
             # The lazy result holds a copy, which a later fit does not change.
-            return dask_chunks.map_rows(partial(_predict_chunk, copy.deepcopy(self), mode), X, {"offset": offset})
+            function = partial(_predict_chunk, copy.deepcopy(self), mode)
+            return dask_chunks.map_rows(function, X, {"offset": offset}, self._example_row())
         with contextlib.nullcontext() if self.n_jobs is None else threads.team(thread_count(self.n_jobs)):
-            matrix, dtype = self._read(X, reset=False)
+            matrix, dtype = self._read(X, reset=False, is_prediction=True)
             coef = self.coef_
             if getattr(coef, "ndim", 0) != 2 or not (type(coef) is np.ndarray or sparse.issparse(coef)):
                 coef = np.atleast_2d(np.asarray(coef))
             if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
                 raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
             return self._apply(coef, matrix, dtype, offset, mode)
+
+    def _example_row(self) -> list[Any] | None:
+        """Return a row that can be predicted, unless one of zeros can."""
+        if (schema := self._schema) is None or not schema.categorical:
+            return None
+        return schema.example_row(vars(self).get("_estimated_levels", {}))
 
     def _apply(self, coef: Any, matrix: Matrix, dtype: Any, offset: Any, mode: Mode) -> Any:
         """Return what a predict method does, from coefficients for the columns of `matrix`."""
@@ -240,7 +216,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if y is None or sparse.issparse(y):
             self._labels(y)  # raises
-        tallies = dask_chunks.summarise_rows(self.predict, tally, X, {"y": y, "sample_weight": sample_weight})
+        companions = {"y": y, "sample_weight": sample_weight}
+        tallies = dask_chunks.summarise_rows(self.predict, tally, X, companions, self._example_row())
         correct, total = np.sum(tallies, axis=0)
         if not total:
             raise ValueError("A score needs at least one row whose weight is not zero.")
@@ -266,12 +243,25 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return {}
 
     def to_sklearn(self) -> Any:
-        """Return a fitted `sklearn.linear_model.LogisticRegression` that predicts the same."""
+        """Return a fitted `sklearn.linear_model.LogisticRegression` that predicts the same.
+
+        A model with categorical columns gives a Pipeline that one-hot encodes them first.
+        """
         check_is_fitted(self)
         if not links.is_logit(self.link):
             raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
-        fitted = (self._dense_coef(), self.intercept_, self.classes_, getattr(self, "n_iter_", 0))
-        return sklearn_model(self._sklearn_parameters(), *fitted, self._feature_names)
+        return self._exported(self._dense_coef())
+
+    def _sklearn_model(self, coef: Any, names: np.ndarray | None) -> Any:
+        fitted = (coef, self.intercept_, self.classes_, getattr(self, "n_iter_", 0))
+        return sklearn_model(self._sklearn_parameters(), *fitted, names)
+
+    def _exported(self, coef: Any) -> Any:
+        """Return scikit-learn's model with these coefficients, after an encoder if any column is categorical."""
+        if (schema := self._schema) is None or not schema.categorical:
+            return self._sklearn_model(coef, vars(self).get("feature_names_in_"))
+        estimated = vars(self).get("_estimated_levels", {})
+        return with_encoder(schema, estimated, lambda order: self._sklearn_model(coef[:, order], None))
 
 
 class ExactClassifier(LinearClassifier):

@@ -56,7 +56,7 @@ class LogisticRegressionCV(ExactClassifier):
         Lay the attributes out as scikit-learn 1.9 does.
     penalty, fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, verbose, intercept_scaling, random_state
         As in `LogisticRegression`.
-    penalty_factor, lower_bounds, upper_bounds, link, reference_class
+    penalty_factor, lower_bounds, upper_bounds, link, reference_class, categorical_features
         As in `LogisticRegression`.
 
     Attributes
@@ -68,7 +68,7 @@ class LogisticRegressionCV(ExactClassifier):
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, 1 or n_classes, n_features + fit_intercept)
         A large one is made when it is first read.
-    classes_, coef_, intercept_, converged_, n_features_in_, feature_names_in_
+    classes_, coef_, coef_names_, categories_, intercept_, converged_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
     strategy_ : str
         That of the refit, if there was one.
@@ -104,6 +104,7 @@ class LogisticRegressionCV(ExactClassifier):
         upper_bounds: Any = None,
         link: Any = "logit",
         reference_class: Any = None,
+        categorical_features: Any = "from_dtype",
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -128,6 +129,7 @@ class LogisticRegressionCV(ExactClassifier):
         self.upper_bounds = upper_bounds
         self.link = link
         self.reference_class = reference_class
+        self.categorical_features = categorical_features
 
     def _scoring(self) -> Any:
         return "neg_log_loss" if parameters.is_unset(self.scoring) else self.scoring or "accuracy"
@@ -218,7 +220,7 @@ class LogisticRegressionCV(ExactClassifier):
             with reporting.counter(n_fits, " fits", self.verbose) as tick:
                 paths = fit_folds(fitter, trains, l1_ratios, alphas, archive, tick)
             if paths.flawed is not None:
-                reporting.warn_of(paths.flawed, fitter, self._feature_names, "A fit of the search")
+                reporting.warn_of(paths.flawed, fitter, "A fit of the search")
             self.classes_ = dataset.classes
             self.converged_ = paths.flawed is None or paths.flawed.converged
             self.n_iter_ = paths.n_iter
@@ -249,7 +251,7 @@ class LogisticRegressionCV(ExactClassifier):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute 'coefs_paths_'")
         places = np.moveaxis(np.indices(self.n_iter_.shape), 0, -1)
         records = [Record(*fields) for fields in self._records]
-        paths = expand(records, places, self.n_features_in_, self._has_intercept)
+        paths = expand(records, places, self.coef_.shape[1], self._has_intercept)
         del self._records, self._has_intercept
         return paths
 
@@ -280,7 +282,8 @@ class LogisticRegressionCV(ExactClassifier):
         refits = parameters.flag("refit", self.refit)
         best = np.full(n_folds, table[is_scored].sum(axis=0).argmax()) if refits else table.argmax(axis=1)
         a, r = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
-        chosen = expand(records, np.column_stack([np.arange(n_folds), r, a]), self.n_features_in_, has_intercept=True)
+        places = np.column_stack([np.arange(n_folds), r, a])
+        chosen = expand(records, places, fitter.dataset.n_features, has_intercept=True)
         # Rounding can take the mean of equal numbers past them, and so past a bound.
         mean = chosen.mean(axis=0).clip(chosen.min(axis=0), chosen.max(axis=0))
         coef, intercept = mean[:, :-1], mean[:, -1].copy()
@@ -292,6 +295,8 @@ class LogisticRegressionCV(ExactClassifier):
             self.coef_ = coef.copy()
             self.intercept_ = intercept
             self.__dict__.pop("strategy_", None)
+            if narrowed := fitter.narrowed(Strength(self.alpha_, self.l1_ratio_)):
+                self._note_estimated(narrowed[0].occurs)
             return
         self.alpha_ = float(self.alphas_[a[0]])
         self.C_ = float(self.Cs_[a[0]])
@@ -302,9 +307,10 @@ class LogisticRegressionCV(ExactClassifier):
         )
         if self.verbose:
             reporting.show_strategy(fit)
-        reporting.warn_of(fit, fitter, self._feature_names)
+        reporting.warn_of(fit, fitter)
         self.coef_ = fit.coef
         self.intercept_ = fit.intercept
+        self._note_estimated(fit.occurs)
         self.strategy_ = fit.strategy
         self.converged_ &= fit.converged
 

@@ -9,6 +9,7 @@ from sklearn.feature_extraction import text as sklearn_text
 from sklearn.multiclass import OneVsRestClassifier
 
 from ..core.links import is_logit
+from ..data.categorical import is_listed
 from ..text.hashing import HashingVectorizer
 from . import export
 from .cv import LogisticRegressionCV
@@ -45,6 +46,8 @@ def equivalent(ours: Any, is_in_fitted: bool) -> Any:
 
 def _lost_parameters(ours: Any) -> list[str]:
     lost = [name for name in _OURS_ONLY if getattr(ours, name, None) is not None]
+    if is_listed(ours.categorical_features):
+        lost.append("categorical_features")
     if getattr(ours, "firth", False):
         lost.append("firth")
     if isinstance(ours, OneVsRestLogisticRegression):

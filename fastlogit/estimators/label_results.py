@@ -76,6 +76,7 @@ class LabelResults:
         self.intercept = np.zeros(n_labels)
         self.converged = np.zeros(n_labels, np.bool_)
         self.n_iter = np.zeros(n_labels, np.int32)
+        self.occurs: dict[int, np.ndarray] = {}  # as in `Baseline`, for the columns that any label leaves unpenalised
         self._strategies = [""] * n_labels
         self._is_partial = np.zeros(n_labels, np.bool_)
         self._collinear = Diagnosis().collinear  # for any label
@@ -95,6 +96,7 @@ class LabelResults:
             return
         self._is_partial[labels] = fit.diagnosis.is_partial
         with self._lock:
+            self.occurs |= fit.occurs or {}
             if len(fit.diagnosis.collinear):
                 self._collinear = np.union1d(self._collinear, fit.diagnosis.collinear)
             if not fit.converged and (self._first_failure is None or labels.start < self._first_failure[0]):
@@ -105,7 +107,7 @@ class LabelResults:
         """The labels' distinct strategies, the commonest first."""
         return "; ".join(strategy for strategy, _ in Counter(self._strategies).most_common() if strategy)
 
-    def warn(self, spec: FitSpec, classes: np.ndarray, feature_names: np.ndarray | None) -> None:
+    def warn(self, spec: FitSpec, classes: np.ndarray, feature_names: Any) -> None:
         """Give one warning for each kind of flaw, however many labels have it."""
         n_labels = len(self.intercept)
         names = classes[-n_labels:]  # two classes make one problem, that of the second

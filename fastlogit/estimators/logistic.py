@@ -58,20 +58,28 @@ class LogisticRegression(ExactClassifier):
     n_jobs : int, optional
         Threads. None uses all that outer limits allow. A positive number fixes the split of the work, and so the
         result, on any machine. On a Dask cluster it is at most each worker's threads.
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies each feature's penalty; 0 leaves it unpenalised.
-    lower_bounds, upper_bounds : float or array of shape (n_features,) or that of `coef_`, optional
+    penalty_factor : array of shape (n_features,) or dict, optional
+        Multiplies each feature's penalty; 0 leaves it unpenalised. A dict's keys are names of columns or of levels.
+    lower_bounds, upper_bounds : float, dict, or array of shape (n_features,) or that of `coef_`, optional
     link : {"logit", "probit", "cloglog", "cauchit"} or continuous scipy.stats distribution, default="logit"
         F in ``P(y = 1 | x) = F(score)``, for two classes.
     reference_class : label, optional
         With three or more classes, the one whose coefficients are fixed at zero.
     firth : bool, default=False
         Firth's bias reduction, for the binary logit. It replaces the penalty, so leave `C` unset.
+    categorical_features : "from_dtype", None, or list of names, of positions or of booleans, default="from_dtype"
+        The columns that hold categories, each of whose levels gets a coefficient. By default they are those with
+        pandas' `category` dtype, or Polars' `Categorical` or `Enum`. With None there are none.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        A categorical column has one of these columns for each of its levels.
+    coef_names_ : ndarray of str
+        The name of each column of `coef_`.
+    categories_ : list
+        The levels of each column of X, or None for a numeric one. It is set only if some column is categorical.
     intercept_ : ndarray of shape (1,) or (n_classes,)
     n_iter_ : ndarray of shape (1,)
     n_passes_ : float
@@ -110,6 +118,7 @@ class LogisticRegression(ExactClassifier):
         link: Any = "logit",
         reference_class: Any = None,
         firth: bool = False,
+        categorical_features: Any = "from_dtype",
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -132,6 +141,7 @@ class LogisticRegression(ExactClassifier):
         self.link = link
         self.reference_class = reference_class
         self.firth = firth
+        self.categorical_features = categorical_features
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, coef_init: Any = None) -> Self:
         """Fit the model.
@@ -252,7 +262,7 @@ class LogisticRegression(ExactClassifier):
                 dataset = prepare(as_piece(matrix, dtype, self._labels(y), sample_weight, offset), preparation)
                 groups = None
             model = summaries.FittedModel(
-                self._dense_coef(), self.intercept_, np.asarray(self.classes_), self._feature_names, self._likelihood
+                self._dense_coef(), self.intercept_, np.asarray(self.classes_), self._schema, self._likelihood
             )
             return summaries.summarise(spec, model, dataset, groups, kind, numbers)
 
@@ -294,7 +304,8 @@ class LogisticRegression(ExactClassifier):
         self.strategy_ = fit.strategy
         self.converged_ = fit.converged
         self._likelihood = summaries.record(spec, fit, dataset) if fit.is_unpenalised else None
-        reporting.warn_of(fit, fitter, self._feature_names)
+        self._note_estimated(fit.occurs)
+        reporting.warn_of(fit, fitter)
         return self
 
     def _sklearn_parameters(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class OneVsRestLogisticRegression(LinearClassifier):
         Zero drops only exact zeros, and so leaves the model as it is.
     verbose : int, default=0
         If positive, count the labels as they finish, and then show the strategy.
-    penalty, l1_ratio, tol, fit_intercept, random_state, max_iter, n_jobs, penalty_factor
+    penalty, l1_ratio, tol, fit_intercept, random_state, max_iter, n_jobs, penalty_factor, categorical_features
         As in `LogisticRegression`.
 
     Attributes
@@ -82,8 +82,8 @@ class OneVsRestLogisticRegression(LinearClassifier):
     intercept_, n_iter_, converged_ : ndarray of shape (n_labels,)
     strategy_ : str
         The labels' distinct strategies, the commonest first, with "; " between them.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    coef_names_, categories_, n_features_in_, feature_names_in_
+        As in `LogisticRegression`.
     """
 
     multilabel_: bool
@@ -107,6 +107,7 @@ class OneVsRestLogisticRegression(LinearClassifier):
         lower_bounds: Any = None,
         upper_bounds: Any = None,
         sparse_threshold: float | None = None,
+        categorical_features: Any = "from_dtype",
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -123,6 +124,7 @@ class OneVsRestLogisticRegression(LinearClassifier):
         self.lower_bounds = lower_bounds
         self.upper_bounds = upper_bounds
         self.sparse_threshold = sparse_threshold
+        self.categorical_features = categorical_features
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -169,7 +171,8 @@ class OneVsRestLogisticRegression(LinearClassifier):
             self.strategy_ = results.strategy
             if self.verbose:
                 reporting.show_strategy(self.strategy_)
-            results.warn(spec, self.classes_, self._feature_names)
+            self._note_estimated(results.occurs)
+            results.warn(spec, self.classes_, matrix.schema)
             return self
 
     def _targets(self, y: Any) -> labels.Labels:
@@ -227,15 +230,18 @@ class OneVsRestLogisticRegression(LinearClassifier):
     def to_sklearn(self) -> Any:
         """Return a fitted `sklearn.multiclass.OneVsRestClassifier` that predicts the same.
 
-        Its models' coefficients are sparse if `coef_` is.
+        Its models' coefficients are sparse if `coef_` is. Categorical columns put it in a Pipeline that encodes them.
         """
         check_is_fitted(self)
+        coef = sparse.csr_matrix(self.coef_) if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+        return self._exported(coef)
+
+    def _sklearn_model(self, coef: Any, names: np.ndarray | None) -> Any:
         shared = {name: getattr(self, name) for name in ("fit_intercept", "tol", "max_iter", "random_state")}
         shared["class_weight"] = None if _names_classes(self.class_weight) else self.class_weight
-        coef = sparse.csr_matrix(self.coef_) if sparse.issparse(self.coef_) else np.asarray(self.coef_)
         models = []
         for label, strength in enumerate(self._strengths(coef.shape[0], warns=False)):
             row = slice(label, label + 1)
             fitted = (coef[row], self.intercept_[row], [0, 1], self.n_iter_[row])
-            models.append(export.sklearn_model(shared | strength._asdict(), *fitted, self._feature_names))
+            models.append(export.sklearn_model(shared | strength._asdict(), *fitted, names))
         return export.sklearn_one_vs_rest(models, self.classes_, self.multilabel_, self._predicts_sparse)

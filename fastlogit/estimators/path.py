@@ -24,7 +24,7 @@ class Path(NamedTuple):
     intercepts: np.ndarray  # (n_alphas, 1 or n_classes)
     converged: np.ndarray
     classes: np.ndarray
-    feature_names: np.ndarray | None
+    feature_names: np.ndarray | None  # of the last axis of `coefs`, as `coef_names_`, if X has names or levels
 
 
 def logistic_path(
@@ -71,10 +71,10 @@ def logistic_path(
             if isinstance(grid, int):
                 strongest = (entry_strength(fitter) or 1.0) / (l1_ratio or _RIDGE_AS_L1)
                 grid = strongest * np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), grid)
-            return _collect(fitter, -np.sort(-grid), l1_ratio, model._feature_names, bool(model.verbose))
+            return _collect(fitter, -np.sort(-grid), l1_ratio, bool(model.verbose))
 
 
-def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, names: np.ndarray | None, verbose: bool) -> Path:
+def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, verbose: bool) -> Path:
     dataset = fitter.dataset
     n_outputs, n_features = dataset.coef_shape
     require_memory(
@@ -103,5 +103,6 @@ def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, names: np.ndar
 
         follow_path(fitter, alphas, l1_ratio, store)
     for at, fit in sorted(alone.items()):
-        reporting.warn_of(fit, fitter, names, f"The fit at alpha={alphas[at]:.3g}")
+        reporting.warn_of(fit, fitter, f"The fit at alpha={alphas[at]:.3g}")
+    names = None if dataset.schema is None else np.array(dataset.schema.coef_names(), object)
     return Path(alphas, 1 / alphas, coefs, intercepts, converged, dataset.classes, names)

@@ -100,8 +100,9 @@ def stop_cause(result: Result, spec: FitSpec) -> str:
     )
 
 
-def warn_of(fit: Fit, fitter: Fitter, names: np.ndarray | None, subject: str = "The fit") -> None:
-    """Warn of all that is wrong with a fit. `names` are those of the columns, if they have any."""
+def warn_of(fit: Fit, fitter: Fitter, subject: str = "The fit") -> None:
+    """Warn of all that is wrong with a fit."""
+    names: Any = fitter.dataset.schema
     found = fit.diagnosis
     if found.separation:
         cause = separation_message(found, fitter.dataset.backend.family, names, fit.strength.alpha > 0)

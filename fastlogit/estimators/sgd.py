@@ -88,6 +88,7 @@ class SGDLogisticRegression(LinearClassifier):
         As in scikit-learn.
     """
 
+    _takes_levels = False
     verbose: int = 0  # for models pickled before it was a parameter
 
     def __init__(

@@ -65,7 +65,8 @@ def _needs_sklearn(theirs: Any, is_search: bool, X: Any, params: dict[str, Any])
 
 
 def _given(theirs: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(theirs, name) for name in names if hasattr(theirs, name)}
+    """Return our parameters for theirs. scikit-learn reads a categorical column of numbers as those numbers."""
+    return {name: getattr(theirs, name) for name in names if hasattr(theirs, name)} | {"categorical_features": None}
 
 
 def _model_for(theirs: Any) -> LogisticRegression:

@@ -28,7 +28,7 @@ class FittedModel(NamedTuple):
     coef: np.ndarray
     intercept: np.ndarray
     classes: np.ndarray
-    feature_names: np.ndarray | None
+    feature_names: Any
     record: dict[str, Any]
 
 
@@ -117,7 +117,7 @@ def summarise(
 ) -> Summary:
     """Summarise `model` on a dataset in memory that has all its columns, with the covariance `kind`."""
     given_names = model.feature_names
-    names = [f"x{j}" for j in range(dataset.n_features)] if given_names is None else list(map(str, given_names))
+    names = [f"x{j}" for j in range(dataset.n_features)] if given_names is None else given_names.coef_names()
     analysis = Analysis(dataset, spec.fit_intercept, spec.checked_reference(dataset) or 0, names, groups)
     point = _fitted_point(model, analysis)
     if model.record["options"] != [spec.firth, spec.fit_intercept]:

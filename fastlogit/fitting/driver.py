@@ -20,6 +20,7 @@ from ..solvers.penalty import Penalty, elastic_net
 from ..solvers.problem import Problem
 from ..solvers.solve import solve
 from ..solvers.steps import Result, Settings, Stop
+from .levels import Baseline, find_baseline
 from .rounding import choose_precision, clip_to_bounds
 from .spec import FitSpec, Strength
 
@@ -32,6 +33,7 @@ class Fit(NamedTuple):
     n_iter: int
     strength: Strength
     is_unpenalised: bool  # and unbounded
+    occurs: dict[int, np.ndarray] | None = None  # as in `Baseline`
 
     @property
     def converged(self) -> bool:
@@ -77,7 +79,7 @@ class Fitter:
     """Fits one specification to one dataset, at any strength of the penalty."""
 
     def __init__(self, spec: FitSpec, dataset: Dataset) -> None:
-        self.spec = spec
+        self.spec = spec = spec.by_coefficient(dataset.schema)
         self.dataset = dataset
         if spec.intercept_scaling is not None and len(dataset.classes) > 2:
             raise ValueError(
@@ -89,6 +91,7 @@ class Fitter:
         self._factor = spec.checked_factor(dataset.n_features)
         # Whether an optimum exists depends only on which directions are unpenalised: all, or those with a zero factor.
         self._diagnoses: dict[bool, Diagnosis] = {}  # by whether alpha > 0
+        self._narrowed: dict[bool, tuple[Baseline, Fitter] | None] = {}  # likewise
 
     def on(self, backend: Backend) -> "Fitter":
         """Return the fitter of other rows with the same columns, such as a fold."""
@@ -136,6 +139,8 @@ class Fitter:
     def fit(self, strength: Strength, start: np.ndarray | None = None, settings: Settings | None = None) -> Fit:
         """Fit from the solvers' coefficients `start`, if given. `settings` replace those of the specification."""
         settings = settings or self.spec.settings
+        if narrowed := self.narrowed(strength):
+            return self._fit_narrowed(*narrowed, strength, start, settings)
         problem = self.problem(strength)
         if self.spec.firth:
             return self.unpack(strength, problem, *self._fit_firth(problem, start, settings))
@@ -145,6 +150,27 @@ class Fitter:
             left = replace(settings, max_iter=settings.max_iter - result.n_iter, stops_if_vanished=False)
             result = self.minimise(problem, result.coef, left).after(result.n_iter, *result.route)
         return self.unpack(strength, problem, result, diagnosis)
+
+    def narrowed(self, strength: Strength) -> "tuple[Baseline, Fitter] | None":
+        """Return the levels that a fit leaves at zero and the fitter of the other coefficients, if there are any."""
+        if self.dataset.schema is None:
+            return None
+        is_penalised = strength.alpha > 0
+        if is_penalised not in self._narrowed:
+            baseline = find_baseline(self.dataset, self.penalty(strength))
+            self._narrowed[is_penalised] = baseline and (baseline, Fitter(self.spec, baseline.dataset))
+        return self._narrowed[is_penalised]
+
+    def _fit_narrowed(
+        self, baseline: Baseline, fitter: "Fitter", strength: Strength, start: np.ndarray | None, settings: Settings
+    ) -> Fit:
+        is_kept = np.zeros(self.dataset.n_features + 1, np.bool_)
+        is_kept[baseline.dataset.columns] = is_kept[-1] = True
+        fit = fitter.fit(strength, None if start is None else start[is_kept], settings)
+        fit.coef[:, ~is_kept[:-1]] = 0.0  # whatever their bounds
+        packed = np.zeros((len(is_kept), len(fit.intercept)))
+        packed[is_kept] = fit.result.coef
+        return fit._replace(result=fit.result._replace(coef=packed, diagonal=None), occurs=baseline.occurs)
 
     def _diagnose(self, problem: Problem, result: Result, is_penalised: bool) -> Diagnosis:
         if result.is_regular:

@@ -42,12 +42,11 @@ def fit_labels(
     n_rows, n_labels = positives.shape
     # This dataset drops the empty columns and holds the column statistics. Each label replaces its targets.
     codes = np.zeros(n_rows, np.int32)
-    piece = Piece(
-        block=0, matrix=matrix, classes=_ABSENT_AND_PRESENT, codes=codes, weight=None, offset=None, dtype=dtype
-    )
+    piece = Piece(0, matrix, _ABSENT_AND_PRESENT, codes, weight=None, offset=None, dtype=dtype, schema=matrix.schema)
     shared = prepare(piece, Preparation(spec.link))
     rows = shared.backend
     assert isinstance(rows, Memory)
+    spec = spec.by_coefficient(shared.schema)
     spec_of = _checked_specs(spec, n_labels, shared.n_features)
 
     def prepare_label(label: int) -> Dataset | bool:

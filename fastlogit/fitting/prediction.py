@@ -68,10 +68,13 @@ class _Product:
         self.offset = offset
         coef = model.coef
         rows = matrix
-        if isinstance(matrix, Sparse) and matrix.n_entries < _FEW_ENTRIES * matrix.shape[1]:
+        has_few_entries = matrix.n_entries < _FEW_ENTRIES * matrix.shape[1]
+        if matrix.is_sparse and (has_few_entries or not (isinstance(coef, np.ndarray) or _is_made_dense(coef))):
+            rows = matrix.to_sparse()
+        if isinstance(rows, Sparse) and has_few_entries:
             is_by_feature = coef.flags.f_contiguous if isinstance(coef, np.ndarray) else coef.format == "csc"
             if not (is_by_feature and coef.dtype == dtype) or _is_made_dense(coef):
-                rows, coef = _narrowed(matrix, coef)
+                rows, coef = _narrowed(rows, coef)
         self.rows = rows
         if _is_made_dense(coef):
             coef = coef.toarray()

@@ -1,14 +1,18 @@
 """A checked description of the model to fit, free of any estimator."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.links import LOGIT, Link
+from ..core.schema import Schema
 from ..data.dataset import Dataset, Preparation
 from ..data.validation import finite_floats
 from ..solvers.steps import Settings
+
+_DEFAULTS = {"penalty_factor": 1.0, "lower_bounds": -np.inf, "upper_bounds": np.inf}  # of a column that is not named
 
 
 class Strength(NamedTuple):
@@ -39,6 +43,17 @@ class FitSpec:
     @property
     def preparation(self) -> Preparation:
         return Preparation(self.link, self.class_weight)
+
+    def by_coefficient(self, schema: Schema | None) -> "FitSpec":
+        """Return this with the factors and bounds that are given by name, or by column, given for each coefficient."""
+        expanded = {}
+        for name, default in _DEFAULTS.items():
+            given = getattr(self, name)
+            if schema is None and isinstance(given, Mapping):
+                raise ValueError(f"{name} is given by name, but X has no column names.")
+            if schema is not None and given is not None:
+                expanded[name] = schema.by_coefficient(name, given, default)
+        return replace(self, **expanded) if expanded else self
 
     def checked_factor(self, n_features: int) -> np.ndarray | None:
         if self.penalty_factor is None:

@@ -1,6 +1,7 @@
 """Saving and loading models, with no pickle. docs/model-format.md describes the file."""
 
 import contextlib
+import datetime
 import json
 import math
 import os
@@ -11,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from importlib import import_module
+from numbers import Real
 from pathlib import Path
 from typing import IO, Any
 
@@ -229,6 +231,10 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
         if type(_distribution_named(getattr(family, "name", None))) is type(family):
             arguments = None if family is value else inner([value.args, value.kwds])
             return {"distribution": [family.name, arguments]}
+    elif kind.__module__.startswith("pandas") and kind.__name__ == "Interval" and isinstance(value.left, Real):
+        return {"interval": inner([value.left, value.right, value.closed])}
+    elif kind is datetime.date:
+        return {"date": value.isoformat()}
     elif kind.__module__.startswith(("pandas", "polars")) and hasattr(value, "to_numpy"):
         return inner(value.to_numpy())
     raise TypeError(
@@ -250,6 +256,10 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return float(text)
         case "bytes", text:
             return bytes.fromhex(text)
+        case "date", text:
+            return datetime.date.fromisoformat(text)
+        case "interval", [left, right, closed]:
+            return import_module("pandas").Interval(inner(left), inner(right), closed)
         case "tuple", items:
             return tuple(inner(items))
         case "dict", pairs:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import helper, kernel
-from .layouts import Csr, Layout, copy_row
+from .layouts import Layout, copy_row, write_entries
 from .parts import share
 from .passes import Frame
 from .random import next_random
@@ -136,27 +136,27 @@ class Centring(NamedTuple):
 
 
 @helper(forceinline=True)
-def _centred_row(X: Csr, i: int, centring: Centring, values: np.ndarray, columns: np.ndarray) -> int:
+def _centred_row(X: Layout, i: int, centring: Centring, values: np.ndarray, columns: np.ndarray) -> int:
     """Write row i's centred entries to `values` and `columns`, and return how many there are."""
     count = len(centring.columns)
     for at in range(count):
         columns[at] = centring.columns[at]
         values[at] = centring.zero_values[at]
-    for at in range(item(X.starts, i), item(X.stops, i)):
-        j = item(X.indices, at)
+    for at in range(count, count + write_entries(X, i, columns[count:], values[count:])):
+        j = item(columns, at)
         place = item(centring.places, j)
         if place >= 0:
-            add_item(values, place, item(X.data, at))
+            add_item(values, place, item(values, at))
         else:
             columns[np.uint64(count)] = j
-            values[np.uint64(count)] = item(X.data, at)
+            values[np.uint64(count)] = item(values, at)
             count += 1
     return count
 
 
 @kernel
 def sparse_gram_pass(
-    part: int, n_parts: int, X: Csr, rows: GramRows, centring: Centring, scratch: GramScratch, out: np.ndarray
+    part: int, n_parts: int, X: Layout, rows: GramRows, centring: Centring, scratch: GramScratch, out: np.ndarray
 ) -> None:
     """Do what `gram_pass` does, unscaled, by one product for each pair of a row's entries."""
     weights = scratch.importance[part]

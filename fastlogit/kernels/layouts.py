@@ -21,6 +21,7 @@ add_gradient = method("add_gradient")
 add_squares = method("add_squares")
 row_norms = method("row_norms")
 copy_row = method("copy_row")
+write_entries = method("write_entries", forceinline=True)  # only sparse layouts have it
 
 # The processor follows about this many columns at once with its own prefetching.
 _COLUMNS_AT_ONCE = 16
@@ -168,6 +169,15 @@ class Csr(NamedTuple):
             is_first = out[j] == cast(out, -centre[j] * scale[j] * factor)
             out[j] = (value - centre[j]) * multiplier if is_first else out[j] + value * multiplier
 
+    def write_entries(self, i: int, columns: np.ndarray, values: np.ndarray) -> int:
+        """Write the column and the value of each entry of row i, in any order. Return how many there are."""
+        start = item(self.starts, i)
+        count = item(self.stops, i) - start
+        for at in range(count):
+            columns[at] = item(self.indices, start + at)
+            values[at] = item(self.data, start + at)
+        return count
+
 
 @helper(forceinline=True)
 def lookahead(coef: np.ndarray) -> int:
@@ -302,4 +312,4 @@ def _scatter(X: Csr, start: int, stop: int, slopes: Any, row: Any, squared: bool
             add_outer(X, i, row, ahead, squared, out)
 
 
-Layout = RowMajor | ColumnMajor | Csr
+Layout = RowMajor | ColumnMajor | Csr  # or Codes, which codes.py builds on these

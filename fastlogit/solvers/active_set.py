@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import tuning
 from ..core.columns import by_columns, column_costs
-from ..core.matrix import Matrix, Sparse, padded
+from ..core.matrix import Matrix, padded
 from ..kernels import faces, path
 from . import duality, finish
 from .problem import Models, Problem
@@ -162,7 +162,7 @@ def _choose(problem: Problem, urgency: np.ndarray, strength: float) -> np.ndarra
 def _copy_bytes(problem: Problem, columns: np.ndarray | slice) -> float:
     assert problem.data.local is not None
     matrix = problem.data.local.matrix
-    if not isinstance(matrix, Sparse):
+    if not matrix.is_sparse:
         return 4 * matrix.shape[0] * len(problem.penalty.l1[columns])
     if tuning.SPARSE_COPY_BYTES * matrix.n_entries <= tuning.STRETCH_COPY_BYTES:
         return 0.0

@@ -58,6 +58,8 @@ def rows_for_epochs(problem: Problem) -> SparseRows | DenseRows | None:
     rows: SparseRows | DenseRows
     if isinstance(local.matrix, Sparse):
         rows = SparseRows(local.matrix)
+    elif local.matrix.is_sparse:  # codes: common levels make the rows far from orthogonal
+        return None
     else:
         rows = DenseRows(local.matrix, problem.data.stats.sample.to_array(), problem.penalty.fit_intercept)
     return rows if 1 / _NORM_RANGE < rows.norms.mean(dtype=np.float64) < _NORM_RANGE else None

@@ -4,27 +4,13 @@ import numpy as np
 
 from ..core import tuning
 from ..core.columns import column_costs
-from ..core.matrix import Dense, Matrix, Sparse
 from ..kernels import small
-from ..kernels.layouts import Csr
 from . import active_set, ascent, dual, finish
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
 _GAP_SHARE = 0.01  # before the last step, which goes much further: more digits cost next to nothing here
 _MOST_EPOCHS = 40
-
-
-def _in_float64(matrix: Matrix) -> Matrix:
-    """Return the matrix in one of the two forms that are compiled."""
-    if isinstance(matrix, Sparse):
-        data, indices, starts, stops = matrix.layout
-        if data.dtype == np.float64 and indices.itemsize == 4:
-            return matrix
-        return Sparse(Csr(data.astype(np.float64), indices.astype(np.uint32), starts, stops), matrix.shape[1])
-    values = matrix.to_array()
-    is_ready = values.dtype == np.float64 and values.flags.c_contiguous
-    return matrix if is_ready else Dense(np.ascontiguousarray(values, np.float64))
 
 
 def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
@@ -52,7 +38,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     compiled = active_set.unit_penalty(problem, slice(None), gap)
     if penalty.has_l1 or costs.capacity >= coef.size:
         aim = small.Aim(gap, finish.shift_limit(settings.gap))
-        layout = _in_float64(matrix).layout
+        layout = matrix.in_float64().layout
         found = small.by_active_set(
             layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef
         )
@@ -67,7 +53,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         share, least = ascent.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
         epochs = small.Epochs(settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG)
         coef = coef if start is None else problem.null()
-        found = small.by_dual_epochs(_in_float64(matrix).layout, rows.targets, compiled, aim, epochs, coef)
+        found = small.by_dual_epochs(matrix.in_float64().layout, rows.targets, compiled, aim, epochs, coef)
         route, n_iter = dual.ROUTE, CHEAP_STEP * found.n_passes
     else:
         return None

@@ -10,8 +10,10 @@ from ..backends.base import Curvature, GramRequest
 from ..core import threads, tuning
 from ..core.links import as_link
 from ..core.matrix import frozen
+from ..data.categorical import FROM_DTYPE, chosen_columns
 from ..data.dataset import Preparation, as_piece, prepare
 from ..data.foreign import readable
+from ..data.frames import as_table, library_of
 from ..data.validation import as_matrix, finite_floats, result_dtype
 from ..kernels.predict import sigmoid_pass
 from ..solvers.hessian import shift_centre
@@ -73,6 +75,11 @@ class Objective:
     ) -> None:
         if not C > 0:
             raise ValueError(f"C must be positive, got {C!r}.")
+        if library_of(X) and (columns := chosen_columns(table := as_table(X), FROM_DTYPE)):
+            raise ValueError(
+                f"Column {table.labels[columns[0]]!r} of X is categorical, and Objective takes only numbers. "
+                "One-hot encode the column, or convert it to numbers."
+            )
         self._n_jobs = n_jobs
         preparation = Preparation(as_link(link), class_weight, drops_empty_columns=False)
         with threads.team(n_jobs):
