@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import contextlib
+import functools
 import gc
 import io
 import math
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 from .. import __version__
 
 TEXT_C = 10.0
+FORMATS = ("fasttext", "libsvm", "csv", "tsv", "jsonl", "parquet")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -43,15 +45,28 @@ def _number(kind: type, low: float, high: float, wording: str) -> Callable[[str]
     return convert
 
 
+def _add_file_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading DATA").add_argument
+    add("--format", choices=FORMATS, help="default: from the file's name and first line")
+    add("--text-column", metavar="NAME", help="a table's column of text (default: as in training, or text)")
+    add("--label-column", metavar="NAME", help="a table's column of labels (default: as in training, or label)")
+    add("--label-separator", metavar="S", help="what is between a cell's labels (default: a comma with --multilabel)")
+    add("--no-header", action="store_true", help="a CSV or TSV file has no header; its columns are named 1, 2, ...")
+    add("--weighted", action="store_true", help="LIBSVM lines start with XGBoost's label:weight")
+
+
 def _parser() -> argparse.ArgumentParser:
     count = _number(int, 1, 2**31 - 1, "a whole number from 1")
     positive = _number(float, math.ulp(0), math.inf, "a number above 0")
-    parser = _Parser(prog="fastlogit", description="Logistic regression on fastText and LIBSVM files.")
+    share = _number(float, 0, 1, "a number from 0 to 1")
+    parser = _Parser(
+        prog="fastlogit", description="Logistic regression on fastText, LIBSVM, CSV, TSV, JSON Lines and Parquet files."
+    )
     parser.add_argument("--version", action="version", version=f"fastlogit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     train = commands.add_parser("train", help="fit a model and save it")
-    predict = commands.add_parser("predict", help="print a label for each document or row")
-    evaluate = commands.add_parser("evaluate", help="print accuracy, log-loss, precision and recall")
+    predict = commands.add_parser("predict", help="print a line of labels for each line or row")
+    evaluate = commands.add_parser("evaluate", help="print accuracy, log-loss, precision, recall and F1")
 
     for command in (train, predict, evaluate):
         if command is not train:
@@ -60,10 +75,11 @@ def _parser() -> argparse.ArgumentParser:
                 "--first-index",
                 type=int,
                 choices=(0, 1),
-                help="the LIBSVM index of column 0, for an estimator saved from Python",
+                help="whether this LIBSVM file counts from 0 or from 1 (default: as in training)",
             )
         command.add_argument("data", metavar="DATA", help="a file, perhaps .gz, .bz2 or .xz; - is standard input")
         command.add_argument("--threads", type=count, metavar="N", help="default: all that are available")
+        _add_file_options(command)
 
     add = train.add_argument
     add("-o", "--output", required=True, metavar="MODEL", help="the model file to write")
@@ -76,28 +92,47 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FOLDS",
         help="choose C by cross-validation (5 folds if no number follows)",
     )
-    add(
-        "--l1-ratio",
-        type=_number(float, 0, 1, "a number from 0 to 1"),
-        metavar="R",
-        help="0 is an L2 penalty (the default) and 1 is L1",
-    )
+    add("--l1-ratio", type=share, metavar="R", help="0 is an L2 penalty (the default) and 1 is L1")
     add("--class-weight", choices=["balanced"], help="give every class the same total weight")
     add("--tol", type=positive, help="smaller is more exact")
     add("--max-iter", type=count, metavar="N", help="the most iterations to take")
     add("--ngrams", type=count, metavar="N", help="count runs of up to N words (default: 1)")
     add("--min-df", type=count, metavar="N", help="ignore terms in fewer than N documents (default: 1)")
     add("--stream", action="store_true", help="read the file again on each pass, instead of holding it")
+    add("--multilabel", action="store_true", help="give each label its own probability, for rows with several")
+    add(
+        "--sparse-threshold",
+        type=_number(float, 0, sys.float_info.max, "a number from 0"),
+        metavar="T",
+        help="with --multilabel, drop coefficients of this size or less as each label is fitted",
+    )
 
     predict.add_argument("--proba", action="store_true", help="follow each label with its probability")
     predict.add_argument(
         "--top-k", type=count, metavar="K", help="the K likeliest labels (default: 1, or all with --proba)"
     )
+    predict.add_argument(
+        "--threshold",
+        type=share,
+        metavar="P",
+        help="the labels with at least this probability (default for a --multilabel model: 0.5)",
+    )
+    evaluate.add_argument("--top-k", type=count, metavar="K", help="give precision and recall at K, as well as at 1")
+    evaluate.add_argument("--threshold", type=share, metavar="P", help="score F1 as for predict --threshold P")
     return parser
 
 
 def _report(kind: str, message: Any) -> None:
     print(f"fastlogit: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
+
+
+def _check_training_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    if arguments.cv and (arguments.C or arguments.stream):
+        parser.error("--cv cannot be combined with -C or --stream")
+    if arguments.multilabel and (arguments.cv or arguments.stream):
+        parser.error("--multilabel cannot be combined with --cv or --stream")
+    if arguments.sparse_threshold is not None and not arguments.multilabel:
+        parser.error("--sparse-threshold needs --multilabel")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -110,8 +145,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """
     parser = _parser()
     arguments = parser.parse_args(argv)
-    if arguments.command == "train" and arguments.cv and (arguments.C or arguments.stream):
-        parser.error("--cv cannot be combined with -C or --stream")
+    if arguments.command == "train":
+        _check_training_options(parser, arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # labels leave as they came, whatever the locale
     if argv is None:  # the process is ours, and its imports make many objects but no garbage
@@ -122,7 +157,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from . import commands
 
         with warnings.catch_warnings(), threads.team(arguments.threads):
-            warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+            warn_once = functools.cache(functools.partial(_report, "warning"))  # --stream reads a flaw on each pass
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
         return 0

@@ -1,6 +1,6 @@
 """train, predict and evaluate."""
 
-import functools
+import itertools
 import os
 import sys
 from argparse import Namespace
@@ -8,21 +8,25 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 import fastlogit
 
 from ..core.families import family_for
-from ..io.lines import FormatError
+from ..io.examples import Examples
 from ..io.models import destination, load, save
 from ..text import HashedTfidf, HashingVectorizer, SeenColumns
 from . import TEXT_C, printable
-from .data import Examples, chunks_of, peek, read_rows, read_text
-from .scores import Scores
+from .data import DataFile
+from .indices import aligned, checked_for_weights
+from .scores import Choice, Scores
+from .survey import Survey
 
 MAX_COEFFICIENTS = 1 << 28
 _CHUNK_BYTES = 1 << 23
 _BATCH_PROBABILITIES = 1 << 21  # bounds the memory of prediction, however many classes there are
+_THRESHOLD = 0.5  # for independent labels
 
 
 class _Passes:
@@ -46,136 +50,176 @@ def train(arguments: Namespace) -> None:
         raise ValueError(f"{path} is the training data; choose another name for the model")
     if arguments.stream and (path == "-" or (os.path.exists(path) and not os.path.isfile(path))):
         raise ValueError("--stream reads the data many times, so it needs a regular file")
-    is_text, chunks = peek(chunks_of(path, _CHUNK_BYTES), path)
-    read: Any = read_text if is_text else read_rows
+    data = DataFile(arguments, _CHUNK_BYTES, remembered={}, is_text=None, multilabel=arguments.multilabel)
     text_options = _given(arguments, "ngrams", "min_df")
-    features = HashedTfidf(**text_options) if is_text else SeenColumns()
-    if text_options and not is_text:
-        read(chunks)  # a malformed file is the likelier mistake
+    features = HashedTfidf(**text_options) if data.is_text else SeenColumns()
+    if text_options and not data.is_text:
+        next(data.blocks())  # a malformed file is the likelier mistake
         raise ValueError(f"--ngrams and --min-df apply to text, but {path} is in LIBSVM format")
-    estimator = _estimator(arguments, is_text)
-    classes: set[Any] = set()
+    estimator = _estimator(arguments, data.is_text)
+    survey = Survey(data)
 
     def inputs(examples: Examples) -> Any:
-        classes.update(examples.labels.tolist())
+        survey.add(examples)
         return examples.inputs
 
-    def blocks() -> Iterator[tuple[Any, ...]]:
-        for chunk in chunks_of(path, _CHUNK_BYTES, progress=False):
-            if len((block := read([chunk])).labels):
-                yield _rows(features.transform(block.inputs), block)
+    def check() -> None:
+        survey.report()
+        _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
 
     if arguments.stream:
-        features.fit_blocks(inputs(block) for chunk in chunks if len((block := read([chunk])).labels))
-        _check_size(path, len(features.columns_), len(classes))
-        estimator.fit_blocks(_Passes(blocks))
+        features.fit_blocks(map(inputs, data.blocks()))
+        check()
+        estimator.fit_blocks(_Passes(lambda: (_rows(features.transform(part.inputs), part) for part in data.blocks())))
     else:
-        examples = read(chunks)
+        (examples,) = data.blocks(whole=True)
         X = features.fit_transform(inputs(examples))
         examples = examples._replace(inputs=None)  # the fit can use that memory
-        _check_size(path, X.shape[1], len(classes))
-        _fit(estimator, X, examples, arguments.cv)
-    save(
-        Pipeline([("features", features), ("classifier", estimator.set_params(verbose=0, n_jobs=None))]),
-        target,
-    )
+        check()
+        if arguments.multilabel:
+            _fit_labels(estimator, X, examples)
+        else:
+            _fit(estimator, X, examples, arguments.cv)
+    model = Pipeline([("features", features), ("classifier", estimator.set_params(verbose=0, n_jobs=None))])
+    model.data_options_ = data.remembered()
+    save(model, target)
 
 
 def _estimator(arguments: Namespace, is_text: bool) -> Any:
-    options = _given(arguments, "C", "l1_ratio", "class_weight", "tol", "max_iter")
+    options = _given(arguments, "C", "l1_ratio", "class_weight", "tol", "max_iter", "sparse_threshold")
     options |= {"verbose": int(sys.stderr.isatty()), "n_jobs": arguments.threads}
     if not arguments.cv:
         if is_text:
             options.setdefault("C", TEXT_C)
-        return fastlogit.LogisticRegression(**options)
+        kind = fastlogit.OneVsRestLogisticRegression if arguments.multilabel else fastlogit.LogisticRegression
+        return kind(**options)
     if "l1_ratio" in options:
         options["l1_ratios"] = (options.pop("l1_ratio"),)
     return fastlogit.LogisticRegressionCV(cv=arguments.cv, **options)
 
 
-def _check_size(path: str, n_features: int, n_classes: int) -> None:
+def _check_size(arguments: Namespace, path: str, n_features: int, n_classes: int) -> None:
     if n_classes < 2:
-        raise ValueError(f"{path}: every row has the same label; training needs at least two classes")
-    if n_features * family_for(n_classes).n_outputs > MAX_COEFFICIENTS:
+        raise ValueError(f"{path}: there is only one label; training needs at least two classes")
+    n_outputs = n_classes if arguments.multilabel else family_for(n_classes).n_outputs
+    if n_features * n_outputs > MAX_COEFFICIENTS and arguments.sparse_threshold is None:
         raise ValueError(
             f"{path}: {n_features:,} features for each of {n_classes:,} classes exceed the limit of "
             f"{MAX_COEFFICIENTS:,} coefficients; check the labels or, for text, raise --min-df"
+            + ("; --sparse-threshold 0.1 keeps only the larger ones, and lifts the limit" * arguments.multilabel)
         )
 
 
 def _rows(X: Any, examples: Examples) -> tuple[Any, ...]:
     """Return X, y and any weights, with a row for each label."""
+    weights = examples.row_weights
     if len(examples.labels) == X.shape[0]:
-        return X, examples.labels
-    return X[examples.owners], examples.labels, examples.weights
+        return (X, examples.labels) if weights is None else (X, examples.labels, weights)
+    return X[examples.owners], examples.labels, examples.shares * (1.0 if weights is None else weights[examples.owners])
+
+
+def _numbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct labels, and each label's place among them, without sorting all the strings."""
+    classes = np.array(sorted(set(labels.tolist())), labels.dtype)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    return classes, np.array([places[label] for label in labels.tolist()], np.int64)
 
 
 def _fit(estimator: Any, X: Any, examples: Examples, n_folds: int | None) -> None:
-    if n_folds and len(examples.labels) > X.shape[0]:  # a document's rows must share a fold
-        folds = examples.owners % n_folds
-        splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
-        estimator.set_params(cv=splits).fit(*_rows(X, examples)).set_params(cv=n_folds)
+    if n_folds and len(examples.labels) > X.shape[0]:
+        estimator.set_params(cv=_splits(examples, n_folds)).fit(*_rows(X, examples)).set_params(cv=n_folds)
     else:
         estimator.fit(*_rows(X, examples))
+
+
+def _splits(examples: Examples, n_folds: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return folds that keep a document's rows together, and are stratified by its rarest label."""
+    from sklearn.model_selection import StratifiedKFold
+
+    owners = examples.owners
+    codes = _numbered(examples.labels)[1]
+    by_rarity = np.lexsort((np.bincount(codes)[codes], owners))
+    rarest = codes[by_rarity[np.searchsorted(owners, np.arange(len(examples.lines)))]]
+    held_out = (np.isin(owners, test) for _, test in StratifiedKFold(n_folds).split(rarest, rarest))
+    return [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in held_out]
+
+
+def _fit_labels(estimator: Any, X: Any, examples: Examples) -> None:
+    classes, codes = _numbered(examples.labels)
+    Y = sparse.csr_array((np.ones(len(codes), np.bool_), (examples.owners, codes)), shape=(X.shape[0], len(classes)))
+    estimator.fit(X, Y, examples.row_weights)
+    estimator.classes_ = classes  # the fit has only numbered the columns
 
 
 def _label_name(label: Any) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def _open_model(arguments: Namespace) -> tuple[Any, Any, list[str]]:
-    """Return the model, the reader of its format, and the names of its classes."""
+def _open(arguments: Namespace) -> tuple[Any, list[str], DataFile, Iterator[Examples]]:
+    """Return the model, the names of its classes, the data file, and its blocks as the model takes them."""
     model = load(arguments.model)
     if not hasattr(model, "classes_"):
         raise ValueError(f"{arguments.model} does not hold a fitted classifier")
-    first = model[0] if isinstance(model, Pipeline) else model
-    read: Any
-    if isinstance(first, HashedTfidf | HashingVectorizer | SeenColumns):
-        if arguments.first_index is not None:
-            raise ValueError(f"{arguments.model} knows how to read its data; leave out --first-index")
-        if getattr(first, "input", "content") != "content":
-            raise ValueError(f"{arguments.model} takes files as documents; the command line gives it lines")
-        is_text = not isinstance(first, SeenColumns)
-        read = read_text if is_text else functools.partial(read_rows, zero_based=first.zero_based)
-    elif arguments.first_index is None:
+    first, last = (model[0], model[-1]) if isinstance(model, Pipeline) else (model, model)
+    is_text = isinstance(first, HashedTfidf | HashingVectorizer)
+    if is_text and arguments.first_index is not None:
+        raise ValueError(f"{arguments.model} was trained on text; leave out --first-index")
+    if getattr(first, "input", "content") != "content":
+        raise ValueError(f"{arguments.model} takes files as documents; the command line gives it lines")
+    if not is_text and not isinstance(first, SeenColumns) and arguments.first_index is None:
         raise ValueError(f"{arguments.model} does not record where LIBSVM indices start; give --first-index 0 or 1")
-    else:
-        read = functools.partial(read_rows, zero_based=not arguments.first_index, n_features=first.n_features_in_)
-    return model, read, [_label_name(label) for label in model.classes_.tolist()]
+    remembered = getattr(model, "data_options_", {})
+    data = DataFile(arguments, _CHUNK_BYTES, remembered, is_text, getattr(last, "multilabel_", False))
+    classes = [_label_name(label) for label in model.classes_.tolist()]
+    blocks = data.blocks()
+    if not is_text:
+        if not data.multilabel:
+            blocks = checked_for_weights(blocks, data.name, classes)
+        blocks = aligned(blocks, data, first, remembered, arguments.first_index)
+    return model, classes, data, blocks
 
 
 def _batches(model: Any, examples: Examples) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the first row and the log-probabilities of each batch."""
-    X = examples.inputs
     step = max(1, _BATCH_PROBABILITIES // len(model.classes_))
-    for start in range(0, len(X) if isinstance(X, list) else X.shape[0], step):
-        yield start, model.predict_log_proba(X[start : start + step])
+    for start in range(0, len(examples.lines), step):
+        yield start, model.predict_log_proba(examples.inputs[start : start + step])
+
+
+def _choice(n_classes: int, multilabel: bool, top_k: int | None, threshold: float | None) -> Choice:
+    if top_k is None and threshold is None:
+        return Choice(n_classes, _THRESHOLD) if multilabel else Choice(1)
+    return Choice(top_k or n_classes, threshold or 0.0)
 
 
 def predict(arguments: Namespace) -> None:
-    model, read, classes = _open_model(arguments)
+    model, classes, data, blocks = _open(arguments)
     names = np.array([printable(name) for name in classes], object)
-    top_k = min(arguments.top_k or (len(names) if arguments.proba else 1), len(names))
-    line = "\t".join(["%s\t%.6g" if arguments.proba else "%s"] * top_k) + "\n"
-    for chunk in chunks_of(arguments.data, _CHUNK_BYTES, progress=not sys.stdout.isatty()):
-        for _, logs in _batches(model, read([chunk], labelled=False)):
-            best = logs.argmax(1, keepdims=True) if top_k == 1 else (-logs).argsort(1, kind="stable")[:, :top_k]
-            fields = names[best]
+    top_k = arguments.top_k or (len(names) if arguments.proba else None)
+    choice = _choice(len(names), data.multilabel, top_k, arguments.threshold)
+    for examples in blocks:
+        places = np.flatnonzero(examples.is_row)
+        n_printed = 0
+        for start, logs in _batches(model, examples):
+            rows, columns = choice.of(logs)
+            fields = names[columns].tolist()
             if arguments.proba:
-                fields = np.stack([fields, np.exp(np.take_along_axis(logs, best, 1))], axis=2)
-            sys.stdout.write(line * len(logs) % tuple(fields.ravel().tolist()))
+                fields = list(map("{}\t{:.6g}".format, fields, np.exp(logs[rows, columns]).tolist()))
+            stop = places[start + len(logs) - 1] + 1
+            bounds = np.searchsorted(places[start + rows], np.arange(n_printed, stop + 1)).tolist()
+            sys.stdout.write("\n".join(["\t".join(fields[a:b]) for a, b in itertools.pairwise(bounds)]) + "\n")
+            n_printed = stop
+        sys.stdout.write("\n" * (len(examples.is_row) - n_printed))
         sys.stdout.flush()  # a program that feeds us a line at a time is waiting for it
 
 
 def evaluate(arguments: Namespace) -> None:
-    model, read, classes = _open_model(arguments)
-    scores = Scores(classes)
-    for chunk in chunks_of(arguments.data, _CHUNK_BYTES):
-        examples = read([chunk])
-        truth, weights = scores.numbered(map(str, examples.labels.tolist())), examples.weights
+    model, classes, data, blocks = _open(arguments)
+    choice = _choice(len(classes), data.multilabel, None, arguments.threshold)
+    scores = Scores(classes, data.multilabel, choice, arguments.top_k)
+    for examples in blocks:
+        truth, shares = scores.numbered(map(str, examples.labels.tolist())), examples.shares
         for start, logs in _batches(model, examples):
             span = slice(*np.searchsorted(examples.owners, [start, start + len(logs)]))
-            scores.add(logs, examples.owners[span] - start, truth[span], weights[span])
-    if not scores.n_documents:
-        raise FormatError(f"{arguments.data}: the file has no rows")
+            scores.add(logs, examples.owners[span] - start, truth[span], shares[span])
     print("\n".join(scores.report()))

@@ -1,38 +1,31 @@
 """fastText's format: `__label__x some text` on each line."""
 
-import itertools
+import codecs
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .lines import TABLE_ADVICE, Chunk, FormatError, Source, name_of, quoted, read_chunks
+from .examples import Documents, Examples, joined, with_labels
+from .lines import Chunk, FormatError, Source, format_suffix, line_error, name_of, quoted, read_chunks
 
 PREFIX = "__label__"
+NO_LABEL = f"no word starts with {PREFIX}"
+_PREFIX = PREFIX.encode()
+LABEL = re.compile(rb"(?<!\S)" + _PREFIX + rb"(\S*)")  # on bytes, since fastText splits at ASCII white space only
 _CHUNK_BYTES = 1 << 20
-_LABEL = re.compile(rf"(?<!\S){PREFIX}(\S*)")
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$", re.IGNORECASE)
-
-
-class Documents(NamedTuple):
-    """Documents, and a row for each of their labels."""
-
-    texts: list[str]
-    labels: np.ndarray
-    owners: np.ndarray  # each label's document
-
-
-def shared_weights(owners: np.ndarray) -> np.ndarray:
-    """Return a weight for each label, such that each document's add up to 1."""
-    return 1.0 / np.bincount(owners)[owners]
+_COMMA = re.compile("[,;\uff0c]")
+_JOINER = re.compile(r"[,;\uff0c|:\s]")
 
 
 def read_fasttext(source: Source) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Read a UTF-8 file of labelled text in fastText's format.
 
     Every word that starts with `__label__` is a label. A line with several labels becomes that many rows,
-    which share a weight of 1. Blank lines are skipped.
+    which share a weight of 1. As in fastText, only ASCII white space ends a label, and lines without a label
+    are skipped; a warning counts those that are not blank.
 
     Parameters
     ----------
@@ -51,54 +44,68 @@ def read_fasttext(source: Source) -> tuple[list[str], np.ndarray, np.ndarray]:
     FormatError
         A ValueError that gives the file, the line and the cause.
     """
-    texts, labels, owners = parse(read_chunks(source, _CHUNK_BYTES))
-    if not texts:
-        raise FormatError(f"{name_of(source)}: the file has no rows")
-    return [texts[owner] for owner in owners.tolist()], labels, shared_weights(owners)
+    examples = joined(with_labels(parse(read_chunks(source, _CHUNK_BYTES)), name_of(source), NO_LABEL))
+    return [examples.inputs[owner] for owner in examples.owners.tolist()], examples.labels, examples.shares
 
 
-def parse(chunks: Iterable[Chunk], need_labels: bool = True) -> Documents:
-    """Return the documents of all chunks."""
-    texts: list[str] = []
-    labels: list[str] = []
-    owners: list[int] = []
-    names: dict[str, str] = {}  # one object for each label, however many rows it has
+def parse(chunks: Iterable[Chunk], labelled: bool = True) -> Iterator[Examples]:
+    """Yield each chunk's documents. Unless `labelled`, labels are dropped and a blank line is a document too."""
+    counts: Counter[str] = Counter()
+    first_lines: dict[str, int] = {}
     for chunk in chunks:
-        _refuse_tables(chunk)
-        for number, raw in enumerate(chunk.text.split(b"\n")):
-            # Decoding by line keeps one emoji from making a whole chunk four bytes a character.
-            try:
-                words = raw.decode("utf-8-sig" if raw[:1] == b"\xef" else "utf-8").split(None, 1)
-            except UnicodeDecodeError as error:
-                cause = f"byte {error.object[error.start]:#x} is not valid UTF-8; save the file as UTF-8"
-                raise _error(chunk, number, cause) from None
-            if not words:
-                continue
-            text = words[1].rstrip() if len(words) > 1 else ""
-            if words[0].startswith(PREFIX) and not ("_" in text and PREFIX in text):
-                found: Iterable[str] = (words[0][len(PREFIX) :],)
-            else:
-                line = " ".join(words)
-                found = dict.fromkeys(_LABEL.findall(line)) if PREFIX in line else ()
-                text = (_LABEL.sub("", line) if found else line).strip()
-                if need_labels and not found:
-                    raise _error(chunk, number, f"no word starts with {PREFIX} in {quoted(raw)}")
-            for label in found:
-                if not label:
-                    raise _error(chunk, number, f"{PREFIX} is not followed by a name")
-                labels.append(names.setdefault(label, label))
-                owners.append(len(texts))
-            texts.append(text)
-    return Documents(texts, np.array(labels, object), np.array(owners, np.int64))
+        chunk.require_line_feeds()
+        block = _documents(chunk, labelled)
+        counts.update(block.labels.tolist())
+        first_lines = dict(zip(block.labels[::-1], block.lines[block.owners[::-1]].tolist(), strict=True)) | first_lines
+        yield block
+    if counts:
+        _check_joined_labels(chunk.name, counts, first_lines)
 
 
-def _error(chunk: Chunk, number: int, cause: str) -> FormatError:
-    return chunk._replace(first_line=chunk.first_line + number).error(0, cause)
+def _documents(chunk: Chunk, labelled: bool) -> Examples:
+    documents = Documents()
+    for number, line in enumerate(chunk.text.replace(b"\0", b" ").split(b"\n")[:-1], chunk.first_line):
+        line = line.removeprefix(codecs.BOM_UTF8)  # files that were joined keep their marks
+        words = line.split(None, 1)
+        if labelled and not words:
+            documents.add_blank()
+            continue
+        text = words[1] if len(words) > 1 else b""
+        if line.startswith(_PREFIX) and _PREFIX not in text:
+            found: Iterable[bytes] = (words[0][len(_PREFIX) :],)
+        else:
+            found = dict.fromkeys(LABEL.findall(line)) if _PREFIX in line else ()
+            text = LABEL.sub(b"", line) if found else line
+        if labelled and b"" in found:
+            raise line_error(chunk.name, number, f"{PREFIX} is not followed by a name")
+        labels = [chunk.decoded(label, number) for label in found] if labelled else ()
+        # Decoding by line keeps one emoji from making a whole chunk four bytes a character.
+        documents.add(number, chunk.decoded(text, number).strip(), labels)
+    return documents.finish()
 
 
-def _refuse_tables(chunk: Chunk) -> None:
-    """Any text is a document, so only its name tells a table. Labels followed by a space or tab are fine."""
-    if chunk.first_line == 1 and _TABLE_NAME.search(chunk.name):
-        for word in itertools.islice(re.finditer(rb"\S+", chunk.text), 1):
-            if not re.fullmatch(PREFIX.encode() + rb"[^,;]*", word[0]):
-                raise chunk.error(word.start(), TABLE_ADVICE)
+def _check_joined_labels(name: str, counts: Counter[str], first_lines: dict[str, int]) -> None:
+    """Refuse or report labels that have swallowed what follows them, as in `__label__good,first word`.
+
+    Any character may be part of a label, so a file is refused only where the labels can hardly be meant.
+    """
+
+    def error(label: str) -> FormatError:
+        cause = (
+            f"the label {quoted(label.encode())} seems joined to what follows it; only a space or a tab ends a label"
+        )
+        return line_error(name, first_lines[label], cause)
+
+    heads = {label: _JOINER.split(label, 1)[0] for label in counts if _JOINER.search(label)}
+    with_commas = [label for label in heads if _COMMA.search(label)]
+    for label in heads:
+        if PREFIX in label or (_COMMA.search(label) and format_suffix(name) in (".csv", ".tsv")):
+            raise error(label)
+    is_common = 2 * sum(counts[label] for label in with_commas) > counts.total()
+    if is_common and len(with_commas) >= 3 * len({heads[label] for label in with_commas}):
+        raise error(with_commas[0])
+    used_once = Counter(head for label, head in heads.items() if counts[label] == 1)
+    for label, head in heads.items():
+        if _COMMA.search(label) or head in counts or used_once[head] >= 3:
+            warnings.warn(str(error(label)), stacklevel=2)
+            return

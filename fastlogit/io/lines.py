@@ -19,10 +19,18 @@ Source = str | os.PathLike[str] | IO[bytes]
 MAX_LINE_BYTES = 1 << 28
 BLOCK_BYTES = 1 << 25
 TABLE_ADVICE = (
-    "this looks like a table (CSV or TSV), not a LIBSVM or fastText file; "
-    "read it with pandas or Polars and use the Python API"
+    "this looks like a table, not a LIBSVM or fastText file; the command line reads a table of text with "
+    "--format csv, and any table can be read with pandas or Polars for the Python API"
 )
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+PARQUET_START = b"PAR1\x15"
+_NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8"
+_OTHER_STARTS = {
+    re.escape(PARQUET_START): "this is a Parquet file; the command line reads it by its name, or with --format parquet",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "this is a workbook or a zip archive; save it as CSV in UTF-8, or unpack it",
+    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "this is compressed; unpack it, or name it .gz, .bz2 or .xz",
+    rb"\xff\xfe|\xfe\xff|.?\0": _NOT_UTF8,
+}
 
 
 class FormatError(ValueError):
@@ -38,13 +46,35 @@ class Chunk(NamedTuple):
     done: float = 1.0  # the share of the file read so far, where that can be known
 
     def error(self, position: int, cause: str) -> FormatError:
-        line = self.first_line + self.text.count(b"\n", 0, position)
-        return FormatError(f"{self.name}, line {line}: {cause}")
+        return line_error(self.name, self.first_line + self.text.count(b"\n", 0, position), cause)
 
     def line_at(self, position: int) -> bytes:
         """Return the beginning of the line that holds `position`."""
         start = self.text.rfind(b"\n", 0, position) + 1
         return self.text[start : start + 1000].partition(b"\n")[0].rstrip()
+
+    def decoded(self, line: bytes, number: int) -> str:
+        """Return the text of line `number` of the file, or of a part of it."""
+        try:
+            return line.decode()
+        except UnicodeDecodeError as error:
+            cause = f"byte {line[error.start]:#x} is not valid UTF-8; save the file as UTF-8"
+            raise line_error(self.name, number, cause) from None
+
+    def require_line_feeds(self) -> None:
+        """Refuse a file that would be one long line, since any later message would mislead."""
+        if self.first_line == 1 and self.text.find(b"\n") == len(self.text) - 1 and b"\r" in self.text.strip():
+            raise self.error(0, "lines end with a bare carriage return; save the file with LF or CRLF line ends")
+
+
+def line_error(name: str, line: int, cause: str) -> FormatError:
+    return FormatError(f"{name}, line {line}: {cause}")
+
+
+def format_suffix(name: str) -> str:
+    """Return a file's extension in lower case, past any that stands for compression."""
+    stem, suffix = os.path.splitext(name.lower())
+    return os.path.splitext(stem)[1] if suffix in _OPENERS else suffix
 
 
 def name_of(source: Source) -> str:
@@ -93,9 +123,15 @@ def read_chunks(source: Source, size: int) -> Iterator[Chunk]:
 
 
 def _check_start(chunk: Chunk) -> None:
-    """Refuse files whose lines cannot be told apart, since any later message would mislead."""
-    if re.match(rb"\xff\xfe|\xfe\xff|.?\0|\x1f\x8b|BZh\d1AY|\xfd7zXZ|PK\x03\x04|PAR1\x15", chunk.text, re.DOTALL):
-        cause = "this is not UTF-8 text; save it as UTF-8, and name a compressed file .gz, .bz2 or .xz"
-        raise chunk.error(0, cause)
-    if chunk.text.index(b"\n") == len(chunk.text) - 1 and b"\r" in chunk.text.strip():
-        raise chunk.error(0, "lines end with a bare carriage return; save the file with LF or CRLF line ends")
+    """Refuse files that are not UTF-8 text, since any later message would mislead."""
+    for start, cause in _OTHER_STARTS.items():
+        if re.match(start, chunk.text, re.DOTALL):
+            raise chunk.error(0, cause)
+    # UTF-16 and UTF-32 often pass for UTF-8. They have a NUL beside each space and line end, and in most alphabets
+    # every other byte is a control character.
+    head = chunk.text[:4096]
+    gaps = head.count(b" ") + head.count(b"\n")
+    gaps_beside_nul = len(re.findall(rb"(?<=\0)[ \n]|[ \n](?=\0)", head))
+    controls = len(re.findall(rb"[\x01-\x08\x0e-\x1a]", head))
+    if 2 * gaps_beside_nul > gaps or 3 * controls > len(head):
+        raise chunk.error(0, _NOT_UTF8)

@@ -1,6 +1,5 @@
 """The LIBSVM (svmlight) format: `label index:value index:value ...` on each line."""
 
-import functools
 import itertools
 import math
 import os
@@ -14,8 +13,10 @@ from scipy import sparse
 
 from ..core import threads
 from ..kernels import svmlight as kernels
+from .examples import Examples
 from .growing import GrowingCsr
-from .lines import BLOCK_BYTES, TABLE_ADVICE, Chunk, FormatError, Source, name_of, quoted, read_chunks
+from .lines import BLOCK_BYTES, Chunk, FormatError, Source, name_of, quoted, read_chunks
+from .svmlight_dialects import WEIGHT_ADVICE, other_format, split_counts, split_weights
 
 _PIECE_BYTES = 1 << 19  # a piece's text and entries stay in the L2 cache
 _PIECES_PER_THREAD = 8
@@ -32,23 +33,40 @@ class SvmlightData(tuple[Any, Any]):
     n_features : int
     qid : ndarray of int64
         Each row's query id, or 0 if it has none.
+    sample_weight : ndarray of float64, or None
+        Each row's weight, if the file was read with `weighted=True`.
     """
 
     zero_based: bool
     n_features: int
     qid: np.ndarray
+    sample_weight: np.ndarray | None
 
 
 class Rules(NamedTuple):
     """What a caller accepts in a file."""
 
     lowest_index: int = 0
-    labels: Literal["number", "list", "class", "ignored"] = "number"  # a class is a whole number
+    several_labels: bool = False  # such as `1,4`
+    needs_label: bool = True
+    whole_labels: bool = False
     finite: bool = False
+    weighted: bool = False
+
+
+class Rows(NamedTuple):
+    """The rows of some chunks, in which column i holds index i."""
+
+    examples: Examples
+    qid: np.ndarray
+    lowest: int  # index
+    highest: int
 
 
 class _Piece(NamedTuple):
-    labels: Any
+    labels: np.ndarray
+    label_counts: np.ndarray
+    is_row: np.ndarray  # for each line
     qid: np.ndarray
     ends: np.ndarray
     indices: np.ndarray
@@ -65,6 +83,7 @@ def read_svmlight(
     zero_based: bool | Literal["auto"] = "auto",
     dtype: Any = np.float64,
     multilabel: bool = False,
+    weighted: bool = False,
 ) -> SvmlightData:
     """Read a LIBSVM (svmlight) file on all threads.
 
@@ -77,10 +96,13 @@ def read_svmlight(
     n_features : int, optional
         The number of columns; features beyond it are ignored. By default, just enough.
     zero_based : bool or "auto", default="auto"
-        Whether indices start at 0 or at 1. "auto" takes 0 if any index is 0.
+        Whether indices start at 0 or at 1. "auto" takes 0 if any index is 0, or if the file starts with the
+        extreme-classification repository's line of counts, which also gives the number of columns.
     dtype : float64 or float32, default=float64
     multilabel : bool, default=False
         Read labels such as `1,4` and return `y` as a list of sorted tuples.
+    weighted : bool, default=False
+        Read XGBoost's `label:weight`, and give the weights as the result's `sample_weight`.
 
     Returns
     -------
@@ -93,9 +115,10 @@ def read_svmlight(
         A ValueError that gives the file, the line and the cause.
     """
     n_features, zero_based = _layout(like, n_features, zero_based, dtype)
-    rules = Rules(int(zero_based is False), "list" if multilabel else "number")
-    chunks = read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.usable())
-    data = parse(chunks, rules, n_features, zero_based, dtype)
+    rules = Rules(int(zero_based is False), several_labels=multilabel, needs_label=not multilabel, weighted=weighted)
+    width, chunks = split_counts(read_chunks(source, _PIECE_BYTES * _PIECES_PER_THREAD * threads.usable()))
+    rows = parse(chunks, rules, dtype)
+    data = _as_data(rows, *_resolved(n_features, zero_based, rows.lowest, rows.highest, width), multilabel)
     if not data[0].shape[0]:
         raise FormatError(f"{name_of(source)}: the file has no rows")
     if zero_based == "auto" and not data.zero_based and n_features is not None:
@@ -137,18 +160,20 @@ class SvmlightBlocks:
         self.path, self.dtype, self.block_bytes = os.fspath(path), dtype, block_bytes
         n_features, zero_based = _layout(like, n_features, zero_based, dtype)
         lowest, highest = kernels.MAX_INDEX, -1
+        width = None
         if n_features is None or zero_based == "auto":
-            for chunk in read_chunks(path, block_bytes):
+            width, chunks = split_counts(read_chunks(path, block_bytes))
+            for chunk in chunks:
                 for piece in _parse_chunk(chunk, Rules(int(zero_based is False))):
                     lowest, highest = min(lowest, piece.lowest), max(highest, piece.highest)
-        self.n_features, self.zero_based = _resolved(n_features, zero_based, lowest, highest)
+        self.n_features, self.zero_based = _resolved(n_features, zero_based, lowest, highest, width)
 
     def __iter__(self) -> Iterator[SvmlightData]:
         rules = Rules(int(not self.zero_based))
-        for chunk in read_chunks(self.path, self.block_bytes):
-            block = parse([chunk._replace(done=1.0)], rules, self.n_features, self.zero_based, self.dtype)
-            if block[0].shape[0]:
-                yield block
+        for chunk in split_counts(read_chunks(self.path, self.block_bytes))[1]:
+            rows = parse([chunk._replace(done=1.0)], rules, self.dtype)
+            if len(rows.qid):
+                yield _as_data(rows, self.n_features, self.zero_based)
 
 
 def _layout(like: Any, n_features: Any, zero_based: Any, dtype: Any) -> tuple[Any, Any]:
@@ -167,41 +192,69 @@ def _layout(like: Any, n_features: Any, zero_based: Any, dtype: Any) -> tuple[An
     return n_features, zero_based if zero_based == "auto" else bool(zero_based)
 
 
-def _resolved(n_features: int | None, zero_based: Any, lowest: int, highest: int) -> tuple[int, bool]:
+def _resolved(
+    n_features: int | None, zero_based: Any, lowest: int, highest: int, stated_width: int | None
+) -> tuple[int, bool]:
     if zero_based == "auto":
-        zero_based = lowest == 0 or highest < 0
-    return n_features or max(highest + zero_based, 1), zero_based
+        zero_based = lowest == 0 or highest < 0 or (stated_width is not None and highest < stated_width)
+    return n_features or max(highest + zero_based, stated_width or 1), zero_based
 
 
-def parse(
-    chunks: Iterable[Chunk],
-    rules: Rules,
-    n_features: int | None = None,
-    zero_based: Any = True,
-    dtype: Any = np.float64,
-) -> SvmlightData:
+def _as_data(rows: Rows, n_features: int, zero_based: bool, multilabel: bool = False) -> SvmlightData:
+    y: Any = rows.examples.labels
+    if multilabel:
+        labels = iter(y.tolist())
+        y = [tuple(itertools.islice(labels, count)) for count in rows.examples.label_counts.tolist()]
+    data = SvmlightData((shifted(rows.examples.inputs, zero_based - 1, n_features), y))
+    data.zero_based = zero_based
+    data.n_features = n_features
+    data.qid = rows.qid
+    data.sample_weight = rows.examples.row_weights
+    return data
+
+
+def shifted(X: Any, shift: int, n_features: int) -> Any:
+    """Move column i of X, which is ours to overwrite, to column i + shift, and return `n_features` columns."""
+    if shift:
+        X.indices += shift
+    width = max(n_features, X.shape[1] + shift)
+    X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
+    X.has_canonical_format = True
+    return X[:, :n_features] if width > n_features else X
+
+
+def parse(chunks: Iterable[Chunk], rules: Rules, dtype: Any = np.float64) -> Rows:
     """Return the rows of all chunks as one matrix."""
     matrix = GrowingCsr(dtype)
-    labels, queries = [np.empty(0)], [np.empty(0, np.int64)]
+    labels, weights, is_row = [np.empty(0)], [np.empty(0)], [np.empty(0, np.bool_)]
+    counts, queries = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     lowest, highest = kernels.MAX_INDEX, -1
+    first_line = 0
     for chunk in chunks:
+        first_line = first_line or chunk.first_line
+        if rules.weighted:
+            chunk, found = split_weights(chunk)
+            weights.append(found)
         pieces = _parse_chunk(chunk, rules)
         room = matrix.extend([piece.ends for piece in pieces], chunk.done)
         threads.each(_copy, zip(pieces, room, strict=True))
         for piece in pieces:
             labels.append(piece.labels)
+            counts.append(piece.label_counts)
+            is_row.append(piece.is_row)
             queries.append(piece.qid)
             lowest, highest = min(lowest, piece.lowest), max(highest, piece.highest)
-    n_features, zero_based = _resolved(n_features, zero_based, lowest, highest)
-    X = matrix.finish(max(n_features, highest + zero_based))
-    if not zero_based:
-        X.indices -= 1
-    if X.shape[1] > n_features:
-        X = X[:, :n_features]
-    y = list(itertools.chain(*labels)) if rules.labels == "list" else np.concatenate(labels)
-    data = SvmlightData((X, y))
-    data.zero_based, data.n_features, data.qid = zero_based, n_features, np.concatenate(queries)
-    return data
+    X = matrix.finish(max(highest + 1, 1))
+    mask = np.concatenate(is_row)
+    examples = Examples(
+        inputs=X,
+        labels=np.concatenate(labels),
+        owners=np.repeat(np.arange(X.shape[0]), np.concatenate(counts)),
+        lines=first_line + np.flatnonzero(mask),
+        is_row=mask,
+        row_weights=np.concatenate(weights) if rules.weighted else None,
+    )
+    return Rows(examples, np.concatenate(queries), lowest, highest)
 
 
 def _copy(job: tuple[_Piece, Any]) -> None:
@@ -210,6 +263,7 @@ def _copy(job: tuple[_Piece, Any]) -> None:
 
 
 def _parse_chunk(chunk: Chunk, rules: Rules) -> list[_Piece]:
+    chunk.require_line_feeds()
     cuts = [0]
     while cuts[-1] < len(chunk.text):
         cuts.append(chunk.text.index(b"\n", min(cuts[-1] + _PIECE_BYTES, len(chunk.text) - 1)) + 1)
@@ -241,6 +295,9 @@ def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
     if status != kernels.DONE:
         raise _token_error(chunk, start + at, status)
     starts, qid, ends = rows[:, :n_rows]
+    is_row = np.full(n_lines, n_rows == n_lines)
+    if n_rows < n_lines:
+        is_row[np.searchsorted(np.flatnonzero(text == ord("\n")), starts)] = True
     starts += start
     size = ends[-1] if n_rows else 0
     indices, data, labels = indices[:size], data[:size], labels[:n_rows]
@@ -248,7 +305,7 @@ def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
     def entry_error(entry: Any, cause: str) -> FormatError:
         return chunk.error(starts[np.searchsorted(ends, entry, side="right")], cause)
 
-    y = _checked_labels(chunk, starts, labels, rules)
+    labels, label_counts = _checked_labels(chunk, starts, labels, rules)
     for entry, first, last in deferred[:n_deferred].tolist():
         token = chunk.text[start + first : start + last]
         try:
@@ -265,42 +322,44 @@ def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
         indices, data = X.indices, X.data
         if not X.has_canonical_format:
             entry = np.setdiff1d(np.flatnonzero(indices[1:] == indices[:-1]) + 1, ends)[0]
-            raise entry_error(entry, f"index {indices[entry]} appears twice")
-    return _Piece(y, qid, ends, indices, data, lowest, highest)
+            has_label = label_counts[np.searchsorted(ends, entry, side="right")]
+            raise entry_error(entry, f"index {indices[entry]} appears twice" + ("" if has_label else WEIGHT_ADVICE))
+    return _Piece(labels, label_counts, is_row, qid, ends, indices, data, lowest, highest)
 
 
 def _token_at(chunk: Chunk, position: int) -> bytes:
     return next(_TOKEN.finditer(chunk.text, position))[0]
 
 
-def _checked_labels(chunk: Chunk, starts: np.ndarray, labels: np.ndarray, rules: Rules) -> Any:
-    """Finish the labels that the kernel left as NaN, and hold them to the rules."""
-    lists: list[Any] = [(label,) for label in labels.tolist()] if rules.labels == "list" else []
-    for row in np.flatnonzero(np.isnan(labels)).tolist():
-        token = _token_at(chunk, starts[row])
-        error = functools.partial(chunk.error, starts[row])
-        try:
-            if rules.labels == "list":
-                lists[row] = () if b":" in token else tuple(sorted(map(float, token.split(b","))))
-            elif rules.labels != "ignored" or b":" not in token:
-                labels[row] = float(token)
-        except ValueError:
-            cause = "the line has no label" if b":" in token else f"the label {quoted(token)} is not a number"
-            if re.fullmatch(rb"\d+(,\d+)+", token):
-                cause += "; several labels on a line need read_svmlight(multilabel=True)"
-            raise error(_other_format(chunk.line_at(starts[row])) or cause) from None
-    if rules.labels == "class" and not (whole := (np.rint(labels) == labels) & (abs(labels) < 2**53)).all():
-        at = starts[whole.argmin()]
+def _checked_labels(chunk: Chunk, starts: np.ndarray, labels: np.ndarray, rules: Rules) -> tuple[np.ndarray, ...]:
+    """Finish the labels that the kernel left as NaN. Return all the rows' labels, and how many each row has."""
+    is_left = np.isnan(labels)
+    found = [_labels_at(chunk, start, rules) for start in starts[is_left].tolist()]
+    counts = np.ones(len(labels), np.int64)
+    if found:
+        counts[is_left] = [len(row) for row in found]
+        labels = np.repeat(labels, counts)
+        labels[np.repeat(is_left, counts)] = list(itertools.chain.from_iterable(found))
+    if rules.whole_labels and not (whole := (np.rint(labels) == labels) & (abs(labels) < 2**53)).all():
+        at = np.repeat(starts, counts)[whole.argmin()]
         raise chunk.error(at, f"the label {quoted(_token_at(chunk, at))} is not a whole number below 2**53")
-    return lists if rules.labels == "list" else labels
+    return labels, counts
 
 
-def _other_format(line: bytes) -> str | None:
-    if re.search(rb"(?<!\S)__label__", line):
-        return "this is a line of fastText's format, not LIBSVM's"
-    if not re.search(rb"\s\d+:\S+\s+(\d+:|$)|^\S+\s+\d+:[-+.\d]+$", line) and re.search(rb"[,;\t|]", line.strip()):
-        return TABLE_ADVICE
-    return None
+def _labels_at(chunk: Chunk, start: int, rules: Rules) -> list[float]:
+    token = _token_at(chunk, start)
+    if b":" in token and not rules.needs_label:
+        return []
+    try:
+        labels = map(float, token.split(b",") if rules.several_labels else [token])
+        return sorted(set(labels) if rules.whole_labels else labels)
+    except ValueError:
+        cause = f"the label {quoted(token)} is not a number"
+        if b":" in token:
+            cause = f"the line has no label, which needs --multilabel or multilabel=True{WEIGHT_ADVICE}"
+        elif re.fullmatch(rb"\d+(,\d+)+", token):
+            cause += "; several labels on a line need read_svmlight(multilabel=True)"
+        raise chunk.error(start, other_format(chunk.line_at(start)) or cause) from None
 
 
 def _token_error(chunk: Chunk, position: int, status: int) -> FormatError:
@@ -310,4 +369,6 @@ def _token_error(chunk: Chunk, position: int, status: int) -> FormatError:
         kernels.LARGE_INDEX: f"the index in {token} is above the limit of {kernels.MAX_INDEX:,}",
         kernels.BAD_QUERY: f"the query id in {token} is not a 64-bit whole number",
     }[status]
-    return chunk.error(position, _other_format(chunk.line_at(position)) or cause)
+    if re.match(rb"[-+][\d.]+:", chunk.line_at(position)):
+        cause += WEIGHT_ADVICE
+    return chunk.error(position, other_format(chunk.line_at(position)) or cause)
