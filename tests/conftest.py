@@ -1,3 +1,4 @@
+import io
 import os
 import subprocess
 import sys
@@ -36,5 +37,31 @@ def python(tmp_path):
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    return run
+
+
+@pytest.fixture
+def command_line(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder; return its lines, or with `fails` its message."""
+    from fastlogit.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, stdin="", fails=False):
+        monkeypatch.setattr(
+            sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin if isinstance(stdin, bytes) else stdin.encode()))
+        )
+        try:
+            status = main(command.split())
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        if fails:
+            assert status != 0 and err.count("\n") == 1 and err.startswith("fastlogit: error: ")
+            return err
+        assert status == 0, err
+        run.messages = err
+        return out.splitlines()
 
     return run

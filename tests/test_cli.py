@@ -13,16 +13,16 @@ from sklearn import linear_model, metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import fastlogit
-from fastlogit.cli import commands, main
-from fastlogit.io import read_fasttext, read_svmlight
+from fastlogit.cli import commands
+from fastlogit.io import fasttext, read_fasttext, read_svmlight
+from fastlogit.io.lines import read_chunks
 
 ROWS = "+1 0:1 2:1\n-1 1:1\n1.0 0:2 2000000000:1\n-1 1:3 2:1\n"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run a command in a folder with `text` and `rows`; return its lines, or with `fails` its message."""
-    monkeypatch.chdir(tmp_path)
+def run(command_line):
+    """The command line, in a folder with `text` and `rows`."""
     rng = np.random.default_rng(0)
     with open("text", "w", encoding="utf-8") as file:
         for i in range(90):
@@ -30,21 +30,7 @@ def run(tmp_path, monkeypatch, capsys):
             file.write(f"__label__{'abé'[i % 3]} {'__label__a ' * (i % 30 == 1)}{words}\n")
     Path("rows").write_text(ROWS)
 
-    def run(command, stdin="", fails=False):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        try:
-            status = main(command.split())
-        except SystemExit as stop:
-            status = stop.code
-        out, err = capsys.readouterr()
-        if fails:
-            assert status != 0 and err.count("\n") == 1 and err.startswith("fastlogit: error: ")
-            return err
-        assert status == 0, err
-        run.messages = err
-        return out.splitlines()
-
-    return run
+    return command_line
 
 
 @pytest.mark.parametrize("stream", ["", "--stream"])
@@ -82,13 +68,14 @@ def test_an_untidy_file_gives_the_same_predictions(run, name):
     Path("untidy.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf\r\n" + content))
     run(f"train {name} -o model")
     run("train untidy.gz -o other")
-    assert run("predict other untidy.gz --proba") == run(f"predict model {name} --proba")
+    assert run("predict other untidy.gz --proba")[1::2] == run(f"predict model {name} --proba")
 
 
 def test_unlabelled_text_on_standard_input(run):
     run("train - -o model", stdin=Path("text").read_text(encoding="utf-8"))
     labels = run("predict model -", stdin="w0 w1 w2\n\nw30\u2028w31\x0cw29\n!")
-    assert labels[:2] == ["a", "é"] and len(labels) == 3
+    assert labels == fastlogit.load("model").predict(["w0 w1 w2", "", "w30 w31 w29", "!"]).tolist()
+    assert labels[0] != labels[2]
     assert run("predict model -") == []
 
 
@@ -100,6 +87,54 @@ def test_libsvm_columns_never_shift(run, stream):
     assert run("predict model -", stdin="0 0:9\n") == ["1"]
     assert "accuracy     0.5000" in run("evaluate model -", stdin="+1 0:9\n5 1:9\n")
     assert "never saw" in run.messages
+
+
+def test_libsvm_output_has_a_line_for_each_line(run):
+    run("train rows -o model")
+    assert run("predict model -", stdin="# note\n0 1:9\n\n0 0:9\n \n") == ["", "-1", "", "1", ""]
+
+
+@pytest.mark.parametrize("trained", [0, 1])
+def test_another_first_index_is_reported_and_can_be_stated(run, trained):
+    def rows(first):
+        return "".join(f"{i % 2} {first}:{i % 2 - 0.4} {first + 1}:{i / 9}\n" for i in range(9))
+
+    run("train - -o model", stdin=rows(trained))
+    expected = run("predict model - --proba", stdin=rows(trained))
+    assert run.messages == ""
+    other = rows(1 - trained)
+    message = (
+        run("predict model -", stdin=other, fails=True) if trained else run("predict model -", other) and run.messages
+    )
+    assert f"--first-index {1 - trained}" in message
+    assert run(f"predict model - --proba --first-index {1 - trained}", stdin=other) == expected
+
+
+@pytest.mark.parametrize("stream", ["", "--stream"])
+def test_xgboost_weights(run, stream):
+    Path("weighted").write_text("1:3 2:1\n0 3:1\n0:0.5 2:2 3:1\n")
+    run(f"train weighted -o model --weighted --tol 1e-8 {stream}")
+    X = [[1, 0], [0, 1], [2, 1]]
+    reference = linear_model.LogisticRegression(tol=1e-9).fit(X, [1, 0, 0], [3, 1, 0.5])
+    printed = [float(line.split()[1]) for line in run("predict model weighted --weighted --proba")]
+    np.testing.assert_allclose(printed, reference.predict_proba(X).max(1), atol=1e-4)
+    assert "--weighted" in run("predict model weighted", fails=True)
+    run("predict model -", stdin="1:3 2:1\n")
+    assert "--weighted" in run.messages
+
+
+def test_folds_are_stratified_and_keep_a_document_together(run):
+    lines = [f"__label__c{i % 5} {'__label__c1 ' * (i == 0)}w{i % 5}" for i in range(50)]
+    (examples,) = fasttext.parse(read_chunks(io.BytesIO("\n".join(lines).encode()), 10_000))
+    for train, test in commands._splits(examples, 5):
+        assert not set(examples.owners[train]) & set(examples.owners[test])
+        assert np.bincount(np.unique(examples.owners[test]) % 5).tolist() == [2] * 5
+
+
+def test_a_warning_is_given_once_however_many_passes(run):
+    Path("titled").write_text("Hello, you\n" + Path("text").read_text(encoding="utf-8"), encoding="utf-8")
+    run("train titled -o model --stream")
+    assert run.messages == "fastlogit: warning: titled, line 1: skipped, because no word starts with __label__\n"
 
 
 def test_an_estimator_saved_from_python_needs_its_base(run):
@@ -135,15 +170,23 @@ def test_labels_cannot_drive_the_terminal(run):
         ("train rows -o new --ngrams 2", "", "apply to text"),
         ("train - -o new --stream", "", "regular file"),
         ("train - -o new", "\n", "no rows"),
-        ("train - -o new", "label,text\nspam,hello\n", "pandas or Polars"),
-        ("train - -o new", "Hello, you\n__label__a text\n", "line 1: no word starts with __label__"),
+        ("train - -o new", "a,b\n1,2\n", "--format csv"),
+        ("train text -o new --multilabel --stream", "", "cannot be combined"),
+        ("train text -o new --sparse-threshold 1", "", "needs --multilabel"),
+        ("train text -o new --text-column a", "", "no column is named 'a'"),
+        ("train text -o new --weighted", "", "applies to LIBSVM"),
+        ("train - -o new", "1:2 3:1\n0:1 4:1\n", "line 1: the line has no label"),
+        ("train - -o new --weighted", "1:2 3:1\n0:-1 4:1\n", "line 2: the weight '-1'"),
+        ("train - -o new", "3\n0 1:1\n1 2:1\n1 3:1\n", "line 1: 3 is the number of rows"),
+        ("train - -o new", "2 2\n0 1:1\n1 2:1\n", "line 1: expected index:value; a line of counts"),
+        ("train - -o new", "3, 4 1:1\n", "line 1: the labels must have commas between them, and no spaces"),
         ("train - -o new", "1 1:1\n1 2:1\n", "two classes"),
         ("train - -o new", "1\n2\n", "no features"),
         ("train - -o new", "1 1:1\n0.5 2:1\n", "line 2: the label '0.5' is not a whole number"),
         ("train - -o new", "1 1:1\n0 2:nan\n", "line 2: the value 'nan' is not finite"),
         ("predict text model", "", "not a fastlogit model"),
         ("predict model rows", "", "trained on text"),
-        ("evaluate model -", "no label\n", "line 1"),
+        ("evaluate model -", "no label\n", "no word starts with __label__"),
         ("evaluate model -", "", "no rows"),
     ],
 )

@@ -77,6 +77,45 @@ def test_multilabel():
     assert y == labels and (expected != X).nnz == 0
 
 
+def test_a_line_of_counts_gives_the_base_and_the_width(tmp_path):
+    path = write(tmp_path / "data", b"2 5 3\n0,2 1:4\n 3:1\n")
+    X, y = read_svmlight(path, multilabel=True)
+    assert (X.toarray().tolist(), y) == ([[0, 4, 0, 0, 0], [0, 0, 0, 1, 0]], [(0, 2), ()])
+    blocks = SvmlightBlocks(write(path, b"2 3 2\n0 1:4\n1 2:1\n"), block_bytes=1)
+    assert [X.toarray().tolist() for X, _ in blocks] == [[[0, 4, 0]], [[0, 0, 1]]]
+    with pytest.warns(UserWarning, match="states 9 rows, but 1 follow"):
+        read_svmlight(io.BytesIO(b"9 3 2\n0 1:4\n"))
+    with pytest.raises(FormatError, match="line 3"):
+        read_svmlight(io.BytesIO(b"2 3 2\n0 1:4\n1 x\n"))
+    assert read_svmlight(io.BytesIO(b"3\n3 1:1\n1 1:1\n2 1:1\n"))[1].tolist() == [3, 3, 1, 2]
+
+
+def test_weights():
+    data = read_svmlight(io.BytesIO(b"# a:b\n-1:2.5 qid:3 1:4\n\n1 2:1\n"), weighted=True)
+    assert (data[0].toarray().tolist(), data[1].tolist()) == ([[4, 0], [0, 1]], [-1, 1])
+    assert (data.sample_weight.tolist(), data.qid.tolist()) == ([2.5, 1], [3, 0])
+
+
+def test_labels_end_where_fasttext_ends_them():
+    content = "__label__New\xa0York a\n__label__x\u3000y\x1fz\0b\nno label\nc\xa0__label__d __label__e\n"
+    with pytest.warns(UserWarning, match="line 3: skipped"):
+        texts, y, _ = read_fasttext(io.BytesIO(content.encode()))
+    assert (texts, y.tolist()) == (["a", "b", "c\xa0__label__d"], ["New\xa0York", "x\u3000y\x1fz", "e"])
+
+
+@pytest.mark.parametrize("joiner", ",;|:\xa0\u3000\uff0c")
+def test_one_joined_label_is_reported(joiner):
+    with pytest.warns(UserWarning, match="line 4: .*seems joined"):
+        read_fasttext(io.BytesIO(TEXT + f"__label__a{joiner}first word\n".encode()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["фильм", "фильм great\n", "फ़िल्म अच्छी है\n", "ภาพยนตร์\n", "a film\n"])
+def test_wide_encodings_without_a_mark(text, encoding):
+    with pytest.raises(FormatError, match="not UTF-8"):
+        next(lines.read_chunks(io.BytesIO(text.encode(encoding)), 1000))
+
+
 def test_values_are_those_of_float():
     rng = random.Random(0)
     tokens = [
@@ -149,10 +188,12 @@ def test_a_malformed_line_is_located(line, cause, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a", TEXT + b"\nno label\n", "line 5: no word starts with __label__"),
+        ("a", b"no label\n", "no word starts with __label__"),
+        ("a", TEXT + b"__label__a,__label__b text\n", "line 4: .*seems joined"),
+        ("a", b"".join(b"__label__a;w%d text\n" % i for i in range(5)), "line 1: the label 'a;w0' seems joined"),
         ("a", TEXT + b"__label__ text\n", "line 4: .*not followed by a name"),
         ("a", TEXT + b"__label__a caf\xe9\n", "line 4: byte 0xe9 is not valid UTF-8"),
-        ("a.csv", b"__label__a,some text\n", "pandas or Polars"),
+        ("a.csv", b"__label__a,some text\n", "line 1: the label 'a,some' seems joined"),
     ],
 )
 def test_malformed_text(name, content, cause, tmp_path):
@@ -167,6 +208,8 @@ def test_unreadable_files(reader, content, tmp_path, monkeypatch):
         ("a", b"", "no rows"),
         ("a", b"\n \n", "no rows"),
         ("a", content.decode().encode("utf-16"), "not UTF-8"),
+        ("a", b"PAR1\x15\x04", "Parquet"),
+        ("a", b"PK\x03\x04", "workbook"),
         ("a", gzip.compress(content), r"\.gz"),
         ("a", content.replace(b"\n", b"\r"), "carriage return"),
         ("a", content + b"1" * 1001 + b"\n", "line [45]: the line is longer"),
@@ -195,7 +238,8 @@ def fuzz(n_cases):
         try:
             if case % 4 == 0:
                 weights = read_fasttext(io.BytesIO(content))[2]
-                assert round(weights.sum()) == sum(bool(line.strip()) for line in content.decode().split("\n"))
+                rows = [line.split() for line in bytes(content).replace(b"\0", b" ").split(b"\n")]
+                assert round(weights.sum()) == sum(any(w.startswith(b"__label__") for w in row) for row in rows)
                 continue
             X, y = read_svmlight(io.BytesIO(content), zero_based=True)
         except FormatError:

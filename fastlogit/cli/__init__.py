@@ -18,11 +18,11 @@ from .. import __version__
 
 TEXT_C = 10.0
 FORMATS = ("fasttext", "libsvm", "csv", "tsv", "jsonl", "parquet")
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Escape the characters that would end a line, or that a terminal would obey.
+    """Escape the characters that would end a line, or that a terminal would obey, and halves of characters.
 
     Predicted labels are data for other programs, so no-break spaces, joiners and the like must leave as they came.
     That is why this escapes less than `inference.tables.printable`.

@@ -58,24 +58,15 @@ def train(arguments: Namespace) -> None:
         raise ValueError(f"--ngrams and --min-df apply to text, but {path} is in LIBSVM format")
     estimator = _estimator(arguments, data.is_text)
     survey = Survey(data)
-
-    def inputs(examples: Examples) -> Any:
-        survey.add(examples)
-        return examples.inputs
-
-    def check() -> None:
-        survey.report()
-        _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
-
     if arguments.stream:
-        features.fit_blocks(map(inputs, data.blocks()))
-        check()
+        features.fit_blocks(survey.inputs(data.blocks()))
+        _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
         estimator.fit_blocks(_Passes(lambda: (_rows(features.transform(part.inputs), part) for part in data.blocks())))
     else:
         (examples,) = data.blocks(whole=True)
-        X = features.fit_transform(inputs(examples))
+        X = features.fit_transform(*survey.inputs([examples]))
         examples = examples._replace(inputs=None)  # the fit can use that memory
-        check()
+        _check_size(arguments, data.name, X.shape[1], len(survey.counts))
         if arguments.multilabel:
             _fit_labels(estimator, X, examples)
         else:

@@ -22,7 +22,7 @@ _SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".n
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _TABLES = ("csv", "tsv", "jsonl", "parquet")
 _FASTTEXT_ROW = re.compile(rb"\s*__label__[^\s,;]*(\s|$)")
-_LIBSVM_ROW = re.compile(rb"\s*([-+]?[\d.][\d.,:]*\s+)?(qid:\d+\s+)?(?P<pairs>(\d+:[-+.\deE]+\s+)+)")
+_LIBSVM_ROW = re.compile(rb"\s*([-+]?[\d.][\d.,:]*\s+)?(qid:\d+\s+)?(?P<pairs>(\d+:[-+.\deE]+\s+)+)(#|\S*$)")
 _LOOK_AHEAD = 10_000  # bytes that may show the format
 
 
@@ -115,7 +115,7 @@ class DataFile:
         first = re.split(rb"[\r\n]", start, maxsplit=1)[0]
         named = _SUFFIXES.get(format_suffix(self.path))
         has_label = fasttext.LABEL.search(first)
-        row = _LIBSVM_ROW.match(first[:_LOOK_AHEAD] + b" ")
+        row = _LIBSVM_ROW.match((first + b" ")[:_LOOK_AHEAD])
         if not self._has_table_options():
             if _FASTTEXT_ROW.match(first):
                 return "fasttext"
@@ -158,7 +158,7 @@ class DataFile:
                 yield from tables.read_parquet(file, self.name, columns, self._chunk_bytes)
         else:
             expected = "," if self.format == "csv" else "\t"
-            yield from tables.read_delimited(chunks, columns, expected, not self._arguments.no_header)
+            yield from tables.read_delimited(chunks, self.name, columns, expected, not self._arguments.no_header)
 
     def _rows(self, chunks: Iterator[Chunk], whole: bool) -> Iterator[Examples]:
         rules = svmlight.Rules(

@@ -9,6 +9,7 @@ import numpy as np
 from ..io.examples import Examples
 from ..io.lines import line_error
 from ..io.svmlight import shifted
+from ..io.svmlight_dialects import WEIGHT_ADVICE
 from ..text import SeenColumns
 from .data import DataFile
 
@@ -26,9 +27,8 @@ def checked_for_weights(blocks: Iterator[Examples], name: str, classes: list[str
         yield examples
     if is_doubtful:
         warnings.warn(
-            f"{name}: lines that start with a pair were read as having no label; give --weighted if the pair is XGBoost's "
-            "label:weight, "
-            "or else start each line with any label",
+            f"{name}: lines that start with a pair were read as having no label; give --weighted if the pair is "
+            "XGBoost's label:weight, or else start each line with any label",
             stacklevel=1,
         )
 
@@ -58,11 +58,11 @@ def aligned(
         has_zero |= bool(is_zero.any())
         top = max(top, X.shape[1] - 1)
         if first == 1 and has_zero and (stated is None or offset):
-            line = examples.lines[np.searchsorted(X.indptr, is_zero.argmax(), side="right") - 1]
+            row = np.searchsorted(X.indptr, is_zero.argmax(), side="right") - 1
             cause = "index 0 in a file read as 1-based; give --first-index 0 if this file counts from 0"
             if not offset:
                 cause += " and the training file from 1, or --first-index 1 to keep the indices as they are"
-            raise line_error(data.name, line, cause)
+            raise line_error(data.name, examples.lines[row], cause + ("" if row in examples.owners else WEIGHT_ADVICE))
         yield examples._replace(inputs=shifted(X, trained - first - offset, width))
     if stated is None and first == 0 and not has_zero and top == highest + 1 and not data.states_counts:
         warnings.warn(

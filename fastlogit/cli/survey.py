@@ -4,12 +4,12 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..io.examples import Examples, Mentions
-from ..io.lines import quoted
 from .data import DataFile
 
 _MANY = 0.1  # of the rows
@@ -23,14 +23,21 @@ class Survey:
         self._n_with_several = 0
         self._without_text = Mentions()
 
-    def add(self, examples: Examples) -> None:
+    def inputs(self, blocks: Iterable[Examples]) -> Iterator[Any]:
+        """Yield the inputs of each block, and report once the last has been taken."""
+        for examples in blocks:
+            self._add(examples)
+            yield examples.inputs
+        self._report()
+
+    def _add(self, examples: Examples) -> None:
         self.counts.update(examples.labels.tolist())
         self._n_rows += len(examples.lines)
         self._n_with_several += int(np.count_nonzero(examples.label_counts > 1))
         if self._data.is_text:
             self._without_text.add(examples.lines[[not text or text.isspace() for text in examples.inputs]])
 
-    def report(self) -> None:
+    def _report(self) -> None:
         self._without_text.warn(self._data.name, "the text is empty")
         for message in (self._several_labels(), self._data.is_text and self._similar_labels()):
             if message:
@@ -49,7 +56,7 @@ class Survey:
         if sum(self.counts[label] for label in lists) < _MANY * self._n_rows:
             return None
         options = "--label-separator" if data.multilabel else "--multilabel, and --label-separator unless it is a comma"
-        return f"{quoted(lists[0].encode())} is read as one label; if such cells list several, give {options}"
+        return f"{lists[0]!r} is read as one label; if such cells list several, give {options}"
 
     def _similar_labels(self) -> str | None:
         """Find labels that differ only as typing or a spreadsheet makes them differ: `Spam`, `spam.` or `1.0`."""
@@ -57,5 +64,5 @@ class Survey:
         for label in self.counts:
             plain = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", label).casefold())
             if (other := spellings.setdefault(plain, label)) != label:
-                return f"{quoted(other.encode())} and {quoted(label.encode())} are read as different labels"
+                return f"{other!r} and {label!r} are read as different labels"
         return None

@@ -13,19 +13,32 @@ from typing import Any
 from .lines import Chunk, line_error
 
 MAX_CELL_CHARACTERS = 1 << 26
-SEPARATORS = ",;\t|"
+_SEPARATORS = ",;\t|"
+_HEADER_BYTES = 1 << 16  # enough to show the separator
 
 Record = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 
-def find_separator(header: str, default: str) -> str:
-    """Return the separator that gives the first line the most cells."""
+def _find_separator(header: str, expected: str) -> tuple[str, int]:
+    """Return the separator that gives the first line the most cells, and how often it occurs there."""
     unquoted = re.sub('"[^"]*"', "", header)
-    return default if default == "\t" and default in unquoted else max(default + SEPARATORS, key=unquoted.count)
+    separator = expected if expected == "\t" and "\t" in unquoted else max(expected + _SEPARATORS, key=unquoted.count)
+    return separator, header.count(separator)
 
 
-def records(chunks: Iterator[Chunk], separator: str) -> Iterator[list[Record]]:
-    """Yield the records of about a chunk at a time."""
+def records(chunks: Iterator[Chunk], expected: str) -> Iterator[Iterator[Record]]:
+    """Yield the records of about a chunk at a time. Each block must be read to its end before the next.
+
+    The first line may show another separator than the `expected` one.
+    """
+    separator, n_separators = expected, 0
+    seen = []
+    for chunk in chunks:
+        seen.append(chunk)
+        if first_lines := chunk.text.lstrip(b" \r\n")[:_HEADER_BYTES].splitlines():
+            separator, n_separators = _find_separator(first_lines[0].decode(errors="replace"), expected)
+            break
+    chunks = itertools.chain(seen, chunks)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": True}
     is_settled = separator != "\t"
@@ -41,27 +54,28 @@ def records(chunks: Iterator[Chunk], separator: str) -> Iterator[list[Record]]:
                 pending.extend(_lines(more, before + reader.line_num))
             yield pending.popleft()
 
+    def block(n_lines: int) -> Iterator[Record]:
+        nonlocal line
+        try:
+            while reader.line_num < n_lines:
+                yield line, next(reader)
+                line = before + reader.line_num
+        except csv.Error as error:
+            raise line_error(chunk.name, line, _cause(error)) from None
+
     for chunk in chunks:
         pending.extend(_lines(chunk, line))
         if not is_settled and re.search(rb'(^|[\t\r\n]) *"', chunk.text):
             is_settled = True
-            if _has_plain_quotes(pending, dialect):
+            if _has_plain_quotes(pending, n_separators, dialect):
                 for more in itertools.islice(chunks, 1):  # the chunk may only have ended inside a quoted cell
                     pending.extend(_lines(more, line + len(pending)))
-                if _has_plain_quotes(pending, dialect):
+                if _has_plain_quotes(pending, n_separators, dialect):
                     dialect["quoting"] = csv.QUOTE_NONE
         while pending:
-            reader = csv.reader(feed(), **dialect)
             before = line
-            block = []
-            n_lines = len(pending)
-            try:
-                while reader.line_num < n_lines:
-                    block.append((line, next(reader)))
-                    line = before + reader.line_num
-            except csv.Error as error:
-                raise line_error(chunk.name, line, _cause(error)) from None
-            yield block
+            reader = csv.reader(feed(), **dialect)
+            yield block(len(pending))
 
 
 def _lines(chunk: Chunk, first: int) -> list[str]:
@@ -69,15 +83,15 @@ def _lines(chunk: Chunk, first: int) -> list[str]:
     return list(map(chunk.decoded, chunk.text.splitlines(keepends=True), itertools.count(first)))
 
 
-def _has_plain_quotes(lines: deque[str], dialect: dict[str, Any]) -> bool:
+def _has_plain_quotes(lines: deque[str], n_tabs: int, dialect: dict[str, Any]) -> bool:
     """Return whether quotes in a TSV file are ordinary characters, as many programs write them.
 
-    They are if all the lines have the same number of tabs, and quoting would break or join some of them.
+    They are if all the lines have the first line's number of tabs, and quoting would break or join some of them.
     """
-    if len({line.count("\t") for line in lines if line.strip()}) > 1:
+    if any(line.count("\t") != n_tabs for line in lines if line.strip()):
         return False
     try:
-        return sum(1 for _ in csv.reader(lines, **dialect)) < len(lines)
+        return sum(1 for _ in csv.reader(lines, **dialect)) < len(lines) and n_tabs > 0
     except csv.Error:
         return True
 

@@ -1,6 +1,7 @@
 """What every reader gives the command line: rows, each with any number of labels."""
 
 import itertools
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -55,11 +56,10 @@ class Documents:
         self._owners: list[int] = []
         self._lines: list[int] = []
         self._is_row: list[bool] = []
-        self._names: dict[str, str] = {}  # one object for each label, however many rows it has
 
     def add(self, line: int, text: str, labels: Iterable[str]) -> None:
         for label in labels:
-            self._labels.append(self._names.setdefault(label, label))
+            self._labels.append(sys.intern(label))  # one object for each label, however many rows it has
             self._owners.append(len(self._texts))
         self._texts.append(text)
         self._lines.append(line)

@@ -1,6 +1,5 @@
 """fastText's format: `__label__x some text` on each line."""
 
-import codecs
 import re
 import warnings
 from collections import Counter
@@ -13,8 +12,8 @@ from .lines import Chunk, FormatError, Source, format_suffix, line_error, name_o
 
 PREFIX = "__label__"
 NO_LABEL = f"no word starts with {PREFIX}"
-_PREFIX = PREFIX.encode()
-LABEL = re.compile(rb"(?<!\S)" + _PREFIX + rb"(\S*)")  # on bytes, since fastText splits at ASCII white space only
+_LABEL = re.compile(rf"(?<!\S){PREFIX}(\S*)", re.ASCII)  # fastText splits at ASCII white space only
+LABEL = re.compile(_LABEL.pattern.encode())
 _CHUNK_BYTES = 1 << 20
 _COMMA = re.compile("[,;\uff0c]")
 _JOINER = re.compile(r"[,;\uff0c|:\s]")
@@ -64,23 +63,25 @@ def parse(chunks: Iterable[Chunk], labelled: bool = True) -> Iterator[Examples]:
 
 def _documents(chunk: Chunk, labelled: bool) -> Examples:
     documents = Documents()
-    for number, line in enumerate(chunk.text.replace(b"\0", b" ").split(b"\n")[:-1], chunk.first_line):
-        line = line.removeprefix(codecs.BOM_UTF8)  # files that were joined keep their marks
-        words = line.split(None, 1)
-        if labelled and not words:
+    lines = chunk.text.replace(b"\0", b" ").split(b"\n")[:-1]
+    for number, line in enumerate(lines, chunk.first_line):
+        # Decoding by line keeps one emoji from making a whole chunk four bytes a character.
+        text = chunk.decoded(line, number).removeprefix("\ufeff")  # files that were joined keep their marks
+        first = _LABEL.match(text)
+        if first and not ("_" in (rest := text[first.end() :]) and PREFIX in rest):
+            labels: Iterable[str] = (first[1],)
+            text = rest
+        elif PREFIX in text:
+            labels = dict.fromkeys(_LABEL.findall(text))
+            text = _LABEL.sub("", text)
+        elif labelled and not text.strip():
             documents.add_blank()
             continue
-        text = words[1] if len(words) > 1 else b""
-        if line.startswith(_PREFIX) and _PREFIX not in text:
-            found: Iterable[bytes] = (words[0][len(_PREFIX) :],)
         else:
-            found = dict.fromkeys(LABEL.findall(line)) if _PREFIX in line else ()
-            text = LABEL.sub(b"", line) if found else line
-        if labelled and b"" in found:
+            labels = ()
+        if labelled and "" in labels:
             raise line_error(chunk.name, number, f"{PREFIX} is not followed by a name")
-        labels = [chunk.decoded(label, number) for label in found] if labelled else ()
-        # Decoding by line keeps one emoji from making a whole chunk four bytes a character.
-        documents.add(number, chunk.decoded(text, number).strip(), labels)
+        documents.add(number, text.strip(), labels if labelled else ())
     return documents.finish()
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -13,6 +14,7 @@ from . import delimited
 from .examples import Documents, Examples
 from .lines import Chunk, FormatError, line_error, quoted
 
+_CACHED_CELLS = 1 << 12
 _MOST_BATCH_ROWS = 1 << 14  # of Parquet, whose stated sizes are too low where a text is repeated
 
 
@@ -87,37 +89,34 @@ def _text_of(value: Any) -> str:
     return str(value)
 
 
-def read_delimited(chunks: Iterator[Chunk], columns: Columns, separator: str, has_header: bool) -> Iterator[Examples]:
-    """Yield blocks of a CSV or TSV file, whose first line may show another separator than the expected one."""
-    seen = []
-    for chunk in chunks:
-        seen.append(chunk)
-        if first_line := chunk.text.lstrip(b" \r\n")[:10_000].splitlines():
-            separator = delimited.find_separator(first_line[0].decode(errors="replace"), separator)
-            break
+def read_delimited(
+    chunks: Iterator[Chunk], name: str, columns: Columns, separator: str, has_header: bool
+) -> Iterator[Examples]:
+    """Yield blocks of a CSV or TSV file. `separator` is the one that its name suggests."""
     names: list[str] = []
-    for block in delimited.records(itertools.chain(seen, chunks), separator):
+    labels_in = functools.lru_cache(_CACHED_CELLS)(columns.labels_in)
+    for block in delimited.records(chunks, separator):
         documents = Documents()
         for line, cells in block:
-            is_blank = not any(map(str.strip, cells))
+            is_blank = not (cells and cells[0].strip()) and not "".join(cells).strip()
             if not names:
-                if is_blank:
+                if is_blank or cells == ["sep=", ""]:  # a hint for Excel
                     continue
                 names = cells if has_header else [str(place + 1) for place in range(len(cells))]
                 advice = "; the first line must name the columns, or else give --no-header" * has_header
-                text, label = columns.find(names, f"{chunk.name}, line {line}", advice)
+                text, label = columns.find(names, f"{name}, line {line}", advice)
                 width = max(place + 1 for place, cell in enumerate(cells) if cell.strip() or place in (text, label))
                 if has_header:
                     continue
             if is_blank and not (cells == [""] and width == 1):  # that is how an empty text is written
                 documents.add_blank()
                 continue
-            if len(cells) < width or any(map(str.strip, cells[len(names) :])):
+            if len(cells) < width or (len(cells) > len(names) and "".join(cells[len(names) :]).strip()):
                 cause = (
-                    f"expected {width} cells, got {len(cells)}; a cell with {separator!r} or a line break needs quotes"
+                    f"expected {width} cells, got {len(cells)}; a cell with the separator or a line break needs quotes"
                 )
-                raise line_error(chunk.name, line, cause)
-            documents.add(line, cells[text], () if label is None else columns.labels_in(cells[label]))
+                raise line_error(name, line, cause)
+            documents.add(line, cells[text], () if label is None else labels_in(cells[label]))
         yield documents.finish()
 
 
