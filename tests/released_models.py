@@ -19,6 +19,14 @@ from fastlogit.text import HashedTfidf
 
 FOLDER = Path(__file__).parent / "fixtures" / "0.1.0"
 WORDS = np.array(["dull", "slow", "flat", "film", "café", "plot", "warm", "funny", "superb"])
+SCRIPTS = [
+    "I don't like a snake_case name",
+    "love it ❤️ 🇫🇷 10/10",
+    "这部电影很好看 真的",
+    "यह फ़िल्म बहुत अच्छी है",
+    "หนังสนุกมาก 정말 재미있다",
+    "de\u0301ja\u0300 vu, ΟΔΟΣ Stra\xadße",
+]
 
 # Each model's name, with its unfitted estimator and the name of its data.
 MODELS = {
@@ -90,5 +98,15 @@ def store():
     np.savez_compressed(FOLDER / "arrays.npz", **arrays)
 
 
+def store_scripts():
+    """Store a model of text on which tokenisers differ, with its features and probabilities."""
+    model = make_pipeline(HashedTfidf(ngrams=2), LogisticRegression(C=10.0)).fit(SCRIPTS, np.arange(len(SCRIPTS)) % 3)
+    (FOLDER / "scripts.pickle").write_bytes(pickle.dumps(model))
+    fastlogit.save(model, FOLDER / "scripts.model")
+    features = model[0].transform(SCRIPTS).toarray()
+    np.savez_compressed(FOLDER / "scripts.npz", features=features, probabilities=model.predict_proba(SCRIPTS))
+
+
 if __name__ == "__main__":
     store()
+    store_scripts()

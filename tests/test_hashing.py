@@ -147,7 +147,7 @@ def test_in_a_pipeline():
 @pytest.mark.parametrize("n_features", [2**16, 2**31 - 1])  # by table and by search
 def test_hashed_tfidf_is_tfidf(n_features):
     train, test = corpus(300), [*corpus(300)[:200], "never seen", "words " + corpus(1)[0]]
-    ours = HashedTfidf(min_df=14, n_features=n_features)
+    ours = HashedTfidf(min_df=14, n_features=n_features, tokenizer="sklearn")
     theirs = reference.TfidfVectorizer(min_df=14, sublinear_tf=True)
     for A, B in (
         (ours.fit_transform(train), theirs.fit_transform(train)),
@@ -158,6 +158,7 @@ def test_hashed_tfidf_is_tfidf(n_features):
     streamed = clone(ours).fit_blocks([train[:1], train[1:280], train[280:]])
     np.testing.assert_array_equal(streamed.columns_, ours.columns_)
     np.testing.assert_array_equal(streamed.idf_, ours.idf_)
+    assert sorted(streamed.get_feature_names_out()) == theirs.get_feature_names_out().tolist()
 
 
 @pytest.mark.parametrize("width", [3, 6, 2**31 - 1])
@@ -168,6 +169,7 @@ def test_seen_columns_take_any_width(width):
     assert X.indices.tolist() == [0, 1, width - 1]
 
 
-def test_hashed_tfidf_composes_accents():
-    X = HashedTfidf().fit_transform(["d\xe9j\xe0 vu", "de\u0301ja\u0300 vu"]).toarray()
+@pytest.mark.parametrize("tokenizer", ["unicode", "sklearn"])
+def test_hashed_tfidf_composes_accents(tokenizer):
+    X = HashedTfidf(tokenizer=tokenizer).fit_transform(["d\xe9j\xe0 vu", "de\u0301ja\u0300 vu"]).toarray()
     np.testing.assert_allclose(X, np.full((2, 2), 0.5**0.5))

@@ -14,16 +14,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays_of
 from scipy import sparse, stats
-from sklearn import clone, config_context, linear_model
+from sklearn import clone, compose, config_context, decomposition, impute, linear_model, preprocessing
 from sklearn.datasets import load_iris
-from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 
 import fastlogit
 from fastlogit import load, save
 from fastlogit.io import FormatError, arrays
-from fastlogit.text import HashingVectorizer, SeenColumns
+from fastlogit.text import HashedTfidf, HashingVectorizer, SeenColumns
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ESTIMATORS = ["LogisticRegression", "LogisticRegressionCV", "OneVsRestLogisticRegression", "SGDLogisticRegression"]
@@ -69,6 +71,77 @@ def test_metadata_requests_are_kept(name, path):
     assert vars(loaded).keys() == vars(model).keys()
 
 
+def table(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    columns = {"age": rng.integers(18, 80, n_rows), "pay": rng.lognormal(size=n_rows), "note": ["so dull", "fun"] * 30}
+    columns |= {"gaps": rng.choice([1, 2, np.nan], n_rows), "city": rng.choice(["Oslo", "Lima", None], n_rows)}
+    columns |= {"size": pd.Categorical(rng.choice(["S", "M"], n_rows)), "flag": rng.random(n_rows) < 0.5}
+    return pd.DataFrame(columns | {"count": pd.array(rng.choice([1, 2, None], n_rows), "Int64")})
+
+
+NUMBERS, CATEGORIES = ["age", "pay"], ["city", "size", "flag"]
+STEPS = [
+    (preprocessing.StandardScaler(), NUMBERS),
+    (preprocessing.MinMaxScaler(clip=True), slice(0, 2)),
+    (preprocessing.MaxAbsScaler(), [0, 1]),
+    (preprocessing.RobustScaler(), compose.make_column_selector("age|pay", dtype_include=np.number)),
+    (preprocessing.Normalizer(), NUMBERS),
+    (preprocessing.Binarizer(threshold=1), NUMBERS),
+    (preprocessing.KBinsDiscretizer(3), NUMBERS),
+    (preprocessing.PolynomialFeatures(), NUMBERS),
+    (preprocessing.PowerTransformer(), NUMBERS),
+    (preprocessing.QuantileTransformer(n_quantiles=9), NUMBERS),
+    (preprocessing.OneHotEncoder(drop="if_binary", handle_unknown="ignore"), CATEGORIES),
+    (preprocessing.OneHotEncoder(max_categories=2), compose.make_column_selector(dtype_include=["category", bool])),
+    (preprocessing.OrdinalEncoder(encoded_missing_value=-1), CATEGORIES),
+    (preprocessing.TargetEncoder(), CATEGORIES),
+    (impute.SimpleImputer(add_indicator=True), ["gaps", "count"]),
+    (impute.SimpleImputer(missing_values=pd.NA), ["count"]),
+    (make_pipeline(impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder()), ["city"]),
+    (make_union(decomposition.PCA(1), decomposition.TruncatedSVD(1), VarianceThreshold()), NUMBERS),
+    (make_union(TfidfVectorizer(), CountVectorizer(stop_words="english"), HashedTfidf()), "note"),
+    ("passthrough", NUMBERS),
+]
+
+
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: type(step[0]).__name__)
+def test_pipelines_with_scikit_learns_transformers(step, path):
+    train, test = table(60, 0), table(60, 1)
+    columns = compose.make_column_transformer(step)
+    model = make_pipeline(columns, fastlogit.LogisticRegression()).fit(train, train["pay"] > 1)
+    loaded = round_trip(model, path)
+    np.testing.assert_array_equal(loaded.predict_proba(test), model.predict_proba(test))
+    assert loaded[0].get_feature_names_out().tolist() == columns.get_feature_names_out().tolist()
+    assert clone(loaded).fit(train, train["pay"] > 1)[-1].coef_.shape == model[-1].coef_.shape
+
+
+def test_a_remainder_and_frames_as_output_are_kept(path):
+    X = table(60, 0)[[*NUMBERS, "size"]]
+    encoder = preprocessing.OneHotEncoder(sparse_output=False)
+    columns = compose.make_column_transformer((encoder, ["size"]), remainder="passthrough")
+    columns.set_output(transform="pandas").fit(X)
+    pd.testing.assert_frame_equal(round_trip(columns, path).transform(X), columns.transform(X))
+
+
+def test_dictionaries_as_rows(path):
+    vectorizer = round_trip(DictVectorizer(sparse=False).fit([{"a": 1, "b": "x"}]), path)
+    assert vectorizer.transform([{"b": "x", "a": 3}]).tolist() == [[3, 1]]
+
+
+def test_a_transformers_function_is_refused(path):
+    with pytest.raises(TypeError, match=r"\.func: .*without pickle"):
+        save(make_pipeline(preprocessing.FunctionTransformer(np.log1p), fastlogit.LogisticRegression()), path)
+
+
+@pytest.mark.parametrize(("dtype", "shift", "width"), [("<i4", 0, 2), (">i8", 8, 2), ("<f4", 16, 2), ("<u2", 0, 2)])
+def test_bytes_that_are_always_zero_are_left_out(dtype, shift, width, path, monkeypatch):
+    monkeypatch.setattr(arrays, "_STEP", 104)
+    bits = np.random.default_rng(0).integers(2**15, size=(100, 200)) << shift
+    array = bits.astype(np.uint32).view(dtype) if dtype == "<f4" else bits.astype(dtype)
+    assert round_trip(holding(array.T), path).value_.T.astype(dtype).tobytes() == array.tobytes()
+    assert 0 < path.stat().st_size - width * array.size < 1000
+
+
 def test_a_wide_pipeline_is_small(path):
     texts, y = ["good film", "bad film", "fine day"], [0, 1, 2]
     model = make_pipeline(HashingVectorizer(), TfidfTransformer(), fastlogit.LogisticRegression()).fit(texts, y)
@@ -85,6 +158,7 @@ def test_a_wide_pipeline_is_small(path):
         np.array(["ab", "\ud55c"]),
         np.array(["2020-01-01"], "M8[D]"),
         [np.float32, np.dtype(np.int8), np.bool_(True), np.empty((0, 3))],
+        [slice(1, None, 2), frozenset({"a"}), object, bool, np.number, np.dtype("U3"), np.dtype(object), pd.NA],
     ],
 )
 def test_plain_values(value, path):
@@ -117,7 +191,7 @@ def test_arrays_keep_their_bits(tmp_path_factory, array, rows, transposed):
     assert loaded.astype(array.dtype).tobytes() == array.tobytes()
 
 
-@pytest.mark.parametrize("value", [len, lambda: 0, KFold(), np.array([{1}]), stats.binom(3, 0.5)])
+@pytest.mark.parametrize("value", [len, lambda: 0, KFold(), np.array([Path()]), stats.binom(3, 0.5)])
 def test_a_refusal_names_the_attribute_and_keeps_the_old_file(value, path):
     path.write_bytes(b"old")
     with pytest.raises(TypeError, match=r"SeenColumns\.value_.*without pickle"):
@@ -170,7 +244,7 @@ def test_foreign_files(path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "version 2.*upgrade"),
+        ('"version": 2', '"version": 3', "version 3.*upgrade"),
         ("SeenColumns", "Popen", "unknown class"),
         ("<f8", "|O", "invalid type"),
         ("[3]", "[4]", "wrong size"),

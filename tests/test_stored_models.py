@@ -5,10 +5,10 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from released_models import FOLDER, MODELS, SUMMARISED, dataset, summary_numbers
+from released_models import FOLDER, MODELS, SCRIPTS, SUMMARISED, dataset, summary_numbers
 from sklearn import clone
 
-from fastlogit import load, logistic_path, save
+from fastlogit import compress, load, logistic_path, save
 
 # scikit-learn 1.9 pickled the text model's Pipeline, and every other version remarks on that.
 pytestmark = pytest.mark.filterwarnings("error", "ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -52,6 +52,7 @@ def test_parameters_are_those_of_a_new_estimator(name, suffix):
     new = clone(MODELS[name][0])
     if name == "text":
         new.set_params(transform_input=None)  # Pipeline's default in scikit-learn 1.9, which stored it
+        new[0].set_params(tokenizer="sklearn")
     assert plain_parameters(model) == plain_parameters(new)
     assert plain_parameters(clone(model)) == plain_parameters(new)
     assert repr(model).partition(" at 0x")[0] == repr(new).partition(" at 0x")[0]
@@ -71,6 +72,18 @@ def test_a_pickle_can_be_stored_again(name, tmp_path):
     save(pickle.loads(pickle.dumps(stored(name))), tmp_path / "again.model")
     probabilities = load(tmp_path / "again.model").predict_proba(data_of(name)[0])
     assert_allclose(probabilities, ARRAYS[f"{name} probabilities"], rtol=1e-10)
+
+
+@each_format
+def test_a_text_model_keeps_its_tokeniser(suffix, tmp_path):
+    expected = np.load(FOLDER / "scripts.npz")
+    model = stored("scripts", suffix)
+    save(model, tmp_path / "again.model")
+    for same in (model, load(tmp_path / "again.model"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(same.predict_proba(SCRIPTS), expected["probabilities"], rtol=1e-10)
+    assert_allclose(clone(model[0]).fit_transform(SCRIPTS).toarray(), expected["features"], rtol=1e-12)
+    assert_allclose(compress(model).predict_proba(SCRIPTS), expected["probabilities"], atol=0.01)
+    assert model[0].get_feature_names_out().tolist() == [f"#{bucket}" for bucket in model[0].columns_]
 
 
 @each_format

@@ -1,4 +1,4 @@
-"""Arrays as members of a zip file: raw little-endian values, without those equal to a common one."""
+"""Arrays as members of a zip file: raw little-endian values, without the elements or the bytes that say nothing."""
 
 import math
 import zipfile
@@ -20,6 +20,10 @@ def _spans(size: int) -> Iterator[slice]:
 def _bits(flat: np.ndarray) -> np.ndarray:
     """View numbers as unsigned integers, so that comparing them tells -0.0 from 0.0 and matches NaN."""
     return flat.view(f"<u{flat.itemsize}")
+
+
+def _columns_of_bytes(flat: np.ndarray) -> np.ndarray:
+    return flat.view(np.uint8).reshape(len(flat), flat.itemsize)
 
 
 class Arrays:
@@ -52,6 +56,12 @@ class Arrays:
             values, counts = np.unique(sample, return_counts=True)
             if counts.max() > len(sample) // 4:
                 return node | {"fill": self._write_masked(name, bits, int(values[counts.argmax()]))}
+            # Small indices have high bytes of zero, and quantised numbers low ones. Few float64 arrays do.
+            if dtype != np.float64:
+                used = np.flatnonzero(np.bitwise_or.reduce(bits, keepdims=True).astype(bits.dtype).view(np.uint8))
+                if len(used) < dtype.itemsize:
+                    node["bytes"] = used.tolist()
+                    flat = _columns_of_bytes(flat).take(used, axis=1).ravel()
         with self.create(name) as member:
             member.write(flat.view(np.uint8).data)
         return node
@@ -74,7 +84,8 @@ class Arrays:
             raise ValueError(f"{name} has an invalid type or shape")
         size = math.prod(shape)
         self._charge(size * dtype.itemsize)
-        last, n_bytes = (f"{name}.mask", (size + 7) // 8) if "fill" in node else (name, size * dtype.itemsize)
+        width = len(node["bytes"]) if "bytes" in node else dtype.itemsize
+        last, n_bytes = (f"{name}.mask", (size + 7) // 8) if "fill" in node else (name, size * width)
         if self._archive.getinfo(last).file_size != n_bytes:
             raise ValueError(f"{last} has the wrong size")
         flat = np.zeros(size, dtype)
@@ -89,7 +100,11 @@ class Arrays:
                     count = len(places)
                     if node["fill"]:
                         _bits(part)[:] = node["fill"]
-                part[places] = np.frombuffer(member.read(count * dtype.itemsize), dtype, count)
+                content = member.read(count * width)
+                if "bytes" in node:
+                    _columns_of_bytes(part)[:, node["bytes"]] = np.frombuffer(content, np.uint8).reshape(count, width)
+                else:
+                    part[places] = np.frombuffer(content, dtype, count)
             if member.read(1):
                 raise ValueError(f"{name} has the wrong size")
         return flat.astype(dtype.newbyteorder("="), copy=False).reshape(shape, order=node["order"])

@@ -23,21 +23,32 @@ from .. import __version__
 from .arrays import KINDS, Arrays
 from .lines import FormatError
 
-FORMAT, VERSION = "fastlogit-model", 1
+FORMAT, VERSION = "fastlogit-model", 2
 MAX_DESCRIPTION_BYTES = 1 << 30
 _DESCRIPTION = "model.json"
 _REQUESTS = "metadata_requests"  # the entry of an estimator's state for what `set_fit_request` and its like have set
-# The only classes that a file can name, and the public module of each.
-_HOMES = {
-    "LogisticRegression": "fastlogit",
-    "LogisticRegressionCV": "fastlogit",
-    "OneVsRestLogisticRegression": "fastlogit",
-    "SGDLogisticRegression": "fastlogit",
-    "HashingVectorizer": "fastlogit.text",
-    "HashedTfidf": "fastlogit.text",
-    "SeenColumns": "fastlogit.text",
-    "Pipeline": "sklearn.pipeline",
-    "TfidfTransformer": "sklearn.feature_extraction.text",
+# The only classes that a file can name, by their public modules. None may run code that its attributes name.
+_CLASSES = {
+    "fastlogit": "LogisticRegression LogisticRegressionCV OneVsRestLogisticRegression SGDLogisticRegression",
+    "fastlogit.text": "HashingVectorizer HashedTfidf SeenColumns",
+    "sklearn.compose": "ColumnTransformer make_column_selector",
+    "sklearn.decomposition": "PCA TruncatedSVD",
+    "sklearn.feature_extraction": "DictVectorizer",
+    "sklearn.feature_extraction.text": "CountVectorizer TfidfTransformer TfidfVectorizer",
+    "sklearn.feature_selection": "VarianceThreshold",
+    "sklearn.impute": "MissingIndicator SimpleImputer",
+    "sklearn.pipeline": "FeatureUnion Pipeline",
+    "sklearn.preprocessing": (
+        "Binarizer FunctionTransformer KBinsDiscretizer MaxAbsScaler MinMaxScaler Normalizer OneHotEncoder "
+        "OrdinalEncoder PolynomialFeatures PowerTransformer QuantileTransformer RobustScaler StandardScaler "
+        "TargetEncoder"
+    ),
+}
+_HOMES = {name: module for module, names in _CLASSES.items() for name in names.split()}
+_CONTAINERS = ("ColumnTransformer", "FeatureUnion", "Pipeline")  # whose first parameter has no default
+# Types that select columns, and that the name of a dtype would not bring back.
+_TYPES = {
+    f"{kind.__module__}.{kind.__name__}": kind for kind in (bool, object, str, np.number, np.integer, np.floating)
 }
 _SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)}
 _DAMAGE = (
@@ -52,7 +63,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        A fastlogit estimator or transformer, or a Pipeline of them (which may have a TfidfTransformer).
+        A fastlogit estimator or transformer, or a Pipeline of them and of scikit-learn's common transformers.
     path : path
 
     Raises
@@ -61,7 +72,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         If the model holds something that only pickle could store, such as a function. The message names it.
     """
     if not _is_known(model):
-        raise TypeError(f"Cannot save a {_full_name(model)}; save takes fastlogit's own models.")
+        raise TypeError(f"Cannot save a {_full_name(model)}; save takes fastlogit's models and common transformers.")
     with _replacing(destination(path)) as file, zipfile.ZipFile(file, "w") as archive:
         arrays = Arrays(archive)
         header = {"format": FORMAT, "version": VERSION, "writer": f"fastlogit {__version__}"}
@@ -186,7 +197,10 @@ def _set_state(model: Any, state: dict[str, Any]) -> None:
     with config_context(enable_metadata_routing=True):
         for method, request in requests.items():
             getattr(model, f"set_{method}_request")(**request)
-    vars(model).update(state)
+    if type(model).__module__.startswith("fastlogit"):
+        model.__setstate__(state)  # which upgrades an older state, as it does for a pickle
+    else:
+        vars(model).update(state)  # scikit-learn's method would warn that the state has no version
 
 
 def _encode(value: Any, arrays: Arrays, where: str) -> Any:
@@ -206,6 +220,10 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
         return [inner(item) for item in value]
     if kind in (tuple, range):
         return {"tuple": inner(list(value))}
+    if kind is slice:
+        return {"slice": inner([value.start, value.stop, value.step])}
+    if kind in (set, frozenset):
+        return {"set": inner(sorted(value, key=repr))}
     if isinstance(value, dict):
         return {"dict": [[inner(key), inner(item)] for key, item in value.items()]}
     if isinstance(value, np.generic) and value.dtype.kind in KINDS:
@@ -218,7 +236,9 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     if kind in _SPARSE.values():
         return {"sparse": [kind.__name__, *inner([value.shape, value.data, value.indices, value.indptr])]}
     if isinstance(value, np.dtype):
-        return {"dtype": np.dtype(value).name}
+        return {"dtype": value.str if value.kind in "US" else value.name}
+    if kind is type and value in _TYPES.values():
+        return {"type": f"{value.__module__}.{value.__name__}"}
     if kind is type and issubclass(value, np.number | float | int):
         return {"type": np.dtype(value).name}
     if kind is np.random.RandomState and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937":
@@ -226,6 +246,8 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     if _is_known(value):
         state = {name: inner(item, f".{name}") for name, item in _state(value).items()}
         return {"estimator": [kind.__name__, state]}
+    if kind.__name__ == "NAType" and kind.__module__.startswith("pandas"):
+        return {"missing": "pandas"}
     if kind.__module__.startswith("scipy.stats"):
         family = getattr(value, "dist", value)
         if type(_distribution_named(getattr(family, "name", None))) is type(family):
@@ -262,6 +284,12 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return import_module("pandas").Interval(inner(left), inner(right), closed)
         case "tuple", items:
             return tuple(inner(items))
+        case "slice", bounds:
+            return slice(*inner(bounds))
+        case "set", items:
+            return frozenset(inner(items))
+        case "missing", "pandas":
+            return import_module("pandas").NA
         case "dict", pairs:
             return dict(inner(pairs))
         case "scalar", array:
@@ -279,7 +307,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
         case "dtype", name:
             return np.dtype(name)
         case "type", name:
-            return np.dtype(name).type
+            return _TYPES.get(name) or np.dtype(name).type
         case "random_state", state:
             generator = np.random.RandomState(0)
             generator.set_state(inner(state))
@@ -289,7 +317,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
         case "estimator", [name, state]:
             # Built with its defaults first, so that a parameter added since the file was written has one.
             kind = _class_named(name)
-            model = kind([]) if name == "Pipeline" else kind()
+            model = kind([]) if name in _CONTAINERS else kind()
             _set_state(model, {key: inner(item) for key, item in state.items()})
             return model
     raise ValueError(f"unknown entry {list(node)[:1]}")

@@ -19,13 +19,13 @@ WORD = 1
 SPACE = 2
 PADDING = 20  # hashing reads, and ignores, up to this many bytes past the last unit
 LANES = 256
-_BLANK = 32
+BLANK = 32
 _LOW_HALF = 0xFFFFFFFF
 
 
 @helper(forceinline=True)
-def _character(text: np.ndarray, at: int, kinds: np.ndarray) -> tuple[int, int]:
-    """Return the kind and the width in bytes of the character at `at`."""
+def decode(text: np.ndarray, at: int) -> tuple[int, int]:
+    """Return the code point and the width in bytes of the character at `at`."""
     code = get(text, at)
     width = 1
     if code >= 0x80:
@@ -33,6 +33,13 @@ def _character(text: np.ndarray, at: int, kinds: np.ndarray) -> tuple[int, int]:
         code &= 0x7F >> width
         for i in range(1, width):
             code = code << 6 | get(text, at + i) & 0x3F
+    return code, width
+
+
+@helper(forceinline=True)
+def _character(text: np.ndarray, at: int, kinds: np.ndarray) -> tuple[int, int]:
+    """Return the kind and the width in bytes of the character at `at`."""
+    code, width = decode(text, at)
     return get(kinds, min(code, len(kinds) - 1)), width
 
 
@@ -70,7 +77,7 @@ def split_words(
             at += width
             inside = mask(kind == WORD)
             closes = ~inside & mask(run > 1)
-            put(out, size + (width & inside), _BLANK)
+            put(out, size + (width & inside), BLANK)
             kept += (size + 1 - kept) & closes
             n_units -= closes
             put(starts, n_units, kept)
@@ -102,7 +109,7 @@ def split_characters(
             kind, width = _character(text, at, kinds)
             if kind & before & SPACE:
                 size = starts[n_units - 1] + 1
-                put(out, size - 1, _BLANK)
+                put(out, size - 1, BLANK)
             else:
                 _copy(text, at, width, cases, out, size)
                 size += width
@@ -135,7 +142,7 @@ def split_padded_words(
         while at < ends[row]:
             kind, width = _character(text, at, kinds)
             if (kind == SPACE) != outside:
-                put(out, size, _BLANK)
+                put(out, size, BLANK)
                 size = size + 1
                 n_units = n_units + 1
                 outside = not outside
@@ -176,6 +183,21 @@ def _finish(state: Any, tail: Any, length: Any) -> Any:
     return np.uint32(state ^ state >> 16)
 
 
+@helper(forceinline=True)
+def begin_hash(text: np.ndarray, at: int, length: int, heads: np.ndarray, lane: int) -> None:
+    """Hash all but the last 15 bytes or fewer, and leave the rest in a lane of `heads` for `add_columns`."""
+    state = np.uint32(0)
+    skipped = 0
+    while length - skipped >= 16:
+        for _ in range(4):
+            state = _absorb(state, four_bytes_at(text, at + skipped))
+            skipped += 4
+    for i in range(4):
+        put(heads, i * LANES + lane, four_bytes_at(text, at + skipped + 4 * i))
+    put(heads, 4 * LANES + lane, state)
+    put(heads, 5 * LANES + lane, length)
+
+
 @kernel
 def hash_ngrams(
     text: np.ndarray,
@@ -203,29 +225,19 @@ def hash_ngrams(
         for n in range(min(min_n, n_units) if keep_short else min_n, min(max_n, n_units) + 1):
             for unit in range(first, first + n_units - n + 1):
                 at = get(starts, unit)
-                length = get(starts, unit + n) - gap - at
-                state = np.uint32(0)
-                skipped = 0
-                while length - skipped >= 16:
-                    for _ in range(4):
-                        state = _absorb(state, four_bytes_at(text, at + skipped))
-                        skipped += 4
-                for i in range(4):
-                    put(heads, i * LANES + waiting, four_bytes_at(text, at + skipped + 4 * i))
-                put(heads, 4 * LANES + waiting, state)
-                put(heads, 5 * LANES + waiting, length)
+                begin_hash(text, at, get(starts, unit + n) - gap - at, heads, waiting)
                 put(keys, size + waiting, row)
                 waiting += 1
                 if waiting == LANES:
-                    _add_columns(heads, n_features, keys[size : size + waiting])
+                    add_columns(heads, n_features, keys[size : size + waiting])
                     size = size + waiting
                     waiting = 0
-    _add_columns(heads, n_features, keys[size : size + waiting])
+    add_columns(heads, n_features, keys[size : size + waiting])
     return size + waiting
 
 
 @helper
-def _add_columns(heads: np.ndarray, n_features: int, keys: np.ndarray) -> None:
+def add_columns(heads: np.ndarray, n_features: int, keys: np.ndarray) -> None:
     """Finish many hashes side by side, in a loop that vectorises, and add column and sign to `keys`."""
     inverse = 1.0 / n_features
     for i in range(len(keys)):

@@ -11,4 +11,5 @@ __all__ = ["HashedTfidf", "HashingVectorizer", "SeenColumns"]
 def _warmup() -> None:
     for analyzer in ("char", "char_wb"):
         HashingVectorizer(analyzer=analyzer, dtype=np.float32).transform(["some text"])
-    HashedTfidf(n_features=8).fit_transform(["some text"])
+    for tokenizer in ("unicode", "sklearn"):
+        HashedTfidf(n_features=8, tokenizer=tokenizer, char_ngrams=(2, 3)).fit_transform(["some text"])

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -37,6 +37,31 @@ def _kinds(ascii_only: bool) -> np.ndarray:
     return (word * hashing.WORD + np.strings.isspace(characters) * hashing.SPACE).astype(np.uint8)
 
 
+def _waves(texts: list[str]) -> Iterator[tuple[list[list[str]], int, float]]:
+    """Yield a few batches of documents at a time, the threads to use on them, and the share of all text then done."""
+    sizes = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    cuts = np.flatnonzero(np.diff(sizes // _BATCH_CHARACTERS)) + 1
+    batches = list(itertools.starmap(slice, itertools.pairwise([0, *cuts.tolist(), len(texts)])))
+    width = threads.parts(sizes[-1])
+    step = _BATCHES_PER_THREAD * width
+    for first in range(0, len(batches), step):
+        wave = batches[first : first + step]
+        yield [texts[batch] for batch in wave], width, sizes[wave[-1].stop - 1] / sizes[-1]
+
+
+def as_lines(texts: list[str], errors: str) -> tuple[bytes, np.ndarray]:
+    """Return the documents in UTF-8 with a newline after each, and where each one's newline ends."""
+    encoded = [text.encode("utf-8", errors) for text in texts]
+    return b"\n".join([*encoded, b""]), np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)) + 1)
+
+
+def tally(keys: np.ndarray, n_rows: int, signed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Overwrite a batch's keys with its packed entries. Return those, and where each row's end."""
+    keys.sort()  # NumPy's SIMD sort, which releases the GIL
+    ends = np.zeros(n_rows, np.int64)
+    return keys[: hashing.count_keys(keys, signed, ends)], ends
+
+
 class HashingVectorizer(sklearn_text.HashingVectorizer):
     """Turn documents into a sparse matrix of hashed n-gram counts, on all threads.
 
@@ -68,16 +93,10 @@ class HashingVectorizer(sklearn_text.HashingVectorizer):
         texts = documents
         if self.input != "content" or set(map(type, documents)) != {str}:
             texts = [self._decoded(document, position) for position, document in enumerate(documents)]
-        sizes = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-        cuts = np.flatnonzero(np.diff(sizes // _BATCH_CHARACTERS)) + 1
-        batches = list(itertools.starmap(slice, itertools.pairwise([0, *cuts.tolist(), len(texts)])))
         matrix = GrowingCsr(np.float64 if self.norm and np.dtype(self.dtype).kind == "i" else self.dtype)
-        width = threads.parts(sizes[-1])
-        step = _BATCHES_PER_THREAD * width
-        for first in range(0, len(batches), step):
-            wave = batches[first : first + step]
-            counted = threads.each(lambda batch: self._count(texts[batch]), wave, width)
-            room = matrix.extend([ends for _, ends in counted], sizes[wave[-1].stop - 1] / sizes[-1])
+        for batches, width, done in _waves(texts):
+            counted = self._count_all(batches, width)
+            room = matrix.extend([ends for _, ends in counted], done)
             threads.each(self._write, zip(counted, room, strict=True), width)
         return matrix.finish(self.n_features)
 
@@ -115,32 +134,34 @@ class HashingVectorizer(sklearn_text.HashingVectorizer):
             and all(getattr(type(self), hook) is getattr(HashingVectorizer, hook) for hook in _HOOKS)
         )
 
-    def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return a batch's packed entries, and where each row's end."""
+    def _split(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Return a batch's units, their starts, the groups and the groups' rows, as kernels/hashing.py defines them."""
         words, padded = self.analyzer == "word", self.analyzer == "char_wb"
         if self.lowercase:  # the kernels lower ASCII; the rest can depend on context, as a final sigma does
             texts = [text if text.isascii() else text.lower() for text in texts]
         # A lone surrogate is in no word, but it would be in a character n-gram, which then has no UTF-8.
-        errors = "surrogatepass" if words else "strict"
-        encoded = [text.encode("utf-8", errors) for text in texts]
-        ends = np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)) + 1)
-        joined = b"\n".join([*encoded, b""])
+        joined, ends = as_lines(texts, "surrogatepass" if words else "strict")
 
         room = len(joined) * (2 if padded else 1) + hashing.PADDING
         out, starts = np.empty(room, np.uint8), np.empty(room, np.int64)
         groups, rows = np.empty((2, (len(joined) // 2 if padded else len(texts)) + 2), np.int64)
         tables = _kinds(joined.isascii()), _LOWER_CASE if self.lowercase else _SAME_CASE
         n_groups = _SPLITTERS[self.analyzer](np.frombuffer(joined, np.uint8), ends, *tables, out, starts, groups, rows)
+        return out, starts, groups[: n_groups + 1], rows[:n_groups]
 
+    def _count_all(self, batches: list[list[str]], width: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return the `tally` of each batch, from `width` threads."""
+        return threads.each(self._count, batches, width)
+
+    def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        out, starts, groups, rows = self._split(texts)
         min_n, max_n = map(int, self.ngram_range)
-        n_units = np.diff(groups[: n_groups + 1])
+        n_units = np.diff(groups)
         keys = np.empty(n_units @ np.maximum(np.minimum(n_units, max_n) - min_n + 1, 1), np.int64)
-        options = int(words), padded, min_n, max_n, int(self.n_features)
+        options = int(self.analyzer == "word"), self.analyzer == "char_wb", min_n, max_n, int(self.n_features)
         heads = np.empty(6 * hashing.LANES, np.uint32)
-        keys = keys[: hashing.hash_ngrams(out, starts, groups, rows[:n_groups], *options, heads, keys)]
-        keys.sort()  # NumPy's SIMD sort, which releases the GIL
-        ends[:] = 0
-        return keys[: hashing.count_keys(keys, bool(self.alternate_sign), ends)], ends
+        keys = keys[: hashing.hash_ngrams(out, starts, groups, rows, *options, heads, keys)]
+        return tally(keys, len(texts), bool(self.alternate_sign))
 
     def _write(self, batch: tuple[Any, Any]) -> None:
         (entries, ends), (indices, data) = batch
