@@ -10,6 +10,7 @@ __all__ = [
     "Objective",
     "OneVsRestLogisticRegression",
     "SGDLogisticRegression",
+    "compress",
     "load",
     "logistic_path",
     "logit",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from . import io as io
     from . import plot as plot
     from . import text as text
+    from .estimators.compression import compress
     from .estimators.conversion import to_sklearn
     from .estimators.cv import LogisticRegressionCV
     from .estimators.logistic import LogisticRegression
@@ -48,6 +50,7 @@ _HOMES = {
     "logistic_path": "estimators.path",
     "patch_sklearn": "estimators.patching",
     "unpatch_sklearn": "estimators.patching",
+    "compress": "estimators.compression",
     "to_sklearn": "estimators.conversion",
     "Objective": "tools.objective",
     "logit": "tools.objective",

@@ -48,6 +48,13 @@ def _is_made_dense(coef: Any) -> bool:
     return not isinstance(coef, np.ndarray) and (coef.shape[0] == 1 or coef.shape[0] * coef.shape[1] <= _SMALL_TABLE)
 
 
+def _is_read_in_place(coef: Any, dtype: Any) -> bool:
+    """Return whether sparse rows can use `coef` with no copy of it."""
+    if isinstance(coef, np.ndarray):
+        return coef.flags.f_contiguous and coef.dtype == dtype
+    return coef.format == "csc" and coef.dtype in (dtype, np.float32) and not _is_made_dense(coef)
+
+
 def _narrowed(matrix: Sparse, coef: Any) -> tuple[Matrix, Any]:
     """Return the matrix and the coefficients without the columns that have no entries."""
     rows, used = matrix.renumbered()
@@ -71,10 +78,8 @@ class _Product:
         has_few_entries = matrix.n_entries < _FEW_ENTRIES * matrix.shape[1]
         if matrix.is_sparse and (has_few_entries or not (isinstance(coef, np.ndarray) or _is_made_dense(coef))):
             rows = matrix.to_sparse()
-        if isinstance(rows, Sparse) and has_few_entries:
-            is_by_feature = coef.flags.f_contiguous if isinstance(coef, np.ndarray) else coef.format == "csc"
-            if not (is_by_feature and coef.dtype == dtype) or _is_made_dense(coef):
-                rows, coef = _narrowed(rows, coef)
+        if isinstance(rows, Sparse) and has_few_entries and not _is_read_in_place(coef, dtype):
+            rows, coef = _narrowed(rows, coef)
         self.rows = rows
         if _is_made_dense(coef):
             coef = coef.toarray()
@@ -83,7 +88,8 @@ class _Product:
             self.values = frozen(np.ascontiguousarray(rows.orient(coef.T), dtype))
         else:
             coef = coef.tocsc()
-            self.values = frozen(np.ascontiguousarray(coef.data, dtype))
+            # A compressed model's float32 values are read as they are, whatever the scores' dtype.
+            self.values = frozen(np.ascontiguousarray(coef.data, np.float32 if coef.dtype == np.float32 else dtype))
             self.pattern = tuple(frozen(np.ascontiguousarray(part)) for part in (coef.indices, coef.indptr))
 
     def run(self, function: Any, *args: Any, chunk: slice | None = None) -> None:

@@ -31,7 +31,7 @@ class DenseProduct(NamedTuple):
                 store(out, i - start, None, load(out, i - start, None, out) + x * 0.0)
                 for at in range(item(self.heads, j), item(self.heads, j + 1)):
                     target = item(self.outputs, at) * out.shape[1] + i - start
-                    store(out, target, None, load(out, target, None, out) + x * item(coef, at))
+                    store(out, target, None, load(out, target, None, out) + x * cast(out, item(coef, at)))
 
 
 class SparseProduct(NamedTuple):

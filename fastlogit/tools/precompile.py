@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .. import io, text
 from ..core import threads
+from ..estimators.compression import compress
 from ..estimators.cv import LogisticRegressionCV
 from ..estimators.logistic import LogisticRegression
 from ..estimators.one_vs_rest import OneVsRestLogisticRegression
@@ -74,6 +75,10 @@ def _fit_labels(X: Any, y: np.ndarray) -> None:
     _predict(OneVsRestLogisticRegression().fit(X, y[:, None] == np.unique(y)), X)
 
 
+def _compress(X: Any, y: np.ndarray) -> None:
+    _predict(compress(LogisticRegression().fit(X, y), X), X)
+
+
 def _descend(X: Any, y: np.ndarray) -> None:
     _predict(SGDLogisticRegression(random_state=0, max_iter=5).fit(X, y), X)
     SGDLogisticRegression(random_state=0).partial_fit(X, y, classes=np.unique(y))
@@ -133,6 +138,7 @@ JOBS = (
     Job((_fit, _descend), (_SMALL._replace(dtype="float32"), _WORDS._replace(dtype="float32"))),
     Job((_fit, _fit_labels), (*_DENSE, *_SPARSE)),
     Job((_fit, _fit_tightly, _descend), (Table(1800, 64, 48),), (2, 10)),  # most columns are common
+    Job((_compress,), _SPARSE[3:], (10,)),  # enough coefficients to be read as a sparse matrix
     Job((_fit_wide_indices,), (_WORDS,)),
     Job((_use_tools,), (_SMALL,), (2,)),
     Job((_search,), (*_DENSE[:4], *_SPARSE[:2])),
