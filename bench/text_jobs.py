@@ -3,7 +3,9 @@
     python bench/text_jobs.py hash [FILE] [--analyzer char] [--ngrams 3]
     python bench/text_jobs.py read [FILE]
     python bench/text_jobs.py train [TRAIN TEST] [--ngrams 2] [--processes] [--fasttext PYTHON]
+    python bench/text_jobs.py corpora FOLDER [NAME ...] [--fasttext PYTHON]
 
+`corpora` measures the accuracy, size and time of the command line's defaults; text_corpora.py describes its folder.
 `read` takes a LIBSVM file; the others take fastText's format, with one label first on each line.
 Without files, data is generated. Each peer runs once, and fastlogit three times, of which the median counts.
 """
@@ -20,6 +22,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import text_corpora
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from sklearn.feature_extraction import text as sklearn_text
@@ -138,8 +141,16 @@ def train_job(arguments: argparse.Namespace, folder: Path) -> None:
         subprocess.run([arguments.fasttext, "-c", FASTTEXT_JOB.format(**settings)], check=True)
 
 
+def corpora_job(arguments: argparse.Namespace, folder: Path) -> None:
+    if not arguments.files:
+        sys.exit("corpora needs the folder of the data")
+    data, *names = arguments.files
+    for name in names or [*text_corpora.SINGLE_LABEL, *text_corpora.MULTI_LABEL]:
+        text_corpora.measure(Path(data), name, folder, arguments.fasttext, arguments.repeats)
+
+
 def main() -> None:
-    jobs = {"hash": hash_job, "read": read_job, "train": train_job}
+    jobs = {"hash": hash_job, "read": read_job, "train": train_job, "corpora": corpora_job}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("files", nargs="*")
@@ -147,6 +158,7 @@ def main() -> None:
     parser.add_argument("--ngrams", type=int, help="default: 2 for hash, 1 for train")
     parser.add_argument("--processes", action="store_true", help="time new processes, with their imports")
     parser.add_argument("--fasttext", metavar="PYTHON", help="an interpreter that has the fasttext package")
+    parser.add_argument("--repeats", type=int, default=3, help="fastlogit's timed runs in `corpora` (default: 3)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         jobs[arguments.job](arguments, Path(folder))

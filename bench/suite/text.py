@@ -6,11 +6,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from sklearn.pipeline import make_pipeline
 
 import fastlogit
 from fastlogit.cli import main
 from fastlogit.io import read_fasttext, read_svmlight
-from fastlogit.text import HashingVectorizer
+from fastlogit.text import HashedTfidf, HashingVectorizer
 
 ALPHABETS = {"latin": list("abcdefghijklmnopQ"), "hangul": [chr(0xAC00 + 28 * i) for i in range(300)]}
 
@@ -36,6 +37,42 @@ class Hashing:
 
     def peakmem_transform(self, analyzer, script):
         self.vectorizer.transform(self.texts)
+
+
+class Terms:
+    params = (list(ALPHABETS), [None, (3, 5)])
+    param_names = ("script", "char_ngrams")
+    timeout = 300
+
+    def setup(self, script, char_ngrams):
+        self.texts = documents(5000, script)
+        self.features = HashedTfidf(char_ngrams=char_ngrams).fit(self.texts)
+
+    def time_fit_transform(self, script, char_ngrams):
+        self.features.fit_transform(self.texts)
+
+    def time_transform(self, script, char_ngrams):
+        self.features.transform(self.texts)
+
+
+class Compression:
+    timeout = 300
+
+    def setup(self):
+        self.texts = documents(3000)
+        pipeline = make_pipeline(HashedTfidf(), fastlogit.LogisticRegression())
+        self.model = pipeline.fit(self.texts, np.arange(len(self.texts)) % 300)
+        self.small = fastlogit.compress(self.model)
+        self.time_predict()
+
+    def time_compress(self):
+        fastlogit.compress(self.model)
+
+    def time_predict(self):
+        self.small.predict(self.texts)
+
+    def time_predict_one(self):
+        self.small.predict(self.texts[:1])
 
 
 class Svmlight:
