@@ -12,6 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -45,6 +46,12 @@ def _number(kind: type, low: float, high: float, wording: str) -> Callable[[str]
     return convert
 
 
+def _lengths(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", text):
+        return int(match[1]), int(match[2] or match[1])
+    raise argparse.ArgumentTypeError(f"expected a length or a range of lengths, such as 3-5, got {text!r}")
+
+
 def _add_file_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("reading DATA").add_argument
     add("--format", choices=FORMATS, help="default: from the file's name and first line")
@@ -67,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     train = commands.add_parser("train", help="fit a model and save it")
     predict = commands.add_parser("predict", help="print a line of labels for each line or row")
     evaluate = commands.add_parser("evaluate", help="print accuracy, log-loss, precision, recall and F1")
+    inspect = commands.add_parser("inspect", help="print each class's strongest terms")
 
     for command in (train, predict, evaluate):
         if command is not train:
@@ -97,8 +105,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--tol", type=positive, help="smaller is more exact")
     add("--max-iter", type=count, metavar="N", help="the most iterations to take")
     add("--ngrams", type=count, metavar="N", help="count runs of up to N words (default: 1)")
+    add("--char-ngrams", type=_lengths, metavar="M-N", help="also count the pieces of M to N characters in words")
+    add(
+        "--tokenizer",
+        choices=["unicode", "sklearn"],
+        help="unicode (the default) suits any language; sklearn keeps only words of two or more letters or digits",
+    )
     add("--min-df", type=count, metavar="N", help="ignore terms in fewer than N documents (default: 1)")
     add("--stream", action="store_true", help="read the file again on each pass, instead of holding it")
+    add("--compress", action="store_true", help="prune and quantise the model, to about a tenth of its size for text")
     add("--multilabel", action="store_true", help="give each label its own probability, for rows with several")
     add(
         "--sparse-threshold",
@@ -119,6 +134,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--top-k", type=count, metavar="K", help="give precision and recall at K, as well as at 1")
     evaluate.add_argument("--threshold", type=share, metavar="P", help="score F1 as for predict --threshold P")
+    inspect.add_argument("model", metavar="MODEL")
+    inspect.add_argument("--top", type=count, default=10, metavar="N", help="terms for each class (default: 10)")
+    inspect.set_defaults(threads=None)
     return parser
 
 
@@ -133,6 +151,16 @@ def _check_training_options(parser: argparse.ArgumentParser, arguments: argparse
         parser.error("--multilabel cannot be combined with --cv or --stream")
     if arguments.sparse_threshold is not None and not arguments.multilabel:
         parser.error("--sparse-threshold needs --multilabel")
+
+
+def _import_sklearn_without_pandas() -> None:
+    """scikit-learn imports pandas if it is installed, which takes a fifth of the start-up. No command needs it."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]  # Python then treats it as not installed
+        try:
+            import_module("sklearn")
+        finally:
+            del sys.modules["pandas"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -153,6 +181,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
+        if argv is None:
+            _import_sklearn_without_pandas()
         from ..core import threads  # imported late, so that --help and usage errors are instant
         from . import commands
 

@@ -1,25 +1,28 @@
-"""train, predict and evaluate."""
+"""train, predict, evaluate and inspect."""
 
 import itertools
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import Pipeline
 
 import fastlogit
 
 from ..core.families import family_for
+from ..estimators.compression import compress_with_blocks
 from ..io.examples import Examples
 from ..io.models import destination, load, save
 from ..text import HashedTfidf, HashingVectorizer, SeenColumns
 from . import TEXT_C, printable
 from .data import DataFile
 from .indices import aligned, checked_for_weights
+from .inspection import strongest_terms
 from .scores import Choice, Scores
 from .survey import Survey
 
@@ -51,17 +54,20 @@ def train(arguments: Namespace) -> None:
     if arguments.stream and (path == "-" or (os.path.exists(path) and not os.path.isfile(path))):
         raise ValueError("--stream reads the data many times, so it needs a regular file")
     data = DataFile(arguments, _CHUNK_BYTES, remembered={}, is_text=None, multilabel=arguments.multilabel)
-    text_options = _given(arguments, "ngrams", "min_df")
+    text_options = _given(arguments, "ngrams", "char_ngrams", "tokenizer", "min_df")
     features = HashedTfidf(**text_options) if data.is_text else SeenColumns()
     if text_options and not data.is_text:
         next(data.blocks())  # a malformed file is the likelier mistake
-        raise ValueError(f"--ngrams and --min-df apply to text, but {path} is in LIBSVM format")
+        raise ValueError(
+            f"--char-ngrams, --tokenizer, --ngrams and --min-df apply to text, but {path} is in LIBSVM format"
+        )
     estimator = _estimator(arguments, data.is_text)
     survey = Survey(data)
     if arguments.stream:
         features.fit_blocks(survey.inputs(data.blocks()))
         _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
         estimator.fit_blocks(_Passes(lambda: (_rows(features.transform(part.inputs), part) for part in data.blocks())))
+        matrices: Iterable[Any] = _Passes(lambda: (features.transform(part.inputs) for part in data.blocks()))
     else:
         (examples,) = data.blocks(whole=True)
         X = features.fit_transform(*survey.inputs([examples]))
@@ -71,9 +77,10 @@ def train(arguments: Namespace) -> None:
             _fit_labels(estimator, X, examples)
         else:
             _fit(estimator, X, examples, arguments.cv)
+        matrices = [X]
     model = Pipeline([("features", features), ("classifier", estimator.set_params(verbose=0, n_jobs=None))])
     model.data_options_ = data.remembered()
-    save(model, target)
+    save(compress_with_blocks(model, matrices) if arguments.compress else model, target)
 
 
 def _estimator(arguments: Namespace, is_text: bool) -> Any:
@@ -146,13 +153,19 @@ def _label_name(label: Any) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
+def _classifier(path: str) -> tuple[Any, list[str]]:
+    """Return the model in a file, and the names of its classes."""
+    model = load(path)
+    if not hasattr(model, "classes_"):
+        raise ValueError(f"{path} does not hold a fitted classifier")
+    return model, [_label_name(label) for label in model.classes_.tolist()]
+
+
 def _open(arguments: Namespace) -> tuple[Any, list[str], DataFile, Iterator[Examples]]:
     """Return the model, the names of its classes, the data file, and its blocks as the model takes them."""
-    model = load(arguments.model)
-    if not hasattr(model, "classes_"):
-        raise ValueError(f"{arguments.model} does not hold a fitted classifier")
+    model, classes = _classifier(arguments.model)
     first, last = (model[0], model[-1]) if isinstance(model, Pipeline) else (model, model)
-    is_text = isinstance(first, HashedTfidf | HashingVectorizer)
+    is_text = isinstance(first, HashedTfidf | HashingVectorizer | CountVectorizer)
     if is_text and arguments.first_index is not None:
         raise ValueError(f"{arguments.model} was trained on text; leave out --first-index")
     if getattr(first, "input", "content") != "content":
@@ -161,7 +174,6 @@ def _open(arguments: Namespace) -> tuple[Any, list[str], DataFile, Iterator[Exam
         raise ValueError(f"{arguments.model} does not record where LIBSVM indices start; give --first-index 0 or 1")
     remembered = getattr(model, "data_options_", {})
     data = DataFile(arguments, _CHUNK_BYTES, remembered, is_text, getattr(last, "multilabel_", False))
-    classes = [_label_name(label) for label in model.classes_.tolist()]
     blocks = data.blocks()
     if not is_text:
         if not data.multilabel:
@@ -214,3 +226,8 @@ def evaluate(arguments: Namespace) -> None:
             span = slice(*np.searchsorted(examples.owners, [start, start + len(logs)]))
             scores.add(logs, examples.owners[span] - start, truth[span], shares[span])
     print("\n".join(scores.report()))
+
+
+def inspect(arguments: Namespace) -> None:
+    for line in strongest_terms(*_classifier(arguments.model), arguments.top):
+        print(line)

@@ -68,11 +68,14 @@ def compress(model: Any, X: Any = None, *, keep: float | None = None) -> Any:
     estimator
         Of the same class as `model`, which is left as it was.
     """
-    return compress_with_blocks(model, None if X is None else [X], keep)
+    if X is None:
+        return compress_with_blocks(model, None, keep)
+    has_steps = isinstance(model, Pipeline) and len(model) > 1
+    return compress_with_blocks(model, map(model[:-1].transform, [X]) if has_steps else [X], keep)
 
 
 def compress_with_blocks(model: Any, blocks: Iterable[Any] | None, keep: float | None = None) -> Any:
-    """Do as `compress`, with the training input in blocks of rows."""
+    """Do as `compress`, given the classifier's own training input in blocks of rows. It reads them only if needed."""
     *before, classifier = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
     if not isinstance(classifier, LinearClassifier):
         raise TypeError(f"compress takes a fastlogit classifier or a Pipeline that ends in one, got {classifier!r}.")
@@ -88,8 +91,7 @@ def compress_with_blocks(model: Any, blocks: Iterable[Any] | None, keep: float |
     if hasattr(features, "idf_"):
         spread = _spread_from_idf(np.asarray(features.idf_, np.float64))
     elif blocks is not None:
-        inputs = map(model[:-1].transform, blocks) if before else blocks
-        spread = _spread_from_rows((classifier._read(X, reset=False)[0].to_array() for X in inputs), coef.shape[1])
+        spread = _spread_from_rows((classifier._read(X, reset=False)[0].to_array() for X in blocks), coef.shape[1])
     elif keep is not None:
         raise ValueError("keep needs X, since the size of a coefficient means nothing without its column's scale.")
 
@@ -108,8 +110,10 @@ def compress_with_blocks(model: Any, blocks: Iterable[Any] | None, keep: float |
     if spread is not None and spread.mean.any():  # each score keeps its mean
         small.intercept_ = classifier.intercept_ + (coef @ spread.mean - kept @ spread.mean)
     before = copy.deepcopy(before)
-    if has_columns and kept.nnz:
-        used = np.flatnonzero(np.diff(kept.indptr))
+    if has_columns:
+        is_used = np.diff(kept.indptr) > 0
+        is_used[[0, -1]] = True  # the command line checks a LIBSVM file against the range of indices in training
+        used = np.flatnonzero(is_used)
         kept = kept[:, used]
         before[-1]._keep(used)
         small.n_features_in_ = len(used)

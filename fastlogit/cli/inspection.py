@@ -1,0 +1,60 @@
+"""A model's strongest terms, as lines of text."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from ..text import HashedTfidf
+from . import printable
+
+_SELECTOR = re.compile("[\ufe0e\ufe0f]")  # a token by itself, which would otherwise print as nothing
+
+
+def _column_names(model: Any, n_columns: int) -> np.ndarray:
+    """Return the terms or names of the classifier's columns, or else their numbers."""
+    numbers = np.char.add("#", np.arange(n_columns).astype(str))
+    if not isinstance(model, Pipeline) or len(model) == 1:
+        return getattr(model, "feature_names_in_", numbers)
+    if isinstance(model[0], HashedTfidf) and not hasattr(model[0], "terms_"):
+        warnings.warn(
+            "this model was saved without its terms, so their hash buckets are shown; train it again to see words",
+            stacklevel=1,
+        )
+    try:
+        return model[:-1].get_feature_names_out()
+    except AttributeError:  # which is how scikit-learn says that a step has no names
+        warnings.warn(
+            "a step of this model keeps no names, so the columns' numbers are shown; HashedTfidf keeps its terms",
+            stacklevel=1,
+        )
+        return numbers
+
+
+def _rows(coef: Any) -> Iterator[np.ndarray]:
+    """Yield each class's coefficients. Two classes share one row, which counts against the first."""
+    is_sparse = sparse.issparse(coef)
+    coef = sparse.csr_array(coef) if is_sparse else np.atleast_2d(coef)
+    for output in range(coef.shape[0]):
+        row = coef[[output]].toarray()[0] if is_sparse else coef[output]
+        if coef.shape[0] == 1:
+            yield -row
+        yield row
+
+
+def strongest_terms(model: Any, classes: list[str], count: int) -> Iterator[str]:
+    """Yield the label, the term and the coefficient of each class's `count` largest positive coefficients."""
+    coef = (model[-1] if isinstance(model, Pipeline) else model).coef_
+    names = _column_names(model, np.shape(coef)[-1])
+    for label, row in zip(classes, _rows(coef), strict=False):
+        columns = np.flatnonzero(row > 0)
+        if len(columns) > count:
+            values = row[columns]
+            columns = columns[values >= np.partition(values, -count)[-count]]
+        for column in columns[np.argsort(-row[columns], kind="stable")[:count]]:
+            term = _SELECTOR.sub(lambda match: ascii(match[0])[1:-1], printable(str(names[column])))
+            yield f"{printable(label)}\t{term}\t{row[column]:.3g}"
