@@ -57,10 +57,12 @@ class Run(NamedTuple):
 
 
 def timed(*command: Any, repeats: int = 1, line: bytes | None = None) -> Run:
+    # An installed package has its bytecode, so a checkout is allowed to keep its own.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONWARNINGS": "ignore"}
     runs = []
     for _ in range(repeats):
         before, start = os.times(), time.perf_counter()
-        subprocess.run(list(map(str, command)), check=True, input=line, stdout=subprocess.DEVNULL)
+        subprocess.run(list(map(str, command)), check=True, input=line, stdout=subprocess.DEVNULL, env=environment)
         wall, after = time.perf_counter() - start, os.times()
         runs.append((wall, sum(after[2:4]) - sum(before[2:4])))
     return Run(*map(statistics.median, zip(*runs, strict=True)))

@@ -76,7 +76,9 @@ def _fit_labels(X: Any, y: np.ndarray) -> None:
 
 
 def _compress(X: Any, y: np.ndarray) -> None:
-    _predict(compress(LogisticRegression().fit(X, y), X), X)
+    model = LogisticRegression().fit(X, y)
+    _predict(compress(model, X, keep=0.05), X)
+    _predict(model.sparsify(), X)
 
 
 def _descend(X: Any, y: np.ndarray) -> None:
