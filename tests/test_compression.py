@@ -149,6 +149,25 @@ def test_every_classifier_drops_its_training_state_and_can_be_fitted_again(model
         assert_allclose(same.predict_proba(X), model.predict_proba(X), atol=2e-3)
 
 
+def test_a_column_that_few_classes_use_is_not_rounded_without_its_scale():
+    model = LogisticRegression().fit(np.arange(9.0)[:, None], np.arange(9))
+    model.coef_ = np.eye(9)[:, :1] * 0.1234
+    model.intercept_ = np.eye(9)[0] * -0.1234 * 2020
+    assert_allclose(compress(model).predict_proba([[2020.0]]), 1 / 9, rtol=1e-4)
+
+
+def test_many_levels_of_a_categorical_column():
+    rng = np.random.default_rng(0)
+    codes = rng.zipf(1.2, 20_000) % 3000
+    X = pd.DataFrame({"shop": pd.Categorical(codes)})
+    y = np.argmax(3 * rng.standard_normal((3000, 100))[codes] + rng.gumbel(size=(20_000, 100)), axis=1)
+    model = LogisticRegression().fit(X, y)
+    small = compress(model, X)
+    scores = small.coef_.toarray().T[X["shop"].cat.codes] + small.intercept_
+    assert_allclose(small.decision_function(X), scores, atol=1e-12)
+    assert small.score(X, y) > model.score(X, y) - 0.005
+
+
 def test_independent_labels_stay_independent():
     texts, y = corpus(30, 0)
     Y = np.eye(30, dtype=int)[y] | np.eye(30, dtype=int)[y // 2]

@@ -82,6 +82,12 @@ def test_inspect_escapes_what_a_terminal_would_obey_or_hide(run):
     assert [line[:2] for line in run("inspect model")[0]] == [["x\\x07", "a\\x1b[2J\\tb\\n"], ["y", "\\ufe0f"]]
 
 
+def test_inspect_names_the_levels_of_a_categorical_column(run):
+    X = pd.DataFrame({"city": pd.Categorical(["Lima", "Oslo"] * 2), "age": [0.0] * 4})
+    save(compress(LogisticRegression().fit(X, ["warm", "cold"] * 2), X), "model")
+    assert [line[:2] for line in run("inspect model")[0]] == [["cold", "city[Oslo]"], ["warm", "city[Lima]"]]
+
+
 @pytest.mark.filterwarnings("always")
 def test_inspect_says_why_a_model_has_no_words(run, tmp_path):
     (tmp_path / "old").write_bytes((FOLDER / "text.model").read_bytes())

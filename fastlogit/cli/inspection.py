@@ -15,11 +15,13 @@ from . import printable
 _SELECTOR = re.compile("[\ufe0e\ufe0f]")  # a token by itself, which would otherwise print as nothing
 
 
-def _column_names(model: Any, n_columns: int) -> np.ndarray:
+def _column_names(model: Any, classifier: Any) -> np.ndarray:
     """Return the terms or names of the classifier's columns, or else their numbers."""
-    numbers = np.char.add("#", np.arange(n_columns).astype(str))
-    if not isinstance(model, Pipeline) or len(model) == 1:
-        return getattr(model, "feature_names_in_", numbers)
+    numbers = np.char.add("#", np.arange(np.shape(classifier.coef_)[-1]).astype(str))
+    if hasattr(classifier, "feature_names_in_") or hasattr(classifier, "categories_"):
+        return classifier.coef_names_
+    if model is classifier or len(model) == 1:
+        return numbers
     if isinstance(model[0], HashedTfidf) and not hasattr(model[0], "terms_"):
         warnings.warn(
             "this model was saved without its terms, so their hash buckets are shown; train it again to see words",
@@ -48,9 +50,9 @@ def _rows(coef: Any) -> Iterator[np.ndarray]:
 
 def strongest_terms(model: Any, classes: list[str], count: int) -> Iterator[str]:
     """Yield the label, the term and the coefficient of each class's `count` largest positive coefficients."""
-    coef = (model[-1] if isinstance(model, Pipeline) else model).coef_
-    names = _column_names(model, np.shape(coef)[-1])
-    for label, row in zip(classes, _rows(coef), strict=False):
+    classifier = model[-1] if isinstance(model, Pipeline) else model
+    names = _column_names(model, classifier)
+    for label, row in zip(classes, _rows(classifier.coef_), strict=False):
         columns = np.flatnonzero(row > 0)
         if len(columns) > count:
             values = row[columns]

@@ -31,8 +31,8 @@ _FEWEST_KEPT = 500  # coefficients; a smaller model is not worth any loss
 _FEWEST_WARNED = 10_000  # coefficients that stay for want of X
 # About the bytes of a coefficient before and after, and of a term with its bucket and IDF.
 _WHOLE_BYTES, _KEPT_BYTES, _TERM_BYTES = 8, 5, 17
-# A column of unknown scale is pruned only if most of its coefficients are slight beside its largest. That is so for a
-# rare word among many classes, and not for a measurement, whose units could make any coefficient matter.
+# A column of unknown scale is pruned only if most of its non-zero coefficients are slight beside its largest. That is
+# so for a rare word among many classes, and not for a measurement, whose units could make any of them matter.
 _SLIGHT, _MOST = 0.02, 0.75
 _BLOCK_SIZE = 1 << 20  # coefficients at a time
 _N_LEVELS = 1 << 15
@@ -234,7 +234,8 @@ def _without_slight(block: sparse.csc_array) -> sparse.csc_array:
     """Prune and quantise only the columns that few outputs depend on."""
     sizes = np.abs(block.data)
     is_large = sizes > _by_entry(_SLIGHT * _by_column(np.maximum, sizes, block), block)
-    is_peaked = _by_entry(_by_column(np.add, is_large, block) < (1 - _MOST) * block.shape[0], block)
+    n_large, n_used = (_by_column(np.add, mask, block) for mask in (is_large, sizes > 0))
+    is_peaked = _by_entry(n_large < (1 - _MOST) * n_used, block)
     block.data = np.where(is_peaked, _quantised(block.data), block.data)
     return _only(block, np.where(is_peaked, is_large, sizes > 0))
 
