@@ -37,6 +37,7 @@ def day(is_ours):
     wide_indices = sparse.csr_array((words.data, words.indices.astype(np.int64), words.indptr.astype(np.int64)))
     documents = [f"{'good' if label else 'bad'} film number {i % 50}" for i, label in enumerate(y)]
     frame = pd.DataFrame(X, columns=list("abcdefghij"))
+    table = frame.assign(k=pd.Categorical(classes))
 
     for data in (X, frame, X.astype(np.float32), (3 * X).astype(int), np.asfortranarray(X), words.tocsc()):
         LogisticRegression().fit(data, y).predict(data)
@@ -52,11 +53,13 @@ def day(is_ours):
     LogisticRegression().fit(hashed, y).predict(hashed)
     if is_ours:
         model.predict_top_k(X, 2)
+        LogisticRegression().fit(table, y).predict(table)
         str(unpenalised.summary(X, y))
         logistic_path(X, y, Cs=np.logspace(-2, 1, 10))
         OneVsRestLogisticRegression().fit(X, labels).predict(X)
     else:  # scikit-learn has no summary
         model.predict_proba(X).argsort(axis=1)
+        LogisticRegression().fit(pd.get_dummies(table), y).predict(pd.get_dummies(table))
         for C in np.logspace(-2, 1, 10):
             LogisticRegression(C=C, l1_ratio=1, solver="liblinear").fit(X, y)
         OneVsRestClassifier(LogisticRegression()).fit(X, labels).predict(X)

@@ -150,6 +150,14 @@ def test_the_default_fit_reaches_scikit_learns_optimum(n_classes, C):
     assert objective(ours) <= objective(reference) * (1 + 1e-6)
 
 
+@pytest.mark.parametrize(("n_numeric", "route", "most_passes"), [(0, "dual-epochs", 20), (4, "newton-cg", 40)])
+def test_large_tables_take_few_passes(n_numeric, route, most_passes):
+    frame, y = make_frame(60_000, (2, 30, 300, 3000))
+    model = LogisticRegression().fit(frame.drop(columns=[f"n{number}" for number in range(n_numeric, 4)]), y)
+    assert model.strategy_ == route
+    assert model.n_passes_ <= most_passes
+
+
 def test_levels_are_named_in_place_with_missing_values_last():
     frame = pd.DataFrame(
         {

@@ -44,7 +44,9 @@ ROUTES = {
     ),
     "TF-IDF": (lambda: text(5, 8000, 20_000), {"C": 10}, "dual-epochs", 17),
     "TF-IDF softmax": (lambda: text(5, 8000, 20_000, 5), {"C": 10}, "dual-epochs", 21),
-    "word counts": (lambda: text(6, 8000, 20_000, tfidf=False), {}, "newton-cg", 70),
+    "word counts": (lambda: text(6, 8000, 20_000, tfidf=False), {}, "dual-epochs", 30),
+    "word counts, softmax": (lambda: text(6, 8000, 20_000, 5, tfidf=False), {}, "dual-epochs", 45),
+    "word counts, named": (lambda: text(6, 8000, 20_000, tfidf=False), {"solver": "newton-cg"}, "newton-cg", 70),
     "TF-IDF, L1": (lambda: text(7, 8000, 20_000), {"l1_ratio": 1, "C": 3}, "working-set > proximal-cg", 80),
 }
 

@@ -5,6 +5,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from fastlogit import LogisticRegression
@@ -29,6 +30,8 @@ PROBLEMS = {
     "counts": (partial(problems.text, 30_000, 2**16, unit=False), {"C": 0.1}),
     "hashed": (partial(problems.text, 20_000, 2**24), {"C": 10}),
     "l1-sparse": (partial(problems.text, 50_000, 2**18), {"C": 2, "l1_ratio": 1}),
+    "frame": (partial(problems.frame, 300_000, (3, 20, 400, 5000, 30_000), n_numeric=2), {}),
+    "frame-strong": (partial(problems.frame, 50_000, (3, 20, 400, 5000, 30_000)), {"C": 0.1}),
     "l1-wide": (partial(problems.table, 200, 10_000), {"C": 0.2, "l1_ratio": 1}),
 }
 
@@ -62,7 +65,10 @@ class Fit:
     def track_share_of_memory_bound(self, name):
         """Of the bound in docs/deployment.md. It must stay under 1, unless the fast methods stall."""
         X = self.X
-        n_bytes = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
+        if isinstance(X, pd.DataFrame):  # its columns are copied
+            n_bytes = 3 * X.memory_usage().sum()
+        else:
+            n_bytes = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
         n_arrays = 32 if self.model.l1_ratio else 16
         n_numbers = n_arrays * self.model.coef_.size + 3 * len(self.y) * len(self.model.classes_)
         return self.track_peak_memory(name) / (0.75 * n_bytes + 4 * 2**20 + 8 * n_numbers)

@@ -1,6 +1,7 @@
 """Seeded problems for the benchmarks."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 
@@ -80,3 +81,19 @@ def documents(n_rows, length=100):
     vocabulary = np.array([np.base_repr(number * 7919 + 1000, 36).lower() for number in range(50_000)], object)
     y = rng.standard_normal(50_000)[words].sum(axis=1)
     return [" ".join(row) for row in vocabulary[words]], (y > np.median(y)).astype(int)
+
+
+def frame(n_rows, level_counts, n_numeric=0, seed=0):
+    """Return a table like a log of clicks, in which a few levels of each column are common, and its labels."""
+    rng = np.random.default_rng(seed)
+    columns = {}
+    scores = rng.logistic(-1.5, size=n_rows).astype(np.float32)
+    for number, count in enumerate(level_counts):
+        codes = np.minimum(count * rng.random(n_rows, np.float32) ** 3, count - 1).astype(np.int32)
+        scores += rng.normal(0, 0.3, count).astype(np.float32)[codes]
+        columns[f"c{number}"] = pd.Categorical.from_codes(codes, np.arange(count))
+    for number in range(n_numeric):
+        values = rng.standard_normal(n_rows)
+        scores += 0.3 * values
+        columns[f"x{number}"] = 40 + 12 * values
+    return pd.DataFrame(columns), scores > 0

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..core import tuning
+from ..core.column_stats import spread_positions
 from ..core.costs import Sizes
 from ..core.families import Family, row_weights
 from ..core.matrix import NO_VALUES, Matrix, PassPlan, Sparse
@@ -113,6 +114,12 @@ class RowCurvature(Curvature):
         return Moments(first, data.matrix.weighted_sums(diagonal, squared=True, plan=data.plan))
 
     def grams(self, request: GramRequest) -> np.ndarray:
+        n_rows = self._data.matrix.shape[0]
+        pool_size = tuning.CG_BLOCK_POOL * request.n_drawn
+        if request.columns is not None and 2 * pool_size < n_rows:  # the columns of all the rows would be a large copy
+            rows = spread_positions(n_rows, int(pool_size))
+            pool = RowCurvature(self._data.take_rows(rows), self.coef, self.stored.take(rows, axis=1))
+            return pool.grams(request) * (n_rows / len(rows))
         data = self._data if request.columns is None else self._data.narrowed(request.columns)
         data.count_passes(min(request.n_drawn / data.matrix.shape[0], 1.0))
         stored = self._diagonal().sum(axis=0, keepdims=True) if request.is_pooled else self.stored

@@ -1,6 +1,7 @@
 """A table with categorical columns in memory. It is the matrix of their indicators, which is never built."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -116,6 +117,14 @@ class Coded(Matrix):
         counts = [stops[last - 1] if last > first else 0 for first, last in pairwise(bounds.tolist())]
         return Sparse(copy(np.cumsum([0, *counts]) + np.arange(n_parts + 1)), width)
 
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        """Of the rows, in float32, as if each had a level in every column."""
+        numbers = self.layout.numbers
+        norms = np.einsum("ji,ji->i", numbers, numbers, dtype=np.float32, casting="same_kind")
+        norms += len(self.n_levels)
+        return norms
+
     def to_sparse(self) -> Sparse:
         return self._as_sparse(np.arange(1, self.shape[1] + 1, dtype=np.int32), self.shape[1])
 
@@ -157,6 +166,11 @@ class Coded(Matrix):
     @property
     def longest_row(self) -> int:
         return len(self.layout.places) + len(self.n_levels)
+
+    @property
+    def level_runs(self) -> list[slice]:
+        firsts = self.layout.firsts
+        return list(map(slice, firsts.tolist(), (firsts + self.n_levels).tolist()))
 
     @property
     def outer_product_work(self) -> float:

@@ -22,7 +22,7 @@ _UNSEEN_SQUARES = 0.5  # for a column that is constant in the sample, which is t
 
 
 @lru_cache(maxsize=16)
-def _positions(n_rows: int, size: int) -> np.ndarray:
+def spread_positions(n_rows: int, size: int) -> np.ndarray:
     """Spread `size` positions by the golden ratio, which does not lock on to periodic data."""
     if n_rows <= size:
         return np.arange(n_rows)
@@ -54,7 +54,7 @@ class ColumnStats:
         n_rows = self._matrix.shape[0]
         affordable = max(_SAMPLE_ENTRIES * n_rows // (self._matrix.n_entries + 1), _FEWEST_ROWS)
         size = min(affordable, _ROWS_PER_SAMPLED_ROW + n_rows // _ROWS_PER_SAMPLED_ROW)
-        return self._matrix.take_rows(_positions(n_rows, size))
+        return self._matrix.take_rows(spread_positions(n_rows, size))
 
     @cached_property
     def _common(self) -> tuple[np.ndarray | slice, np.ndarray]:

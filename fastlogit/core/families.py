@@ -16,6 +16,7 @@ import numpy as np
 from ..kernels import families as kernels
 from ..kernels import hessians
 from ..kernels.families import Targets
+from ..kernels.floats import TINY
 from ..kernels.predict import LABELS, LOG_PROBABILITIES
 from .costs import HessianShape
 from .links import LOGIT, Link
@@ -107,7 +108,7 @@ def _barrier_curvature(margins: np.ndarray, weight: np.ndarray, barrier: float) 
     That is barrier / distance^2. The loss's own curvature, about exp(-|margin|), equals the barrier's weight at
     |margin| = -log(barrier). The distance is 1 plus how far beyond that the margin lies.
     """
-    unit_barrier = np.minimum(barrier / np.maximum(weight, 1e-300), _LARGEST_BARRIER)
+    unit_barrier = np.minimum(barrier / np.maximum(weight, TINY), _LARGEST_BARRIER)
     distance = np.maximum(np.abs(margins) + np.log(unit_barrier), 0.0) + 1.0
     return unit_barrier / distance**2
 

@@ -123,6 +123,11 @@ class Matrix(ABC):
         return self.shape[1]
 
     @property
+    def level_runs(self) -> list[slice]:
+        """The columns that stand for the levels of each categorical one. A row has at most one entry in a run."""
+        return []
+
+    @property
     def outer_product_work(self) -> float:
         """The work of adding a row to a Gram matrix entry by entry. Dense tiles may do it for less."""
         return math.inf
@@ -271,6 +276,15 @@ class Sparse(Matrix):
         n_parts = threads.parts(self.n_entries)
         threads.run(sparse_entries.squared_norms, n_parts, self.split(n_parts), self.layout, norms)
         return norms
+
+    def scaled(self, factors: np.ndarray, values: np.ndarray) -> "Sparse":
+        """Return the matrix with its columns multiplied by `factors`. It keeps its entries in `values`."""
+        norms = np.empty(self.shape[0], np.float32)
+        n_parts = threads.parts(self.work(1))
+        threads.run(sparse_entries.scale_columns, n_parts, self.split(n_parts), self.layout, factors, values, norms)
+        matrix = Sparse(self.layout._replace(data=values), self.shape[1], self._ends)
+        matrix.squared_norms = norms
+        return matrix
 
     @cached_property
     def outer_product_work(self) -> float:

@@ -124,8 +124,9 @@ ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5  # so that the problem at least halves
 ROW_SPACE_BYTES = 32  # for each pair of rows
 
 # Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
-DUAL_MAX_CONDITION = 10.0  # on word counts, conjugate gradients win from about here [counts]
-DUAL_MAX_EVEN_CONDITION = 1e5  # rows of equal length, as TF-IDF's are, stay nearly orthogonal [tfidf]
+DUAL_MAX_SPARSE_CONDITION = 1e5  # sparse rows stay nearly orthogonal up to here [tfidf]
+DUAL_ANCHORED_CONDITION = 20.0  # from here on their common columns are anchored, which copies X's values [counts]
+DUAL_MAX_CODED_CONDITION = 100.0  # levels cannot be anchored [frame-strong]
 DUAL_MAX_EPOCHS = 150  # the route is left as soon as its rate cannot finish in these more
 # Dense rows need about DUAL_DENSE_EPOCHS[0] + [1] * condition epochs at worst [probe-strong], and far fewer if they are
 # nearly separable [banking-embed]. So a trial is worth up to DUAL_TRIAL_SHARE of what the other route would cost.
@@ -147,6 +148,8 @@ DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
 DUAL_REVISITS = 3  # more updates for each of them, and twice as many in each further round
 DUAL_REVISIT_SHARE = 0.5  # of the rows: until there have been this many updates, the hard rows are chosen again
+DUAL_STRIP_MAX_LENGTH = 60
+DUAL_STRIP_SPREAD = 1.5
 DUAL_ROWS_PER_RUN_STEP = 12_000  # rows are shuffled in runs, which are one longer for each this many [nsmc-chars]
 DUAL_LONGEST_RUN = 32
 
@@ -166,9 +169,11 @@ CG_FLAT_SHARE = 0.03  # of the mean curvature: a row with more is never skipped
 CG_MIN_SKIPPED_SHARE = 0.1  # of the rows; fewer are not worth skipping
 CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a tenth to a half [imdb-counts]
 CG_BLOCK_ROWS_PER_COLUMN = 30  # drawn for the block of a fast method
+CG_BLOCK_POOL = 50  # times as many rows are enough to draw those from
 CG_POOLED_ROWS_PER_COLUMN = 6  # drawn for the block that a softmax's classes share
 CG_POOLED_PASSES = 20  # that this block may cost
 CG_POOLED_JITTER = 1e-4  # of its diagonal, which covers float32's rounding
+CG_BLOCK_PASSES = 4  # that it may cost a fast method, which then needs a fifth to two thirds fewer products [frame]
 CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the safe preconditioner
 
 # ---- Working sets

@@ -108,6 +108,8 @@ def columns_worth_keeping(overview: Overview, n_outputs: int) -> np.ndarray | No
     is_wide = tuning.EMPTY_COEFFICIENT_WEIGHT * sums_size > overview.n_entries > 0
     if overview.used_columns is None or not is_wide or overview.n_features <= tuning.EMPTY_MIN_FEATURES:
         return None
+    if overview.schema and overview.schema.categorical:  # fitting/levels.py chooses among levels
+        return None
     used = overview.used_columns()
     return used if len(used) < tuning.EMPTY_MAX_USED_SHARE * overview.n_features else None
 

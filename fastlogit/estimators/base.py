@@ -96,7 +96,9 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
     def _reader(self) -> streaming.Reader:
         """Return the reader of blocks, which records the first one's features on this estimator."""
         working_memory = int(get_config()["working_memory"] * 2**20)
-        return streaming.Reader(self._read, self._find_levels, partial(as_labels, type(self).__name__), working_memory)
+        return streaming.Reader(
+            self._read_part, self._find_levels, partial(as_labels, type(self).__name__), working_memory
+        )
 
     @contextlib.contextmanager
     def _dataset(self, preparation: Preparation, X: Any, y: Any, sample_weight: Any, offset: Any) -> Iterator[Dataset]:

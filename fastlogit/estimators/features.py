@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from ..core.coded import Coded
 from ..core.matrix import Matrix
 from ..core.schema import Schema
 from ..data import categorical, frames, validation
@@ -15,6 +16,7 @@ from ..data.categorical import Levels
 from ..data.frames import Table
 
 _COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "categories_", "_estimated_levels")
+_FEW_CODES = 2**15  # so small a table becomes sparse rows, and shares their compiled kernels
 # A schema indexes its levels when it first matches them. That is kept outside the estimator, and so is never stored.
 _SCHEMAS: WeakKeyDictionary[Any, Schema] = WeakKeyDictionary()
 
@@ -24,13 +26,17 @@ class FeatureReader(BaseEstimator):
     _takes_levels = True
     _estimated_levels: dict[int, np.ndarray]  # see `categorical.matched_matrix`
 
-    def _read(
-        self, X: Any, reset: bool, levels: Levels | None = None, is_prediction: bool = False
-    ) -> tuple[Matrix, Any]:
-        """Return X as a matrix, and the dtype of results. Records its columns if `reset`, else checks them.
+    def _read(self, X: Any, reset: bool, is_prediction: bool = False) -> tuple[Matrix, Any]:
+        """Return X as a matrix, and the dtype of results. Records its columns if `reset`, else checks them."""
+        matrix, dtype = self._read_part(X, reset, None, is_prediction)
+        if isinstance(matrix, Coded) and matrix.n_entries <= _FEW_CODES:
+            schema = matrix.schema
+            matrix = matrix.to_sparse()
+            matrix.schema = schema
+        return matrix, dtype
 
-        If X is only the first part of the rows, `levels` are those of all the parts.
-        """
+    def _read_part(self, X: Any, reset: bool, levels: Levels | None, is_prediction: bool = False) -> tuple[Matrix, Any]:
+        """Do the same for a part of the rows. The first part comes with the `levels` of them all."""
         X = validation.unwrapped(X)
         if reset:
             self._forget_columns()

@@ -11,8 +11,8 @@ from ..core.matrix import NO_OFFSET
 from ..data.dataset import Dataset
 from ..kernels.families import Batch
 from ..solvers import dual
-from ..solvers.ascent import DenseRows
-from ..solvers.problem import Models
+from ..solvers.ascent import DenseRows, SparseRows
+from ..solvers.problem import Models, Problem
 from ..solvers.solve import batch_budget
 from .driver import Fits, Fitter
 from .spec import Strength
@@ -27,32 +27,25 @@ class Job(NamedTuple):
 
 
 class Batches:
-    """Fits jobs with the specification and the rows of `fitter`. With None, or if epochs do not suit, it fits none."""
+    """Fits `n_fits` jobs with the specification and the rows of `fitter`. `problem` is theirs at unit strength."""
 
-    def __init__(self, fitter: Fitter | None, n_jobs: int) -> None:
-        self._rows = None
-        self._n_jobs = n_jobs
-        if fitter is None or not fitter.spec.settings.takes_shortcuts or len(fitter.dataset.classes) != 2:
-            return
-        # A few tiny fits are as quick one by one, which gives them more digits.
-        if n_jobs >= tuning.BATCH_MODELS or fitter.dataset.backend.sizes.pass_work > tuning.BATCH_MIN_PASS_WORK:
-            self._fitter = fitter
-            self._problem = fitter.problem(Strength(fitter.dataset.weight_scale, 0.0))
-            self._budget = batch_budget(self._problem, fitter.spec.settings)
-            self._rows = dual.rows_for_epochs(self._problem) if self._budget >= tuning.BATCH_MIN_EPOCHS else None
-
-    @property
-    def is_usable(self) -> bool:
-        return self._rows is not None
+    def __init__(
+        self, fitter: Fitter, n_fits: int, problem: Problem, rows: SparseRows | DenseRows, budget: float
+    ) -> None:
+        self._fitter = fitter
+        self._n_fits = n_fits
+        self._problem = problem
+        self._rows = rows
+        self._budget = budget
 
     def split(self) -> list[range]:
         """Cut the jobs' numbers into the runs that `fit` should be given."""
-        n_jobs = self._n_jobs
-        bounds = [*range(0, n_jobs, tuning.BATCH_MODELS if self.is_usable else 1), n_jobs]
+        n_fits = self._n_fits
+        bounds = [*range(0, n_fits, tuning.BATCH_MODELS), n_fits]
         n_runs = len(bounds) - 1
         if isinstance(self._rows, DenseRows) and n_runs > 1:  # any width is as quick, so the threads get equal shares
-            n_runs = min(-(-n_runs // threads.count()) * threads.count(), -(-2 * n_jobs // tuning.BATCH_MODELS))
-            bounds = [n_jobs * at // n_runs for at in range(n_runs + 1)]
+            n_runs = min(-(-n_runs // threads.count()) * threads.count(), -(-2 * n_fits // tuning.BATCH_MODELS))
+            bounds = [n_fits * at // n_runs for at in range(n_runs + 1)]
         return [range(start, stop) for start, stop in pairwise(bounds)]
 
     def fit(self, jobs: Sequence[Job], deliver: Callable[[Fits], None]) -> list[tuple[Job, np.ndarray | None]]:
@@ -64,16 +57,14 @@ class Batches:
 
     def _is_hopeful(self, job: Job) -> bool:
         if not isinstance(self._rows, DenseRows):
-            return self._rows is not None
+            return True
         shares = job.dataset.backend.class_weights / job.dataset.backend.sizes.n_rows
         # The estimate is for even classes, whose curvature is a quarter.
         condition = 4 * shares.prod() / shares.sum() * self._rows.norms.mean() * job.dataset.weight_scale / job.alpha
-        fewest, per_condition = tuning.DUAL_DENSE_EPOCHS
-        return fewest + per_condition * condition <= self._budget
+        return condition <= dual.dense_condition_limit(self._budget)
 
     def _run(self, jobs: Sequence[Job], deliver: Callable[[Fits], None]) -> dict[int, np.ndarray | None]:
         """Do as `fit`, for jobs that share their epochs. Return the starts by the jobs' numbers."""
-        assert self._rows is not None
         backends = [job.dataset.backend for job in jobs]
         targets = [rows.targets for data in backends if (rows := data.local)]
         batch = Batch(np.array([own.y for own in targets]), np.array([own.weight for own in targets]), NO_OFFSET)
@@ -93,3 +84,16 @@ class Batches:
         return {
             jobs[m].number: found.coef[:, [m]] if is_near[m] else None for m in np.flatnonzero(~found.is_done).tolist()
         }
+
+
+def batches_for(fitter: Fitter, n_fits: int) -> Batches | None:
+    """Return the batches of that many ridge fits, or None if dual epochs do not suit them."""
+    settings = fitter.spec.settings
+    # A few tiny fits are as quick one by one, which gives them more digits.
+    is_worthwhile = n_fits >= tuning.BATCH_MODELS or fitter.dataset.backend.sizes.pass_work > tuning.BATCH_MIN_PASS_WORK
+    if not (is_worthwhile and settings.takes_shortcuts and len(fitter.dataset.classes) == 2):
+        return None
+    problem = fitter.problem(Strength(fitter.dataset.weight_scale, 0.0))
+    budget = batch_budget(problem, settings)
+    rows = dual.rows_for_epochs(problem) if budget >= tuning.BATCH_MIN_EPOCHS else None
+    return None if rows is None else Batches(fitter, n_fits, problem, rows, budget)

@@ -12,11 +12,12 @@ from ..core import threads, tuning
 from ..core.alerts import warn
 from ..core.families import row_weights
 from ..inference.separation import Diagnosis
+from ..solvers import active_set
 from ..solvers.steps import Result
 from .archive import Archive
-from .batches import Batches, Job
+from .batches import Job, batches_for
 from .driver import Fit, Fits, Fitter
-from .path import follow_path, follow_singly, is_compiled
+from .path import follow_path, follow_singly
 from .spec import Strength
 
 
@@ -73,7 +74,7 @@ class _Paths:
         self._left: dict[int, dict[int, np.ndarray | None]] = {}
 
     def fit(self) -> None:
-        if not self._l1_ratio and not is_compiled(self._fitter, self._alphas):
+        if not self._l1_ratio and self._alphas.all():
             self._fit_batches()
         n_folds = len(self._folds)
         n_threads = threads.count()
@@ -89,11 +90,16 @@ class _Paths:
             self._fit_fold(fold, is_alone=True)
 
     def _fit_batches(self) -> None:
-        """Make the fits of all folds and strengths that dual epochs can make together."""
-        dataset = self._fitter.dataset
+        """Make the fits of all folds and strengths that dual epochs can make together.
+
+        A compiled path is quicker still, where it suits.
+        """
+        fitter = self._fitter
+        if active_set.suits(fitter.problem(Strength(1.0, 0.0)), self._alphas, fitter.spec.settings):
+            return
+        dataset = fitter.dataset
         folds = [number for number, fold in enumerate(self._folds) if fold.present.all()]
-        batches = Batches(self._fitter if self._alphas.all() else None, len(folds) * len(self._alphas))
-        if not batches.is_usable:
+        if (batches := batches_for(fitter, len(folds) * len(self._alphas))) is None:
             return
         datasets = {
             fold: replace(dataset, backend=dataset.backend.reweighted(self._folds[fold].rows)) for fold in folds

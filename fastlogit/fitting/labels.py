@@ -16,7 +16,7 @@ from ..data.targets import class_factors, require_some_weight, scaled_factors
 from ..inference.separation import Diagnosis
 from ..kernels.families import Targets
 from ..solvers.steps import Result
-from .batches import Batches, Job
+from .batches import Job, batches_for
 from .driver import Fit, Fits, Fitter
 from .spec import FitSpec, Strength
 
@@ -68,9 +68,8 @@ def fit_labels(
         return replace(shared, backend=rows.with_targets(Targets(y, row_weights, NO_OFFSET)), weight_scale=weight_scale)
 
     is_ridge = all(alpha > 0 and not l1_ratio for alpha, l1_ratio in strengths)
-    batches = Batches(
-        Fitter(spec, shared) if is_ridge and spec.lower_bounds is spec.upper_bounds is None else None, n_labels
-    )
+    is_unbounded = spec.lower_bounds is None and spec.upper_bounds is None
+    batches = batches_for(Fitter(spec, shared), n_labels) if is_ridge and is_unbounded else None
 
     def fit_some(labels: range) -> bool:
         """Return whether any of these labels' fits read X."""
@@ -81,12 +80,13 @@ def fit_labels(
                 jobs.append(Job(label, dataset, strengths[label].alpha))
             else:
                 deliver(Fits.of(label, _constant_fit(shared, strengths[label], is_present=dataset)))
-        for job, start in batches.fit(jobs, deliver):
+        for job, start in batches.fit(jobs, deliver) if batches else [(job, None) for job in jobs]:
             fit = Fitter(spec_of(job.number), job.dataset).fit(strengths[job.number], start)
             deliver(Fits.of(job.number, fit))
         return bool(jobs)
 
-    has_read = any(threads.each(fit_some, batches.split()))
+    runs = batches.split() if batches else [range(label, label + 1) for label in range(n_labels)]
+    has_read = any(threads.each(fit_some, runs))
     if not has_read and not np.isfinite(rows.evaluate(np.zeros((rows.sizes.n_features + 1, 1))).loss):
         shared.refuse_values()
 

@@ -53,7 +53,8 @@ def follow_path(
         own = fitter if len(pieces) == 1 else fitter.on(problem.data.twin())
         start = None
         if is_compiled:
-            piece, start = _follow_compiled(own, own.problem(Strength(1.0, l1_ratio)), alphas, deliver, piece)
+            own_problem = problem if own is fitter else Problem(own.dataset.backend, problem.penalty)
+            piece, start = _follow_compiled(own, own_problem, alphas, deliver, piece)
         starts = {at: start if at == piece.start else None for at in piece}
         if not is_small:
             return starts
@@ -62,12 +63,6 @@ def follow_path(
 
     left = {at: start for starts in threads.each(follow_piece, pieces) for at, start in starts.items()}
     follow_singly(fitter, alphas, left, l1_ratio, deliver, guide)
-
-
-def is_compiled(fitter: Fitter, alphas: np.ndarray) -> bool:
-    """Return whether `follow_path` would take the compiled route for an L2 penalty."""
-    problem = fitter.problem(Strength(1.0, 0.0))
-    return active_set.suits(problem, alphas, fitter.spec.settings)
 
 
 def _pieces(problem: Problem, n_points: int) -> list[range]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .jit import helper, kernel
 from .layouts import ColumnMajor, Csr, add_gradient, add_scores, add_squares, write_entries
-from .simd import add_item, cast, item, lanes, load, splat, store
+from .simd import add_item, cast, item, lanes, load, prefetch, splat, store
 
 
 class Codes(NamedTuple):
@@ -29,10 +29,13 @@ class Codes(NamedTuple):
             run, own = _numeric_run(self, j, coef)
             add_scores(run, start, stop, own, row, out)
             j += len(run.columns)
-        narrow_firsts, medium_firsts, wide_firsts = _firsts(self)
-        _gather(self.narrow, narrow_firsts, start, stop, coef, row, out)
-        _gather(self.medium, medium_firsts, start, stop, coef, row, out)
-        _gather(self.wide, wide_firsts, start, stop, coef, row, out)
+        for i in range(start, stop):
+            if len(out) == 1:
+                add_item(out, i - start, _sum_levels(self, i, coef))
+            else:
+                _score_levels(self, i, coef, row)
+                for k in range(len(out)):
+                    add_item(out, k * out.shape[1] + i - start, item(row, k))
 
     def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         j = 0
@@ -120,38 +123,63 @@ def _level(X: Codes, i: int, column: int) -> int:
     return _level_in(X.wide, i, column - X.medium.shape[1], first)
 
 
-@helper
-def _gather(codes: Any, firsts: Any, start: int, stop: int, coef: Any, row: np.ndarray, out: np.ndarray) -> None:
-    """Add to `out` the coefficients of the rows' levels in the columns of one width."""
-    n_columns = codes.shape[1]
-    width = coef.shape[1]
-    if width == 1:
-        # Column by column: the rows do not wait for each other, and one column's coefficients stay in cache.
-        for column in range(n_columns):
-            own = coef[firsts[column] :]
-            for i in range(start, stop):
-                code = item(codes, i * n_columns + column)
-                if code >= 0:
-                    add_item(out, i - start, item(own, code))
-    elif n_columns:
-        for i in range(start, stop):
-            for k in range(0, width, lanes(coef)):
-                sums = splat(coef, 0)
-                for column in range(n_columns):
-                    code = item(codes, i * n_columns + column)
-                    if code >= 0:
-                        sums += load(coef, (item(firsts, column) + code) * width + k, width - k, coef)
-                store(row, k, None, sums)
-            for k in range(width):
-                add_item(out, k * out.shape[1] + i - start, item(row, k))
+@helper(forceinline=True)
+def _sum_in(codes: np.ndarray, firsts: np.ndarray, i: int, coef: np.ndarray) -> Any:
+    sums = cast(coef, 0)
+    for column in range(codes.shape[1]):
+        code = item(codes, i * codes.shape[1] + column)
+        if code >= 0:
+            sums += item(coef, item(firsts, column) + code)
+    return sums
 
 
 @helper(forceinline=True)
-def _add_to_levels(codes: np.ndarray, firsts: np.ndarray, i: int, slope: Any, out: np.ndarray) -> None:
+def _sum_levels(X: Codes, i: int, coef: np.ndarray) -> Any:
+    """Return the sum of one column of coefficients over row i's levels."""
+    narrow, medium, wide = _firsts(X)
+    return _sum_in(X.narrow, narrow, i, coef) + _sum_in(X.medium, medium, i, coef) + _sum_in(X.wide, wide, i, coef)
+
+
+@helper(forceinline=True)
+def _add_in(codes: np.ndarray, firsts: np.ndarray, i: int, slope: Any, out: np.ndarray) -> None:
     for column in range(codes.shape[1]):
         code = item(codes, i * codes.shape[1] + column)
         if code >= 0:
             add_item(out, item(firsts, column) + code, slope)
+
+
+@helper(forceinline=True)
+def _add_to_levels(X: Codes, i: int, slope: Any, out: np.ndarray) -> None:
+    """Add `slope` to row i's levels in one column of sums."""
+    narrow, medium, wide = _firsts(X)
+    _add_in(X.narrow, narrow, i, slope, out)
+    _add_in(X.medium, medium, i, slope, out)
+    _add_in(X.wide, wide, i, slope, out)
+
+
+@helper(forceinline=True)
+def _score_levels(X: Codes, i: int, coef: np.ndarray, row: np.ndarray) -> None:
+    """Set `row` to the sums of each output's coefficients over row i's levels."""
+    width = coef.shape[1]
+    for k in range(0, width, lanes(coef)):
+        sums = splat(coef, 0)
+        for column in range(len(X.firsts)):
+            at = _level(X, i, column)
+            if at >= 0:
+                sums += load(coef, at * width + k, width - k, coef)
+        store(row, k, None, sums)
+
+
+@helper(forceinline=True)
+def _spread_to_levels(X: Codes, i: int, row: np.ndarray, out: np.ndarray) -> None:
+    """Add `row`, a slope for each output, to row i's levels."""
+    width = out.shape[1]
+    for k in range(0, width, lanes(out)):
+        slopes = load(row, k, None, out)
+        for column in range(len(X.firsts)):
+            at = _level(X, i, column)
+            if at >= 0:
+                store(out, at * width + k, width - k, load(out, at * width + k, width - k, out) + slopes)
 
 
 @helper
@@ -160,24 +188,51 @@ def _scatter(X: Codes, start: int, stop: int, slopes: np.ndarray, row: np.ndarra
 
     It goes row by row. Down one column, an addition to a common level would wait for the one before.
     """
-    narrow_firsts, medium_firsts, wide_firsts = _firsts(X)
-    width = len(slopes)
-    if width == 1:
-        for i in range(start, stop):
-            slope = cast(out, item(slopes, i - start))
-            _add_to_levels(X.narrow, narrow_firsts, i, slope, out)
-            _add_to_levels(X.medium, medium_firsts, i, slope, out)
-            _add_to_levels(X.wide, wide_firsts, i, slope, out)
-        return
     for i in range(start, stop):
-        for k in range(width):
-            row[k] = item(slopes, k * slopes.shape[1] + i - start)
-        for k in range(0, width, lanes(out)):
-            own = load(row, k, None, out)
-            for column in range(len(X.firsts)):
-                at = _level(X, i, column)
-                if at >= 0:
-                    store(out, at * width + k, width - k, load(out, at * width + k, width - k, out) + own)
+        if len(slopes) == 1:
+            _add_to_levels(X, i, cast(out, item(slopes, i - start)), out)
+        else:
+            for k in range(len(slopes)):
+                row[k] = item(slopes, k * slopes.shape[1] + i - start)
+            _spread_to_levels(X, i, row, out)
+
+
+# What single_rows.py asks of this layout.
+
+
+def prefetch_rows(X: Codes, far: int, near: int) -> None:
+    prefetch(X.narrow, far * X.narrow.shape[1])
+    prefetch(X.medium, far * X.medium.shape[1])
+    prefetch(X.wide, far * X.wide.shape[1])
+    for j in range(len(X.places)):
+        prefetch(X.numbers, j * X.numbers.shape[1] + far)
+
+
+def dot_row(X: Codes, i: int, near: int, coef: np.ndarray) -> Any:
+    sums = _sum_levels(X, i, coef)
+    for j in range(len(X.places)):
+        sums += cast(coef, item(X.numbers, j * X.numbers.shape[1] + i)) * item(coef, item(X.places, j))
+    return sums
+
+
+def score_row(X: Codes, i: int, coef: np.ndarray, row: np.ndarray) -> None:
+    _score_levels(X, i, coef, row)
+    for j in range(len(X.places)):
+        for k in range(coef.shape[1]):
+            row[k] += cast(coef, X.numbers[j, i]) * coef[X.places[j], k]
+
+
+def move_by_row(X: Codes, i: int, following: int, multiple: Any, coef: np.ndarray) -> None:
+    _add_to_levels(X, i, multiple, coef)
+    for j in range(len(X.places)):
+        add_item(coef, item(X.places, j), multiple * cast(coef, item(X.numbers, j * X.numbers.shape[1] + i)))
+
+
+def move_by_outer(X: Codes, i: int, following: int, row: np.ndarray, coef: np.ndarray) -> None:
+    _spread_to_levels(X, i, row, coef)
+    for j in range(len(X.places)):
+        for k in range(coef.shape[1]):
+            coef[X.places[j], k] += cast(coef, X.numbers[j, i]) * row[k]
 
 
 @kernel

@@ -1,20 +1,22 @@
 """Rounds of dual coordinate ascent over sparse or dense rows, in float32. solvers/dual.py states the method."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .dual_steps import DualState, step_row
+from .dual_steps import NORMS, SCORES, SLOPES, WEIGHTS, DualState, step_row, step_strip
 from .jit import helper, kernel
-from .layouts import Csr, Layout, RowMajor, add_outer, add_row, copy_row, lookahead, row_dot, row_scores
+from .layouts import Layout, RowMajor, copy_row
 from .parts import share
 from .passes import Frame, clear, combine
+from .random import next_random
 from .simd import cast, item, lanes, load, prefetch, splat, store, total
+from .single_rows import dot_row, dot_short_row, move_by_outer, move_by_row, move_by_short_row, prefetch_rows, score_row
 from .tiles import add_dots, add_product
 
 _POINTERS_AHEAD = 8  # rows: how early a row's bounds, label and dual variable are prefetched
 _ENTRIES_AHEAD = 3  # rows: how early its first entries are
-_FIRST_ENTRIES = 64
 _DENSE_ROWS_AHEAD = 2
 _FLOATS_PER_LINE = 16
 
@@ -25,6 +27,15 @@ class Threads(NamedTuple):
     coefs: np.ndarray  # in the layout's orientation, and then a row that starts with the intercepts
     rows: np.ndarray  # (rows of a strip, padded outputs): their scores, and then their moves
     tallies: np.ndarray  # see `step_row`
+
+
+class Overlap(NamedTuple):
+    """How sparse rows are stepped together."""
+
+    norms: np.ndarray  # squared
+    height: int  # the most rows in a strip
+    cosine: float  # between two rows, on average
+    prefetches: bool
 
 
 class Strips(NamedTuple):
@@ -47,47 +58,90 @@ def _prefetch_state(state: DualState, i: int) -> None:
     prefetch(state.slopes, i * width + width - 1)
 
 
-@helper(forceinline=True)
-def _prefetch_rows(X: Csr, norms: np.ndarray, far: int, near: int) -> None:
-    prefetch(X.starts, far)
-    prefetch(X.stops, far)
-    prefetch(norms, far)
-    start = item(X.starts, near)
-    for at in range(start, min(item(X.stops, near) + 7, start + _FIRST_ENTRIES), 8):
-        prefetch(X.data, at)
-        prefetch(X.indices, at)
-
-
 @kernel
 def sparse_round(
-    part: int, n_parts: int, order: np.ndarray, X: Csr, norms: np.ndarray, state: DualState, threads: Threads
+    part: int, n_parts: int, order: np.ndarray, X: Layout, norms: np.ndarray, state: DualState, threads: Threads
 ) -> None:
-    """Update a share of the rows `order`, whose squared norms are `norms`."""
+    """Update a share of the sparse or coded rows `order`, whose squared norms are `norms`."""
     coef = threads.coefs[part]
     intercepts = coef[len(coef) - 1]
     row = threads.rows[part, 0]
     tally = threads.tallies[part]
-    is_prefetching = lookahead(coef) > 0
     first, last = share(part, n_parts, len(order))
     for t in range(first, last):
         i = item(order, t)
+        following = item(order, min(t + 1, last - 1))
         near = item(order, min(t + _ENTRIES_AHEAD, last - 1))
         far = item(order, min(t + _POINTERS_AHEAD, last - 1))
-        _prefetch_rows(X, norms, far, near)
+        prefetch_rows(X, far, near)
+        prefetch(norms, far)
         _prefetch_state(state, far)
-        # While this row's coefficients are written, the following row's are fetched.
-        following = item(order, min(t + 1, last - 1))
-        ahead = item(X.starts, following) - item(X.starts, i) if is_prefetching else 0
         if coef.shape[1] == 1:
-            stream = item(X.starts, near) - item(X.starts, i) + _FIRST_ENTRIES
-            store(row, 0, None, splat(row, row_dot(X, i, coef, 0, stream)))
+            store(row, 0, None, splat(row, dot_row(X, i, near, coef)))
         else:
-            row_scores(X, i, coef, 0, row)
+            score_row(X, i, coef, row)
         step_row(state, i, item(norms, i), intercepts, tally, row)
         if coef.shape[1] == 1:
-            add_row(X, i, item(row, 0), ahead, None, coef)
+            move_by_row(X, i, following, item(row, 0), coef)
         else:
-            add_outer(X, i, row, ahead, None, coef)
+            move_by_outer(X, i, following, row, coef)
+
+
+@kernel
+def strip_round(
+    part: int, n_parts: int, order: np.ndarray, X: Layout, rows: Overlap, state: DualState, threads: Threads
+) -> None:
+    """Do as `sparse_round` for one binary model, several rows at a time. No row may come twice in a strip.
+
+    One short row's step would wait on the last one's. Each lane takes its own stretch of `order`, so that rows which
+    are neighbours in X, and may be alike, do not meet.
+    """
+    coef = threads.coefs[part]
+    strip = threads.rows[part]
+    first, last = share(part, n_parts, len(order))
+    stride = -((first - last) // min(rows.height, lanes(strip)))
+    for head in range(first, first + stride):
+        count = 0
+        for t in range(head, last, stride):
+            i = item(order, t)
+            if rows.prefetches:
+                near = item(order, min(t + 1, last - 1))
+                far = item(order, min(t + 2, last - 1))
+                prefetch_rows(X, far, near)
+                prefetch(rows.norms, near)
+                prefetch(state.weights, near)
+                prefetch(state.slopes, near)
+            lane = np.uint64(count)
+            strip[SCORES, lane] = dot_short_row(X, i, i, coef)
+            strip[WEIGHTS, lane] = item(state.weights, i)
+            strip[SLOPES, lane] = item(state.slopes, i)
+            strip[NORMS, lane] = item(rows.norms, i)
+            count += 1
+        step_strip(state, count, rows.cosine, strip, coef[len(coef) - 1], threads.tallies[part])
+        for r in range(count):
+            i = item(order, head + r * stride)
+            state.slopes[np.uint64(i), 0] = item(strip[SLOPES], r)
+            state.gaps[np.uint64(i)] = item(strip[NORMS], r)
+            move_by_short_row(X, i, i, item(strip[SCORES], r), coef)
+
+
+@kernel
+def sample_cosines(X: Layout, norms: np.ndarray, n_pairs: int, zeros: np.ndarray) -> tuple[float, float]:
+    """Return the mean and the standard deviation of the cosine between two rows. `zeros` is a column of scratch."""
+    state = np.uint64(0)
+    sums = squares = 0.0
+    for _ in range(n_pairs):
+        state, bits = next_random(state)
+        i = np.int64(bits) * len(norms) >> 32
+        state, bits = next_random(state)
+        other = (i + 1 + (np.int64(bits) * (len(norms) - 1) >> 32)) % len(norms)
+        move_by_row(X, i, i, cast(zeros, 1), zeros)
+        cosine = dot_row(X, other, other, zeros) / (math.sqrt(np.float64(norms[i]) * norms[other]) + 1e-30)
+        move_by_row(X, i, i, cast(zeros, -1), zeros)
+        sums += cosine
+        squares += cosine * cosine
+    mean = sums / n_pairs
+    return mean, math.sqrt(max(squares / n_pairs - mean * mean, 0.0))
 
 
 @kernel

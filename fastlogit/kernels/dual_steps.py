@@ -22,12 +22,14 @@ from .simd import (
     log1p,
     maximum,
     splat,
+    sqrt,
     store,
     total,
     where,
 )
 
 SPARE, GAP, LOSS = range(3)  # the rows of a thread's tally
+SCORES, WEIGHTS, SLOPES, NORMS = range(4)  # the rows of a strip
 _LARGEST_LOG_RATIO = 50.0  # of a dual probability to its primal one, as far as the gap's estimate counts it
 
 
@@ -58,6 +60,23 @@ def _add(array: np.ndarray, at: int, value: Any) -> None:
 
 
 @helper(forceinline=True)
+def _compare(signed_weight: Any, score: Any, slope: Any) -> tuple[Any, Any, Any, Any]:
+    """Return each binary slope's distance from that of its score, a curvature for the step, the gap and the loss."""
+    weight = absolute(signed_weight)
+    sign = where(signed_weight > 0.0, 1.0, -1.0)
+    margin = sign * score
+    primal_miss, primal_hit, small = sigmoids(margin)
+    dual_miss = 0.0 - sign * slope
+    dual_hit = 1.0 - dual_miss
+    # The steepest slope of the sigmoid between the two keeps the step from overshooting.
+    spans_the_middle = (primal_miss - 0.5) * (dual_miss - 0.5) < 0.0
+    curvature = where(spans_the_middle, 0.25, maximum(primal_miss * primal_hit, dual_miss * dual_hit))
+    gap = weight * (_divergence(dual_miss, primal_miss) + _divergence(dual_hit, primal_hit))
+    loss = weight * (log1p(small) + maximum(0.0, 0.0 - margin))
+    return sign * (dual_miss - primal_miss), curvature, gap, loss
+
+
+@helper(forceinline=True)
 def _binary_steps(state: DualState, i: int, norm: float, intercepts: np.ndarray, tally: np.ndarray, row: Any) -> None:
     """Change each model's slope by nearly what maximises its dual."""
     width = state.slopes.shape[1]
@@ -65,30 +84,52 @@ def _binary_steps(state: DualState, i: int, norm: float, intercepts: np.ndarray,
     for k in range(0, width, lanes(row)):
         count = width - k
         signed_weight = load(state.weights, i * width + k, count, row)
-        weight = absolute(signed_weight)
-        sign = where(signed_weight > 0.0, 1.0, -1.0)
         intercept = load(intercepts, k, count, row)
-        margin = sign * (load(row, k, None, row) + intercept)
         slope = load(state.slopes, i * width + k, count, row)
-        primal_miss, primal_hit, small = sigmoids(margin)
-        dual_miss = 0.0 - sign * slope
-        dual_hit = 1.0 - dual_miss
-        # The steepest slope of the sigmoid between the two keeps the step from overshooting.
-        spans_the_middle = (primal_miss - 0.5) * (dual_miss - 0.5) < 0.0
-        curvature = where(spans_the_middle, 0.25, maximum(primal_miss * primal_hit, dual_miss * dual_hit))
-        rate = weight * load(state.rates, k, None, row)
+        distance, curvature, gap, loss = _compare(signed_weight, load(row, k, None, row) + intercept, slope)
+        rate = absolute(signed_weight) * load(state.rates, k, None, row)
         constant_square = load(state.constant_squares, k, None, row)
         self_effect = rate * state.relaxation * (constant_square + norm)  # of a unit change of slope on the score
-        change = sign * (dual_miss - primal_miss) / (1.0 + self_effect * curvature)
+        change = distance / (1.0 + self_effect * curvature)
         move = 0.0 - rate * change
         store(row, k, None, move)
         store(state.slopes, i * width + k, count, slope + change)
         store(intercepts, k, count, intercept + move * constant_square)
-        gap = weight * (_divergence(dual_miss, primal_miss) + _divergence(dual_hit, primal_hit))
         _add(tally[GAP], k, gap)
-        _add(tally[LOSS], k, weight * (log1p(small) + maximum(0.0, 0.0 - margin)))
+        _add(tally[LOSS], k, loss)
         urgent_gaps += gap * load(state.urgencies, k, None, row)
     state.gaps[np.uint64(i)] = total(urgent_gaps)
+
+
+@helper(forceinline=True)
+def step_strip(state: DualState, count: int, cosine: float, strip: np.ndarray, intercept: Any, tally: Any) -> None:
+    """Step `count` rows of one binary model at once, with the rows across the lanes.
+
+    `strip` holds the rows' SCORES without the intercept, WEIGHTS, SLOPES and squared NORMS. It gets the multiples of
+    the rows to add to the coefficients in place of the scores, the new slopes, and the gaps in place of the norms.
+
+    A step moves the other rows' scores too. Their inner products are taken to be a_i * a_j, where
+    a_i^2 = constant_square + cosine * norm_i, so the Newton system is a diagonal plus a matrix of rank one.
+    """
+    signed_weight = load(strip[WEIGHTS], 0, count, strip)
+    slope = load(strip[SLOPES], 0, count, strip)
+    norm = load(strip[NORMS], 0, count, strip)
+    score = load(strip[SCORES], 0, count, strip) + item(intercept, 0)
+    distance, curvature, gap, loss = _compare(signed_weight, score, slope)
+    rate = absolute(signed_weight) * item(state.rates, 0)
+    constant_square = item(state.constant_squares, 0)
+    shared = sqrt(norm * cosine + constant_square)
+    damping = 1.0 / (1.0 + rate * curvature * norm * (state.relaxation * (1 - cosine)))
+    response = curvature * damping * shared
+    common_move = total(rate * shared * distance * damping) / (1 + total(rate * shared * response))
+    change = distance * damping - response * common_move
+    move = 0.0 - rate * change
+    store(strip[SCORES], 0, None, move)
+    store(strip[SLOPES], 0, None, slope + change)
+    store(strip[NORMS], 0, None, gap)
+    intercept[0] += total(move) * constant_square
+    tally[GAP, 0] += total(gap)
+    tally[LOSS, 0] += total(loss)
 
 
 @helper(forceinline=True)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .families import Batch, Targets, row_weights, sigmoids, targets_of
+from .floats import TINY
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient
 from .passes import Scores, Split, Sums, add_row_sums, block_scores, clear
 from .simd import absolute, exp, item, lanes, largest, load, log1p, maximum, splat, store, total, where
 
 LOSS, DIVERGENCE, N_SHIFTED = range(3)  # the totals of each model
-_TINY = 1e-300
 
 
 class DualPoint(NamedTuple):
@@ -111,7 +111,7 @@ def _gather(slopes: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
 @helper(forceinline=True)
 def _divergence(q: Any, p: Any, surprise: Any) -> Any:
     """Bound q log(q / p) - q + p from above, closely where q is near p. `surprise` is at least -log(p)."""
-    near = (q - p) * (q - p) / (p + where(q < p, q, p) + _TINY)
+    near = (q - p) * (q - p) / (p + where(q < p, q, p) + TINY)
     far = q * surprise + p
     return where(far < near, far, near)
 

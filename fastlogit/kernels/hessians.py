@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .floats import TINY
 from .jit import kernel
 
 _MEAN_SHARE = 1e-3  # of the classes' mean curvature: enough to outweigh the rounding of the largest
@@ -38,7 +39,7 @@ def stiffen_shifts(l2: np.ndarray, is_idle: np.ndarray, root: np.ndarray, hessia
         if not is_idle[j]:
             continue
         least = math.inf
-        summed = 1e-300
+        summed = TINY
         for k in range(n_outputs):
             root[k] = hessian[k, j, k, j]
             least = min(least, root[k])

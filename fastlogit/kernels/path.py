@@ -11,6 +11,7 @@ import numpy as np
 
 from .columns import Sweep, sweep
 from .faces import Face, Loss, UnitPenalty, admit, make_face, rebuild, step
+from .floats import TINY
 from .jit import helper, kernel
 from .passes import clear, combine, copy
 
@@ -170,7 +171,7 @@ def follow(loss: Loss, penalty: UnitPenalty, relative_gap: float, costs: Costs, 
     for at in range(end - points.n_known):
         for k in range(shape[0]):
             for i in range(len(weight)):
-                points.slopes[at, k, i] /= weight[i] + 1e-300
+                points.slopes[at, k, i] /= weight[i] + TINY
     return end
 
 

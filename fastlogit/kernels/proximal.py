@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .floats import TINY
 from .jit import helper, kernel
 from .parts import share
 from .simd import lanes, load, maximum, splat, store, total, where
-
-_TINY = 1e-300  # keeps 0 / 0 away from the coefficients whose step size is zero
 
 
 @helper(forceinline=True)
@@ -196,7 +195,7 @@ def take_step(part: int, n_parts: int, state: Iterate, product: Any, length: flo
         store(state.gradient, at, count, g)
         d = _prox(state, at, count, w - step_size * g, step_size) - w
         overlap = overlap + d * gradient_change
-        squared_norm = squared_norm + d * d / (step_size + _TINY)
+        squared_norm = squared_norm + d * d / (step_size + TINY)
     sums[part, 0] = total(overlap)
     sums[part, 1] = total(squared_norm) / rate
 

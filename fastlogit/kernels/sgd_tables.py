@@ -10,27 +10,23 @@ weighted sum of column j's fourth powers at the automatic rate, and zero at the 
 The table is (n_outputs + 1, n_features) beside dense rows and the transpose of that beside sparse ones.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .gather import add_pairs, load_pairs
+from .gather import load_pairs
 from .jit import helper, kernel, method
 from .layouts import add_outer, lookahead
-from .parts import share
 from .passes import clear
 from .simd import (
     add_item,
     cast,
     item,
     lanes,
-    largest,
     load,
     maximum,
     prefetch,
     splat,
-    sqrt,
     store,
     total,
 )
@@ -41,7 +37,7 @@ add_batch = method("add_batch")
 add_quartics = method("add_quartics")
 add_coef = method("add_coef")
 
-_STRIP = 16  # entries: one cache line of indices
+STRIP = 16  # entries: one cache line of indices
 # How far ahead memory is prefetched (bench/sgd.py: tall, text, hashed).
 _VALUES_AHEAD = 512  # values of X
 _FEATURES_AHEAD = 48  # entries whose feature is about to be written
@@ -50,12 +46,12 @@ _BOUNDS_AHEAD = 8  # their starts and stops
 
 
 @helper(forceinline=True)
-def _soft_threshold(z: Any, l1: Any) -> Any:
+def soft_threshold(z: Any, l1: Any) -> Any:
     return z - max(min(z, l1), -l1)
 
 
 @helper(forceinline=True)
-def _soft_threshold_lanes(z: Any, l1: Any) -> Any:
+def soft_threshold_lanes(z: Any, l1: Any) -> Any:
     return maximum(0.0, z - l1) - maximum(0.0, 0.0 - z - l1) if l1 else z
 
 
@@ -100,7 +96,7 @@ class DenseRows(NamedTuple):
         for j in range(0, width, lanes(table)):
             inverse = 1.0 / (load(table, n_outputs * width + j, width - j, table) + l2)
             for at in range(j, n_outputs * width, width):
-                store(coef, at, width - j, _soft_threshold_lanes(load(table, at, width - j, table), l1) * inverse)
+                store(coef, at, width - j, soft_threshold_lanes(load(table, at, width - j, table), l1) * inverse)
         for start in range(first, last, len(block)):
             stop = min(start + len(block), last)
             if not again or last - first > len(block):
@@ -130,7 +126,7 @@ class DenseRows(NamedTuple):
         """Add `factor` times the coefficients to `out`, and the centre's shift to its last row."""
         for k in range(len(table) - 1):
             for j in range(table.shape[1]):
-                coef = factor * _soft_threshold(table[k, j], l1) / (table[-1, j] + l2)
+                coef = factor * soft_threshold(table[k, j], l1) / (table[-1, j] + l2)
                 out[j, k] += coef
                 out[-1, k] -= coef * self.centre[j]
 
@@ -139,34 +135,34 @@ class DenseRows(NamedTuple):
 def _fetch_entries(X: "SparseRows", at: int) -> int:
     """Prefetch the strip of entries at `at`. Return where the next strip starts."""
     prefetch(X.data, at)
-    prefetch(X.data, at + _STRIP // 2)
+    prefetch(X.data, at + STRIP // 2)
     prefetch(X.indices, at)
-    return at + _STRIP
+    return at + STRIP
 
 
 @helper(forceinline=True)
-def _fetch_features(X: "SparseRows", at: int, n_outputs: int, table: np.ndarray) -> int:
+def fetch_features(X: "SparseRows", at: int, n_outputs: int, table: np.ndarray) -> int:
     """Prefetch the table's rows for the strip of entries at `at`. Return where the next strip starts."""
-    if at + _STRIP <= len(X.indices):
+    if at + STRIP <= len(X.indices):
         if n_outputs == 1:
-            for q in range(_STRIP):
+            for q in range(STRIP):
                 prefetch(table, 2 * item(X.indices, at + q))
         else:
-            for q in range(_STRIP):
+            for q in range(STRIP):
                 j = item(X.indices, at + q) * (n_outputs + 1)
                 prefetch(table, j)
                 prefetch(table, j + min(n_outputs, 16))
                 prefetch(table, j + n_outputs)
-    return at + _STRIP
+    return at + STRIP
 
 
 @helper(forceinline=True)
 def _strip_terms(X: "SparseRows", start: int, table: np.ndarray, l1: Any, l2: Any) -> Any:
     """Return a vector that sums to the score of one whole strip, for one output."""
     terms = splat(table, 0)
-    for at in range(0, _STRIP, lanes(table)):
+    for at in range(0, STRIP, lanes(table)):
         z, scale = load_pairs(table, X.indices, start + at)
-        terms += load(X.data, start + at, None, table) * _soft_threshold_lanes(z, l1) / (scale + l2)
+        terms += load(X.data, start + at, None, table) * soft_threshold_lanes(z, l1) / (scale + l2)
     return terms
 
 
@@ -176,7 +172,7 @@ def _tail_score(X: "SparseRows", start: int, stop: int, table: np.ndarray, l1: A
     score = cast(table, 0)
     for at in range(start, stop):
         j = 2 * item(X.indices, at)
-        score += cast(table, item(X.data, at)) * _soft_threshold(item(table, j), l1) / (item(table, j + 1) + l2)
+        score += cast(table, item(X.data, at)) * soft_threshold(item(table, j), l1) / (item(table, j + 1) + l2)
     return score
 
 
@@ -186,7 +182,7 @@ def _add_strip_scores(
 ) -> None:
     """Add a strip's scores, for several outputs, to the start of `out`. The end of `out` is scratch."""
     width = table.shape[1]
-    factors = out.size - _STRIP
+    factors = out.size - STRIP
     for at in range(start, stop):
         scale = item(table, (item(X.indices, at) + 1) * width - 1)
         out[0, factors + at - start] = cast(table, item(X.data, at)) / (scale + l2)
@@ -195,7 +191,7 @@ def _add_strip_scores(
         count = min(width - 1 - k, lanes(table))
         for at in range(start, stop):
             z = load(table, item(X.indices, at) * width + k, count, table)
-            sums += _soft_threshold_lanes(z, l1) * item(out, factors + at - start)
+            sums += soft_threshold_lanes(z, l1) * item(out, factors + at - start)
         store(out, k, None, sums)
 
 
@@ -234,7 +230,7 @@ class SparseRows(NamedTuple):
             stop = item(self.stops, i)
             terms = splat(table, 0)
             entry = item(self.starts, near)
-            entries = item(self.stops, near) + _STRIP - 1
+            entries = item(self.stops, near) + STRIP - 1
             feature = item(self.starts, following)
             features = item(self.stops, following) * fetches
             if n_outputs > 1:
@@ -242,19 +238,19 @@ class SparseRows(NamedTuple):
                     store(scratch, k, None, splat(table, 0))
             # Each strip of this row fetches one of a later row's entries, and of the next row's part of the
             # table. Fetching whole rows at once stalls on the processor's few miss buffers.
-            for at in range(start, stop, _STRIP):
+            for at in range(start, stop, STRIP):
                 if entry < entries:
                     entry = _fetch_entries(self, entry)
                 if feature < features:
-                    feature = _fetch_features(self, feature, n_outputs, table)
+                    feature = fetch_features(self, feature, n_outputs, table)
                 if n_outputs > 1:
-                    _add_strip_scores(self, at, min(at + _STRIP, stop), table, threshold, ridge, scratch)
-                elif at + _STRIP <= stop:
+                    _add_strip_scores(self, at, min(at + STRIP, stop), table, threshold, ridge, scratch)
+                elif at + STRIP <= stop:
                     terms += _strip_terms(self, at, table, threshold, ridge)
-            for at in range(entry, min(entries, entry + _VALUES_AHEAD), _STRIP):
+            for at in range(entry, min(entries, entry + _VALUES_AHEAD), STRIP):
                 _fetch_entries(self, at)
             if n_outputs == 1:
-                tail = _tail_score(self, stop - (stop - start) % _STRIP, stop, table, threshold, ridge)
+                tail = _tail_score(self, stop - (stop - start) % STRIP, stop, table, threshold, ridge)
                 add_item(out, t - first, total(terms) + tail)
             else:
                 for k in range(n_outputs):
@@ -277,9 +273,9 @@ class SparseRows(NamedTuple):
     def add_quartics(self, i: int, weight: float, out: np.ndarray) -> None:
         ahead = min(_FEATURES_AHEAD, len(self.indices) - item(self.stops, i))
         stop = item(self.stops, i)
-        for start in range(item(self.starts, i), stop, _STRIP):
+        for start in range(item(self.starts, i), stop, STRIP):
             _fetch_entries(self, start + _VALUES_AHEAD)
-            for at in range(start, min(start + _STRIP, stop)):
+            for at in range(start, min(start + STRIP, stop)):
                 prefetch(out, item(self.indices, at + ahead))
                 x = cast(out, item(self.data, at))
                 add_item(out, item(self.indices, at), (x * x) * (x * x) * weight)
@@ -288,7 +284,7 @@ class SparseRows(NamedTuple):
         for j in range(len(table)):
             multiplier = factor / (table[j, -1] + l2)
             for k in range(out.shape[1]):
-                out[j, k] += _soft_threshold(table[j, k], l1) * multiplier
+                out[j, k] += soft_threshold(table[j, k], l1) * multiplier
 
 
 @kernel
@@ -300,106 +296,3 @@ def quartic_pass(
         clear(sums[part])
     for i in range(bounds[part], bounds[part + 1]):
         add_quartics(X, i, item(weight, i) if len(weight) else 1.0, sums[part])
-
-
-# The kernels below take the table as a view with one row per feature, in either order.
-
-
-@helper(forceinline=True)
-def _grow_scale(j: Any, quartic: Any, l1: Any, l2: Any, table: np.ndarray) -> Any:
-    """Add to a feature's squared scale, and leave its coefficients as they are. Return the scale."""
-    last = np.uint64(table.shape[1] - 1)
-    old = table[j, last]
-    table[j, last] = new = np.sqrt(old * old + cast(table, quartic))
-    growth = (new - old) / (old + l2)
-    for k in range(last):
-        table[j, k] += _soft_threshold(table[j, k], l1) * growth
-    return new
-
-
-@kernel
-def grow_scales(quartics: np.ndarray, l1: float, l2: float, table: np.ndarray) -> float:
-    """Add `quartics` to the features' squared scale. Return the largest scale."""
-    top = cast(table, 0)
-    threshold = cast(table, l1)
-    ridge = cast(table, l2)
-    for j in range(np.uint64(len(table))):
-        top = max(top, _grow_scale(j, quartics[j], threshold, ridge, table))
-    return float(top)
-
-
-@kernel
-def grow_scales_by_entry(X: SparseRows, weight: np.ndarray, l1: float, l2: float, table: np.ndarray) -> float:
-    """Add the weighted fourth power of each entry to its feature's. Return the largest scale met."""
-    top = cast(table, 0)
-    tops = splat(table, 0)
-    threshold = cast(table, l1)
-    ridge = cast(table, l2)
-    ahead = 0
-    n_outputs = table.shape[1] - 1
-    for i in range(len(X.starts)):
-        start = item(X.starts, i)
-        stop = item(X.stops, i)
-        factor = math.sqrt(item(weight, i)) if len(weight) else 1.0
-        while start < stop:
-            if ahead < start + 4 * _STRIP:
-                ahead = _fetch_features(X, ahead, n_outputs, table)
-            if n_outputs == 1 and start + lanes(table) <= stop:
-                z, old = load_pairs(table, X.indices, start)
-                x = load(X.data, start, None, table)
-                square = x * x * factor
-                growth = sqrt(old * old + square * square) - old
-                add_pairs(
-                    table, X.indices, start, _soft_threshold_lanes(z, threshold) * (growth / (old + ridge)), growth
-                )
-                tops = maximum(tops, old + growth)
-                start = start + lanes(table)
-            else:
-                j = np.uint64(item(X.indices, start))
-                quartic = (np.float64(item(X.data, start)) ** 2 * factor) ** 2
-                top = max(top, _grow_scale(j, quartic, threshold, ridge, table))
-                start = start + 1
-    return float(max(top, largest(tops)))
-
-
-@kernel
-def write_coef(part: int, n_parts: int, table: np.ndarray, l1: float, l2: float, out: np.ndarray) -> None:
-    """Write the coefficients to `out`, which is zero. Pages that hold no coefficient are never touched."""
-    first, last = share(part, n_parts, len(table))
-    for j in range(first, last):
-        inverse = 1.0 / (table[j, -1] + l2)
-        for k in range(out.shape[1]):
-            if table[j, k] != 0:
-                out[j, k] = _soft_threshold(table[j, k], l1) * inverse
-
-
-@kernel
-def coef_norms(part: int, n_parts: int, table: np.ndarray, l1: float, l2: float, out: np.ndarray) -> None:
-    """Set out[part] to a share of the coefficients' L1 norm and squared L2 norm."""
-    first, last = share(part, n_parts, len(table))
-    sizes = squares = 0.0
-    for j in range(first, last):
-        size = square = 0.0
-        for k in range(table.shape[1] - 1):
-            z = _soft_threshold(np.float64(table[j, k]), l1)
-            size = size + abs(z)
-            square = square + z * z
-        inverse = 1.0 / (table[j, -1] + l2)
-        sizes = sizes + size * inverse
-        squares = squares + square * inverse * inverse
-    out[part, 0] = sizes
-    out[part, 1] = squares
-
-
-@kernel
-def average_copies(part: int, n_parts: int, copies: np.ndarray) -> None:
-    """Set every row of `copies` to their mean."""
-    size = copies.shape[1]
-    start, stop = share(part, n_parts, size)
-    for at in range(start, stop, lanes(copies)):
-        first = load(copies, at, stop - at, copies)
-        moves = splat(copies, 0)
-        for copy in range(1, len(copies)):
-            moves += load(copies, copy * size + at, stop - at, copies) - first
-        for copy in range(len(copies)):
-            store(copies, copy * size + at, stop - at, first + moves * (1 / len(copies)))

@@ -1,11 +1,13 @@
-"""Loops over the entries of a sparse matrix: checking, counting and selecting its columns, and its rows' norms."""
+"""Loops over a sparse matrix's entries: checking, counting, selecting and scaling its columns, and its rows' norms."""
+
+from typing import Any
 
 import numpy as np
 
 from .jit import kernel
 from .layouts import Csr
 from .parts import share
-from .simd import item, lanes, load, splat, total
+from .simd import cast, item, lanes, load, splat, total
 
 
 @kernel
@@ -63,3 +65,15 @@ def squared_norms(part: int, n_parts: int, bounds: np.ndarray, X: Csr, out: np.n
             value = load(X.data, at, stop - at, out)
             sums += value * value
         out[i] = total(sums)
+
+
+@kernel
+def scale_columns(part: int, n_parts: int, bounds: np.ndarray, X: Csr, factors: Any, out: Any, norms: Any) -> None:
+    """Set `out` to X's values times their columns' `factors`, and `norms` to the new rows' squared norms."""
+    for i in range(bounds[part], bounds[part + 1]):
+        norm = cast(out, 0)
+        for at in range(X.starts[i], X.stops[i]):
+            value = cast(out, item(X.data, at)) * item(factors, item(X.indices, at))
+            out[np.uint64(at)] = value
+            norm += value * value
+        norms[i] = norm

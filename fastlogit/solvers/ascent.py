@@ -6,8 +6,7 @@ Under a ridge penalty alpha, row i has a dual variable, its slope s_i = q_i - on
 
 An epoch visits the rows in random order, and moves each slope toward the one that the row's score implies (SDCA:
 Shalev-Shwartz and Zhang 2013). Each thread works on its own copy of w, with its updates scaled by sigma' so that their
-sum cannot overshoot (CoCoA+: Ma et al. 2015). The intercept is the coefficient of a constant feature, penalised
-toward its value of the epoch before: a proximal point method, which leaves it unpenalised in the end.
+sum cannot overshoot (CoCoA+: Ma et al. 2015). anchoring.py deals with the intercepts and with common columns.
 """
 
 from typing import Any
@@ -15,25 +14,23 @@ from typing import Any
 import numpy as np
 
 from ..core import costs, threads, tuning
-from ..core.column_stats import make_frame
+from ..core.coded import Coded
+from ..core.column_stats import make_frame, spread_positions
 from ..core.matrix import Matrix, Sparse, aligned, padded
 from ..kernels import dual
-from ..kernels.dual_steps import GAP, LOSS, DualState
-from ..kernels.layouts import ColumnMajor
+from ..kernels.dual_steps import GAP, LOSS, NORMS, DualState
+from ..kernels.layouts import CACHED_BYTES, ColumnMajor
 from ..kernels.passes import Frame
 from ..kernels.random import shuffle
 from ..kernels.simd import MAX_LANES
+from .anchoring import ColumnAnchors, InterceptAnchors
 from .problem import Models
 
-# The constant feature's square is a share of the rows' mean squared norm. The intercept crawls unless that is larger
-# where one class is rare, since other features can then stand in for it, and larger still under a strong penalty.
-_CONSTANT_SHARE = 0.02
-_LOPSIDED_CONSTANT_SHARE = 0.2
-_DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
-_CONSTANT_PER_RARE_ROW = 40.0
-_MOST_CONSTANT_PER_ALPHA = 3.0
 RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
 
+COSINE_PAIRS = 200
+_TYPICAL_ROWS = 500
+_HUGE = 3.0  # times the ninth decile
 _SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is not measured again
 
 _STRIP_ROWS = (4, 16)  # at least and at most. Their inner products should cost little beside their scores.
@@ -42,26 +39,37 @@ _NO_LABELS = np.empty(0, np.int32)
 
 
 class SparseRows:
-    """Sparse rows as the epochs read them."""
+    """Sparse or coded rows as the epochs read them."""
 
     shortest_run = 1  # of neighbouring rows that are visited together
 
-    def __init__(self, matrix: Sparse) -> None:
+    def __init__(self, matrix: Sparse | Coded) -> None:
+        self.layout = matrix.layout
+        self._matrix = matrix
         self._n_features = matrix.shape[1]
         self.norms = matrix.squared_norms
 
+    def _takes_strips(self, width: int) -> bool:
+        return width == 1 and self._matrix.n_entries <= tuning.DUAL_STRIP_MAX_LENGTH * len(self.norms)
+
     def kernel(self, width: int) -> Any:
-        return dual.sparse_round
+        return dual.strip_round if self._takes_strips(width) else dual.sparse_round
 
     def strip_height(self, width: int) -> int:
-        return 1
+        return NORMS + 1 if self._takes_strips(width) else 1
 
     def table_shape(self, width: int) -> tuple[int, int]:
         """Return the shape of the kernel's coefficients and intercepts, for `width` outputs."""
         return self._n_features + 1, width
 
     def argument(self, n_parts: int, width: int) -> Any:
-        return self.norms
+        if not self._takes_strips(width):
+            return self.norms
+        matrix = self._matrix
+        scratch = np.zeros((self._n_features, 1), np.float32)
+        cosine, spread = dual.sample_cosines(matrix.layout, self.norms, COSINE_PAIRS, scratch)
+        height = min(1 + int(tuning.DUAL_STRIP_SPREAD / max(spread, 1e-3)), MAX_LANES)
+        return dual.Overlap(self.norms, height, min(max(cosine, 0.0), 1.0), matrix.n_bytes > CACHED_BYTES)
 
     def features(self, table: np.ndarray) -> np.ndarray:
         """Return a view of the features' coefficients, shaped (n_features, outputs)."""
@@ -76,6 +84,7 @@ class DenseRows:
     """The same for dense rows. They are centred, which shortens them and takes the intercept out of their way."""
 
     def __init__(self, matrix: Matrix, sample: np.ndarray, has_intercept: bool) -> None:
+        self.layout = matrix.layout
         self._n_features = matrix.shape[1]
         dtype = np.float64 if matrix.dtype.itemsize == 8 else np.float32
         self._centre = (sample.mean(axis=0) * has_intercept).astype(dtype)
@@ -110,21 +119,16 @@ class DenseRows:
         return np.ascontiguousarray(coef)
 
 
+def typical(values: np.ndarray) -> float:
+    """Return the mean of the rows' squared norms, or of the like, without the excess of a few huge ones."""
+    sample = values[spread_positions(len(values), _TYPICAL_ROWS)]
+    return float(np.minimum(sample, _HUGE * np.partition(sample, at := len(sample) * 9 // 10)[at] or np.inf).mean())
+
+
 def _by_output(values: np.ndarray) -> np.ndarray:
     out = np.zeros(padded(len(values)), np.float32)
     out[: len(values)] = values
     return out
-
-
-def constant_square_terms(class_weights: list[float], alpha: float, is_sparse: bool) -> tuple[float, float]:
-    """Return the constant feature's square as a share of the rows' mean squared norm, and its least value."""
-    rarest = min(class_weights)
-    share = _CONSTANT_SHARE
-    if len(class_weights) == 2:
-        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / sum(class_weights)) ** 2
-    elif not is_sparse:
-        share += _DENSE_SOFTMAX_CONSTANT_SHARE
-    return share, alpha * min(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA)
 
 
 def _row_weights(models: Models) -> np.ndarray:
@@ -135,6 +139,18 @@ def _row_weights(models: Models) -> np.ndarray:
     if models.problem.shape[1] == 1:
         np.negative(out, out=out, where=y.T == 0)
     return out
+
+
+def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
+    """Return the proximal terms for sparse rows whose condition number is large."""
+    matrix = models.matrix
+    if not isinstance(matrix, Sparse):
+        return None
+    weight = models.batch.weight.mean(axis=0) if models.batch.weight.size else 1.0
+    alpha = float(alphas.min())
+    if typical(weight * matrix.squared_norms) < tuning.DUAL_ANCHORED_CONDITION * alpha:
+        return None
+    return ColumnAnchors(matrix, weight, alpha, len(alphas) * models.problem.shape[1])
 
 
 class Ascent:
@@ -158,13 +174,10 @@ class Ascent:
         self._sigma_prime = tuning.DUAL_SIGMA_PER_THREAD * n_parts if merges_often else float(n_parts)
         self._n_rounds = max(tuning.DUAL_MERGES if merges_often else 1, costs.n_calls(work, n_parts))
         self._alphas = problem.penalty.convexity * models.strengths
-        constant_squares = np.zeros(self._n_models)
-        anchors = np.zeros(width)  # what the intercepts are penalised toward
-        if problem.penalty.fit_intercept:
-            pairs = zip(class_weights.tolist(), self._alphas.tolist(), strict=True)
-            shares, least = np.transpose([constant_square_terms(*pair, matrix.is_sparse) for pair in pairs])
-            constant_squares = np.maximum(shares * rows.norms.mean(dtype=np.float64), least)
-            anchors = np.concatenate([problem.family.null_intercepts(weights) for weights in class_weights])
+        self._columns = _column_anchors(models, self._alphas)
+        if self._columns:
+            rows = SparseRows(self._columns.shortened())
+        self._intercepts = InterceptAnchors(models, class_weights, self._alphas, typical(rows.norms))
         self._state = DualState(
             slopes=aligned((n_rows, width), np.float32, fill=True),
             labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
@@ -172,7 +185,7 @@ class Ascent:
             gaps=np.zeros(n_rows, np.float32),
             relaxation=RELAXATION,
             rates=_by_output(self._sigma_prime / self._alphas),
-            constant_squares=_by_output(constant_squares),
+            constant_squares=self._intercepts.squares,
             urgencies=_by_output(np.ones(self._n_models)),
         )
         self.n_visits = 0
@@ -180,8 +193,9 @@ class Ascent:
         self._revisits = rows.norms.mean() > tuning.DUAL_REVISIT_CONDITION * self._alphas.min()
         self._squares: Any = 0.0  # of each model's coefficients
         self._is_settled = False
+        self._rows_gaps = np.full(self._n_models, np.inf)  # of the last epoch
         self._rows = rows
-        self._arguments = (matrix.layout, rows.argument(n_parts, width), self._state)
+        self._argument = rows.argument(n_parts, width)
         self._seed = seed
         self._order = np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
         self._copies = aligned((n_parts, *rows.table_shape(width)), np.float32, fill=True)
@@ -192,8 +206,7 @@ class Ascent:
             aligned((n_parts, 3, stride), np.float32, fill=True),
         )
         self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if n_parts > 1 else self._copies[0]
-        self._anchors = anchors.astype(np.float32)
-        self._table[-1, :width] = self._anchors
+        self._table[-1, :width] = self._intercepts.anchors.ravel()
 
     @property
     def slopes(self) -> np.ndarray:
@@ -204,12 +217,17 @@ class Ascent:
         """Return the models' coefficients side by side, in float64, but rounded to `dtype`."""
         coef = self._rows.coef(self._table)
         coef[-1] = coef[-1].astype(dtype)  # the rest come from float32
+        if anchors := self._columns:
+            coef[anchors.columns] = anchors.coef(coef[anchors.columns]).astype(dtype)
         return coef
 
-    def _round(self, order: np.ndarray) -> None:
+    def _round(self, order: np.ndarray, has_repeats: bool = False) -> None:
         """Give each thread an equal share of the rows `order`, then merge their updates."""
         n_parts = len(self._copies)
-        threads.run(self._rows.kernel(self._width), n_parts, order, *self._arguments, self._threads)
+        rows = self._argument
+        if has_repeats and isinstance(rows, dual.Overlap):
+            rows = rows._replace(height=1)
+        threads.run(self._rows.kernel(self._width), n_parts, order, self._rows.layout, rows, self._state, self._threads)
         if n_parts > 1:
             n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
             threads.run(dual.merge, n_mergers, self._sigma_prime, self._table, self._copies)
@@ -228,18 +246,13 @@ class Ascent:
                 return
             shuffle(self._seed, 1, hard)
             shares = hard[: len(hard) // n_parts * n_parts].reshape(n_parts, -1)  # no row may go to two threads
-            self._round(np.tile(shares, n_revisits).ravel())
+            self._round(np.tile(shares, n_revisits).ravel(), has_repeats=True)
             allowance -= n_revisits * len(hard)
             n_revisits *= 2
 
     def epoch(self) -> tuple[np.ndarray, np.ndarray]:
         """Update every row once. Return the models' gaps and objectives, with each row as it was met."""
-        width = self._width
-        # intercept = anchor + c, where c depends only on the slopes. Moving the anchor there adds c again.
-        intercepts = self._table[-1, :width].copy()
-        self._table[-1, :width] += intercepts - self._anchors
-        self._copies[:, -1] = self._table[-1]
-        self._anchors = intercepts
+        self._move_anchors()
         # Neighbouring rows come from memory together, and plenty of runs mix as well as single rows.
         # Threads that kept their own rows from epoch to epoch would converge far more slowly.
         self._seed += 1
@@ -252,12 +265,40 @@ class Ascent:
         totals = tallies[:, :, : self._n_models].sum(axis=0, dtype=np.float64)
         if self._revisits:
             self._revisit()
-        features = self._rows.features(self._table)
+        self._rows_gaps = totals[GAP]
         if not self._is_settled:
-            self._squares = (
-                np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
-            )
+            self._squares = self._squared_coef()
         values = totals[LOSS] + 0.5 * self._alphas * self._squares
         self._is_settled = bool((totals[GAP] < _SETTLED_GAP * values).all())
         self._state.urgencies[: self._n_models] = values.min() / values
-        return totals[GAP], values
+        if not (anchors := self._columns):
+            return totals[GAP], values
+        pulls = anchors.squared_pulls(self._table[anchors.columns])
+        whole, shortened = (self._alphas / 2 * self._by_model(own) for own in pulls)
+        anchors.observe(float((totals[GAP] / values).sum()), float((shortened / values).sum()))
+        return totals[GAP] + whole, values
+
+    def _by_model(self, by_output: np.ndarray) -> np.ndarray:
+        return by_output.reshape(self._n_models, -1).sum(axis=1)
+
+    def _squared_coef(self) -> Any:
+        """Return the sum of the squares of each model's coefficients."""
+        features = self._rows.features(self._table)
+        squares = np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
+        if not (anchors := self._columns):
+            return squares
+        own = features[anchors.columns]
+        return squares + self._by_model((anchors.coef(own) ** 2 - own**2).sum(axis=0))
+
+    def _move_anchors(self) -> None:
+        """Move all the anchors to where the last epoch has left the coefficients."""
+        intercepts = self._table[-1, : self._width]
+        intercepts[:] = self._intercepts.advance(intercepts, self._rows_gaps)
+        self._copies[:, -1] = self._table[-1]
+        if anchors := self._columns:
+            own, has_changed = anchors.advance(self._table[anchors.columns])
+            self._table[anchors.columns] = self._copies[:, anchors.columns] = own
+            if has_changed:
+                self._rows = SparseRows(anchors.shortened())
+                self._argument = self._rows.argument(len(self._copies), self._width)
+                self.n_visits += len(self._order) // 2

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import tuning
+from ..core.coded import Coded
 from ..core.matrix import Sparse
 from . import finish
-from .ascent import Ascent, DenseRows, SparseRows
+from .ascent import Ascent, DenseRows, SparseRows, typical
 from .problem import Models, Problem
 from .steps import CHEAP_STEP, Result, Settings, Stop
 
@@ -15,7 +16,6 @@ ROUTE = ("dual-epochs",)
 FLOAT32_GAP = 1e-8  # the least relative gap that epochs can reach
 _NORM_RANGE = 1e10  # of the rows' mean squared norm, either way from 1, that float32 can carry
 _LEAST_CONDITION = 1e-8
-_EVEN_ROWS = 2.0  # no squared norm is more than this many times the mean
 _WORST_ROW = 100  # times the limit on the mean condition
 _ITERATION_SHARE = 0.6  # of max_iter, which leaves the rest to the method that follows
 
@@ -56,13 +56,17 @@ def rows_for_epochs(problem: Problem) -> SparseRows | DenseRows | None:
     ):
         return None
     rows: SparseRows | DenseRows
-    if isinstance(local.matrix, Sparse):
+    if isinstance(local.matrix, Sparse | Coded):
         rows = SparseRows(local.matrix)
-    elif local.matrix.is_sparse:  # codes: common levels make the rows far from orthogonal
-        return None
     else:
         rows = DenseRows(local.matrix, problem.data.stats.sample.to_array(), problem.penalty.fit_intercept)
     return rows if 1 / _NORM_RANGE < rows.norms.mean(dtype=np.float64) < _NORM_RANGE else None
+
+
+def dense_condition_limit(budget: float) -> float:
+    """Return the largest mean of weight * |x|^2 / alpha at which dense rows surely finish in a `budget` of epochs."""
+    fewest, per_condition = tuning.DUAL_DENSE_EPOCHS
+    return (budget - fewest) / per_condition
 
 
 def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget: float) -> bool:
@@ -70,17 +74,17 @@ def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget:
     assert problem.data.local is not None
     weight = problem.data.local.targets.weight
     norms = rows.norms
-    mean_norm = norms.mean(dtype=np.float64)
     conditions = norms / problem.penalty.convexity
     if len(weight):
         conditions = weight * (conditions if len(norms) == len(weight) else conditions.mean())
+    if isinstance(problem.data.local.matrix, Sparse):  # anchoring.py copes with long rows
+        return _LEAST_CONDITION < typical(conditions) < tuning.DUAL_MAX_SPARSE_CONDITION
     if isinstance(rows, SparseRows):
-        limit = tuning.DUAL_MAX_EVEN_CONDITION if norms.max() <= _EVEN_ROWS * mean_norm else tuning.DUAL_MAX_CONDITION
+        limit = tuning.DUAL_MAX_CODED_CONDITION
     elif tuning.DUAL_TRIAL_SHARE * budget >= _TRIAL_EPOCHS:
         limit = tuning.DUAL_MAX_DENSE_CONDITION
     else:
-        fewest, per_condition = tuning.DUAL_DENSE_EPOCHS
-        limit = (budget - fewest) / per_condition
+        limit = dense_condition_limit(budget)
     return bool(_LEAST_CONDITION < conditions.mean() < limit and conditions.max() <= _WORST_ROW * limit)
 
 
@@ -97,6 +101,13 @@ def from_dual_epochs(problem: Problem, settings: Settings, budget: float) -> Res
         return None
     stop: Stop = "converged" if found.is_done[0] else "unfinished"
     return Result(found.coef, float(found.values[0]), float(found.gaps[0]), found.n_iter, stop, ROUTE)
+
+
+def _projected(history: list[np.ndarray], n_epochs: float) -> np.ndarray:
+    """Return the gaps after that many more epochs. A long row can raise one epoch's gap, so the least counts."""
+    latest = np.fmin.reduce(history)
+    earlier = np.fmin.reduce(history[:-_RATE_EPOCHS])
+    return latest * np.fmin(latest / earlier, 1.0) ** (n_epochs / _RATE_EPOCHS)
 
 
 def run_epochs(
@@ -130,7 +141,7 @@ def run_epochs(
         is_ready = is_open & (gaps * np.minimum(LAG * rates, 1.0) <= targets)
         is_in_time = np.isfinite(gaps) & (len(history) < max_epochs)
         if len(history) >= _TRIAL_EPOCHS:
-            is_in_time &= gaps * rates ** min(budget, max_epochs - len(history)) <= targets
+            is_in_time &= _projected(history, min(budget, max_epochs - len(history))) <= targets
         if (is_open & is_in_time & ~is_ready).any():
             continue
         if not is_ready.any():

@@ -22,6 +22,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..backends.base import FADED_RATIO, StepQuestion
+from ..kernels.floats import TINY
 from . import duality
 from .problem import Models, Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Step
@@ -82,7 +83,7 @@ def ridge_bound(problem: Problem, slopes: np.ndarray, diagonal: np.ndarray) -> f
     if not penalty.convexity:
         return math.inf
     features = slopes[:-1]
-    intercepts = float(np.sum(slopes[-1] ** 2 / np.maximum(diagonal[-1], 1e-300), dtype=np.float64))
+    intercepts = float(np.sum(slopes[-1] ** 2 / np.maximum(diagonal[-1], TINY), dtype=np.float64))
     return 0.5 * float(np.vdot(features, features)) / penalty.convexity + intercepts
 
 

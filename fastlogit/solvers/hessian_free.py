@@ -3,8 +3,9 @@
 Columns are centred at their curvature-weighted means, which decouples the intercepts. The preconditioner is the
 Hessian's diagonal, mixed with the penalty as in Hsia, Chiang and Lin (2018). The safe methods add an exact block for
 the columns that are likely to be correlated: the most common ones of sparse data, such as frequent words or a few
-numeric columns, and all of narrow dense data. The fast methods use that block only to estimate their gap, since on
-text it saves no products. With no such block, the classes of a dense softmax share one for all the columns.
+numeric columns, and all of narrow dense data. The fast methods use that block to estimate their gap, and as a
+preconditioner where sparse rows make it cheap. With no such block, the classes of a dense softmax share one for all the
+columns. Each categorical column adds a term of rank one, for the shift of all its levels together.
 """
 
 import math
@@ -19,6 +20,7 @@ from scipy.linalg import get_blas_funcs
 from ..backends.base import Curvature, GramRequest
 from ..core import costs, tuning
 from ..core.families import Binary
+from ..kernels.floats import TINY
 from . import hessian
 from .linalg import Cholesky
 from .problem import Problem, uncentre_step
@@ -30,7 +32,8 @@ _FLOAT32_MEAN_LOSS = 1e-4  # confident rows cancel in softmax's products, so a s
 _LEAST_SPREAD = 1e-14  # rounding hides a smaller one
 _NEGATIVE_SHARE = -1e-9  # a variance, over the mean square, that rounding cannot explain
 _LEAST_CURVATURE = 1e-14  # along a search direction, in the preconditioner's metric
-_BLOCK_SHARE = 0.02  # of the rows must have a column, for it to join the block
+_BLOCK_SHARE = 0.001  # of the rows must have a column, for it to join the block
+_LEAST_SHIFT_SHARE = 1e-5  # of the rows' curvature: float32 products do not resolve less
 _LARGE_OFFSET = 10.0  # times a column's spread
 _MAX_COUPLED_BLOCK = 600  # coefficients; with more, each output has its own block
 _LEAST_COUPLED_COLUMNS = 16
@@ -56,6 +59,23 @@ def _correlated_columns(problem: Problem) -> np.ndarray:
     return columns[np.argsort(-strength[columns], kind="stable")]
 
 
+def _shift_inverses(problem: Problem, second_moments: np.ndarray) -> list[tuple[slice, np.ndarray]]:
+    """Return the levels of each categorical column, and each output's inverse curvature when they all move together.
+
+    The intercept can undo such a shift, so little but the penalty resists it, which no diagonal shows. The loss adds
+    the variance of the levels' sum, S * (1 - S / total), where S is the curvature of the rows that have a level.
+    """
+    if not (problem.penalty.has_free_intercept and problem.penalty.is_smooth):
+        return []
+    total = second_moments[-1]
+    inverses = []
+    for run in problem.data.stats.sample.level_runs:
+        covered = second_moments[run].sum(axis=0)
+        curvature = covered * np.maximum(1 - covered / total, _LEAST_SHIFT_SHARE) + problem.penalty.l2[run].sum()
+        inverses.append((run, np.divide(1, curvature, out=np.zeros_like(total), where=curvature > 0)))
+    return inverses
+
+
 class Preconditioner:
     """The centres and the diagonal of the Hessian at one point, and on demand the block of its common columns."""
 
@@ -66,11 +86,14 @@ class Preconditioner:
         self.origin = curvature
         self.value = value
         weighted_sums, diagonal = curvature.moments()
-        self.centre = weighted_sums[:-1] / max(weighted_sums[-1], 1e-300) * penalty.has_free_intercept
+        self.centre = weighted_sums[:-1] / max(weighted_sums[-1], TINY) * penalty.has_free_intercept
+        self._shift_inverses = _shift_inverses(problem, diagonal)
+        # The mixing only makes up for a diagonal that overstates the curvature of such shifts.
+        self._data_share = 1.0 if self._shift_inverses else tuning.CG_DATA_SHARE
         squares = diagonal[:-1] @ np.ones(problem.shape[1])
         if not math.isfinite(squares.sum()):
             raise OverflowError
-        variance_share = 1 - self.centre * weighted_sums[:-1] / np.maximum(squares, 1e-300)
+        variance_share = 1 - self.centre * weighted_sums[:-1] / np.maximum(squares, TINY)
         # A clearly negative variance comes from repeated entries, whose squares are understated.
         variance_share = np.where(variance_share < _NEGATIVE_SHARE, 1.0, np.maximum(variance_share, _LEAST_SPREAD))
         diagonal[:-1] *= variance_share[:, None]
@@ -89,12 +112,25 @@ class Preconditioner:
 
     def inverse(self, dtype: type) -> np.ndarray:
         """Return the inverse of the mixed diagonal, with zeros for the coefficients that cannot move."""
-        mixed = self.diagonal * tuning.CG_DATA_SHARE
-        mixed += (1 - tuning.CG_DATA_SHARE) * self._problem.penalty.l2
-        inverse = np.divide(1, mixed, out=np.zeros(mixed.shape, dtype), where=mixed > 1e-300)
+        mixed = self.diagonal * self._data_share
+        mixed += (1 - self._data_share) * self._problem.penalty.l2
+        inverse = np.divide(1, mixed, out=np.zeros(mixed.shape, dtype), where=mixed > TINY)
         if self._problem.free is not None:
             inverse *= self._problem.free
         return inverse
+
+    @cached_property
+    def has_cheap_block(self) -> bool:
+        """Whether the rows are sparse, and have so few common columns each that the block costs a few passes."""
+        data = self._problem.data
+        sizes = data.sizes
+        if not sizes.is_sparse or sizes.fetch_work:
+            return False
+        columns = _correlated_columns(self._problem)[: tuning.CG_BLOCK_COLUMNS]
+        order = len(columns) + 1
+        row_work = costs.sparse_gram_row_work((data.stats.presence[columns].sum() + 1) ** 2)
+        gram = costs.gram_work(1, sizes.n_rows, tuning.CG_BLOCK_ROWS_PER_COLUMN * order, row_work)
+        return bool(sizes.n_outputs * (gram + costs.factor_work(order)) <= tuning.CG_BLOCK_PASSES * sizes.pass_work)
 
     @cached_property
     def _block(self) -> tuple[np.ndarray, hessian.Hessian] | None:
@@ -114,10 +150,10 @@ class Preconditioner:
         pairs = problem.family.hessian_shape(is_coupled).pairs
         frame = data.stats.restrict(columns).frame
         request = GramRequest(pairs, n_drawn, np.float64, frame, by_leverage=True, columns=columns)
-        penalty = problem.penalty.restrict(columns).scaled(1 / tuning.CG_DATA_SHARE)
+        penalty = problem.penalty.restrict(columns).scaled(1 / self._data_share)
         block = hessian.build(problem.family, penalty, self.origin, request, self.centre[columns])
         for matrix in block.blocks:
-            matrix *= tuning.CG_DATA_SHARE
+            matrix *= self._data_share
         return np.append(columns, sizes.n_features), block
 
     @cached_property
@@ -136,11 +172,11 @@ class Preconditioner:
         request = GramRequest(one_output.hessian_shape().pairs, n_drawn, np.float32, frame, is_pooled=True)
         penalty = replace(problem.penalty.scaled(sizes.n_outputs), pinned=None)
         (matrix,) = hessian.build(one_output, penalty, self.origin, request, self.centre).blocks
-        scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
+        scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), TINY))
         matrix *= scale
         matrix *= scale[:, None]
         np.fill_diagonal(matrix, 1 + tuning.CG_POOLED_JITTER)
-        return Cholesky(matrix).inverse(), 1 / np.sqrt(np.maximum(self.diagonal, 1e-300))
+        return Cholesky(matrix).inverse(), 1 / np.sqrt(np.maximum(self.diagonal, TINY))
 
     def block_solver(self, free: np.ndarray | None = None) -> tuple[np.ndarray, hessian.Factored] | None:
         """Return the rows of the coefficients that are in the block, and the factor of its `free` ones."""
@@ -162,6 +198,7 @@ class Preconditioner:
         if free is not None:
             inverse = inverse * free
         pooled = None if solver else self._pooled
+        shifts = self._shift_inverses if free is None and self._problem.free is None else []
         if pooled:
             correlations, scales = (array.astype(inverse.dtype) for array in pooled)
             scales *= inverse > 0
@@ -174,6 +211,8 @@ class Preconditioner:
             if solver:
                 rows, factored = solver
                 out[rows] = factored.solve(residual[rows] * (inverse[rows] > 0))
+            for run, shift_inverse in shifts:
+                out[run] += (shift_inverse * residual[run].sum(axis=0)).astype(out.dtype)
             if is_balanced:
                 subtract_outer(-1.0 / n_outputs, ones, out @ ones, a=out.T, overwrite_a=1)
 

@@ -62,7 +62,8 @@ class ProductMethod(Method):
         sizes = problem.data.sizes
         # If a step gained less than the target and the finish still refused it, skipping rows may be to blame.
         is_exact = self._is_safe or self._last_decrease < target
-        if not is_exact and sizes.is_sparse and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
+        has_long_rows = sizes.is_sparse and not problem.data.stats.sample.level_runs
+        if not is_exact and has_long_rows and sizes.pass_work > tuning.CG_THINNING_MIN_WORK:
             negligible = problem.penalty.convexity
             if not negligible and problem.penalty.has_l1:
                 negligible = math.inf  # which leaves only the limit of tuning.CG_FLAT_SHARE
@@ -121,7 +122,8 @@ class NewtonCg(ProductMethod):
         preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        precondition = preconditioner.as_function(preconditioner.inverse(operator.dtype), has_block=self._is_safe)
+        has_block = self._is_safe or preconditioner.has_cheap_block
+        precondition = preconditioner.as_function(preconditioner.inverse(operator.dtype), has_block=has_block)
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
         self._record(operator, solution.decrease, solution.is_finished)

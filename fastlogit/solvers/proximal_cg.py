@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core import threads
 from ..kernels import proximal
+from ..kernels.floats import TINY
 from ..kernels.simd import MAX_LANES
 from .hessian_free import Operator, Preconditioner
 from .newton_cg import LAST_STEP, UNBOUNDED_MARGIN, ProductMethod, truncation
@@ -120,14 +121,14 @@ class ProximalCg(ProductMethod):
             if not slope < 0:
                 return decrease, True
             product = operator.times(state.move)
-            curvature = max(float(np.vdot(state.move, product)), 1e-300)
+            curvature = max(float(np.vdot(state.move, product)), TINY)
             length = min(-slope / curvature, 1.0)
             gain = -length * (slope + 0.5 * length * curvature)
             decrease += gain
             change = np.clip(-slope / curvature / _UNDERSHOOT, *_RATE_CHANGES)
             self._rate = min(self._rate * math.sqrt(change), _LARGEST_RATE)
             overlap, size = advance(product, length)
-            momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > 1e-300 else 0.0
+            momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > TINY else 0.0
             is_finished = count > 2 and count * (gain + last_gain) <= _TRUNCATION * 2 * decrease
             if decrease <= LAST_STEP * target:
                 is_finished &= _DIAGONAL_MARGIN * size <= _RESIDUAL_SHARE * target

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backends.base import NOTHING, Curvature, Want
 from ..core import tuning
+from ..kernels.floats import TINY
 from . import hessian
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
@@ -158,7 +159,7 @@ class QuasiNewton(Method):
         if progress > _MARGIN * _NEAR and is_arriving:
             return True  # the finish needs a Hessian from near the optimum, and the sooner built the more it helps
         rate = step.decrease / self._last_decrease
-        steps_left = math.log(target / (_MARGIN * step.decrease)) / math.log(min(max(rate, 1e-300), _SLOWEST_RATE))
+        steps_left = math.log(target / (_MARGIN * step.decrease)) / math.log(min(max(rate, TINY), _SLOWEST_RATE))
         lifetime = self._sampler.work / (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
         if self._is_blockwise:
             lifetime = max(lifetime, _BLOCK_LIFETIME)

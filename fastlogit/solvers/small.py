@@ -5,7 +5,7 @@ import numpy as np
 from ..core import tuning
 from ..core.columns import column_costs
 from ..kernels import small
-from . import active_set, ascent, dual, finish
+from . import active_set, anchoring, ascent, dual, finish
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
@@ -50,7 +50,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         and settings.gap >= dual.FLOAT32_GAP
     ):
         aim = small.Aim(settings.gap, finish.shift_limit(settings.gap))
-        share, least = ascent.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
+        share, least = anchoring.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
         epochs = small.Epochs(settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG)
         coef = coef if start is None else problem.null()
         found = small.by_dual_epochs(matrix.in_float64().layout, rows.targets, compiled, aim, epochs, coef)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backends.base import Rows
 from ..core.families import row_weights
+from ..kernels.floats import TINY
 from . import finish
 from .penalty import elastic_net
 from .problem import Models, Problem
@@ -70,4 +71,4 @@ def from_row_space(problem: Problem, settings: Settings, solve: Solve) -> Result
 def _dual_point(problem: Problem, rows: Rows, coef: np.ndarray) -> np.ndarray:
     """Return the unweighted slopes of the rows' losses at `coef`, shaped (n_outputs, n_rows)."""
     slopes = problem.family.row_terms(rows.matrix.scores(coef, rows.targets.offset), rows.targets).slopes
-    return slopes / np.maximum(row_weights(rows.targets), 1e-300)
+    return slopes / np.maximum(row_weights(rows.targets), TINY)

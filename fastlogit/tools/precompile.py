@@ -90,6 +90,11 @@ def _fit_wide_indices(X: Any, y: np.ndarray) -> None:
     _fit(sparse.csr_array((X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64)), X.shape), y)
 
 
+def _fit_levels(X: Any, y: np.ndarray) -> None:
+    codes = np.column_stack([np.rint(X[:, 0]), X[:, 1:]])
+    _predict(LogisticRegression(categorical_features=[0]).fit(codes, y), codes)
+
+
 def _use_tools(X: Any, y: np.ndarray) -> None:
     text._warmup()
     io._warmup()
@@ -142,6 +147,7 @@ JOBS = (
     Job((_fit, _fit_tightly, _descend), (Table(1800, 64, 48),), (2, 10)),  # most columns are common
     Job((_compress,), _SPARSE[3:], (10,)),  # enough coefficients to be read as a sparse matrix
     Job((_fit_wide_indices,), (_WORDS,)),
+    Job((_fit_levels,), (_SMALL,), (2,)),
     Job((_use_tools,), (_SMALL,), (2,)),
     Job((_search,), (*_DENSE[:4], *_SPARSE[:2])),
     Job((_summarise,), (_SMALL, _TALL, _SPARSE[0], _FORTRAN[0])),

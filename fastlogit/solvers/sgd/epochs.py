@@ -11,7 +11,8 @@ import numpy as np
 
 from ...core import costs, threads, tuning
 from ...core.matrix import Matrix, aligned, padded
-from ...kernels import sgd, sgd_tables
+from ...kernels import sgd, sgd_sweeps
+from ...kernels.floats import TINY
 from ...kernels.random import shuffle
 from . import split
 from .rows import Rows, kernel_view
@@ -88,7 +89,7 @@ class Epochs:
             _copies(state.average, self._split.n_parts),
         )
         mean_weight = rows.weight.sum() / len(order) if len(rows.weight) else 1.0
-        self._zero_model_loss = math.log(rows.family.n_classes) * max(mean_weight, 1e-300)
+        self._zero_model_loss = math.log(rows.family.n_classes) * max(mean_weight, TINY)
 
     def _make_rule(self) -> sgd.Rule:
         schedule = self._schedule
@@ -198,7 +199,7 @@ class Epochs:
             if n_parts == 1:
                 copies[1:] = copies[0]
             elif copies.size:
-                threads.run(sgd_tables.average_copies, threads.parts(copies.size), copies.reshape(n_parts, -1))
+                threads.run(sgd_sweeps.average_copies, threads.parts(copies.size), copies.reshape(n_parts, -1))
 
     def _run_shared_batch(self, start: int, stop: int, factor: float) -> None:
         """Take one step on order[start:stop], in as many calls as keep each short."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core import costs, threads
 from ...core.matrix import NO_VALUES, Dense, Matrix, max_summing_parts, padded
-from ...kernels import passes, sgd, sgd_tables
+from ...kernels import passes, sgd, sgd_sweeps, sgd_tables
 from .rows import Rows, centred_sparse, kernel_view, read_block
 from .schedule import DivergedError
 from .split import has_few_entries
@@ -56,9 +56,9 @@ def add_moments(state: State, rows: Rows, moments: Moments) -> None:
         state.table = state.table.astype(np.float64, copy=False)
     if moments.quartics is None:
         view = kernel_view(moments.matrix, NO_VALUES)
-        largest = sgd_tables.grow_scales_by_entry(view, rows.weight, counters[sgd.L1], counters[sgd.L2], state.table)
+        largest = sgd_sweeps.grow_scales_by_entry(view, rows.weight, counters[sgd.L1], counters[sgd.L2], state.table)
     else:
-        largest = sgd_tables.grow_scales(moments.quartics, counters[sgd.L1], counters[sgd.L2], state.table)
+        largest = sgd_sweeps.grow_scales(moments.quartics, counters[sgd.L1], counters[sgd.L2], state.table)
     counters[sgd.LARGEST_SCALE] = max(counters[sgd.LARGEST_SCALE], largest)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import threads
 from ...core.matrix import NO_VALUES, aligned
-from ...kernels import sgd, sgd_tables
+from ...kernels import sgd, sgd_sweeps
 from ...kernels.layouts import CACHED_BYTES
 from .rows import NO_INDICES
 
@@ -181,7 +181,7 @@ class State:
         coef = np.zeros((len(table), self.n_outputs))
         if len(table):
             n_parts = threads.parts(2 * table.size)
-            threads.run(sgd_tables.write_coef, n_parts, table, self.counters[sgd.L1], self.counters[sgd.L2], coef)
+            threads.run(sgd_sweeps.write_coef, n_parts, table, self.counters[sgd.L1], self.counters[sgd.L2], coef)
         return coef
 
     def _centre_coef(self) -> np.ndarray:
@@ -242,7 +242,7 @@ class State:
     def penalty(self, l1: float, l2: float) -> float:
         """Return the penalty of the last iterate."""
         norms = np.zeros((threads.parts(2 * self.table.size), 2))
-        threads.run(sgd_tables.coef_norms, len(norms), self.table, self.counters[sgd.L1], self.counters[sgd.L2], norms)
+        threads.run(sgd_sweeps.coef_norms, len(norms), self.table, self.counters[sgd.L1], self.counters[sgd.L2], norms)
         l1_norm, squared_norm = norms[0] if len(norms) == 1 else norms.sum(axis=0)
         return float(l1 * l1_norm + 0.5 * l2 * squared_norm)
 

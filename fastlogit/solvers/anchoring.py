@@ -1,0 +1,153 @@
+"""Proximal terms for dual epochs: on the common columns of sparse rows, and on the intercepts.
+
+Epochs converge quickly on rows that are nearly orthogonal. Raw counts are not, since frequent words make up most of
+every row's length. So each epoch solves the problem with the further penalty
+
+    sum_j alpha * stiffness_j * (w_j - anchor_j)^2 / 2,
+
+where the anchors are the coefficients of the epoch before: a proximal point method (Rockafellar 1976), whose terms
+vanish at the optimum. That is a plain ridge problem in the columns x_j / sqrt(1 + stiffness_j), where common columns
+are short. The stiffness is a share of the column's load, the number of rows that it would make up by itself.
+
+Too little stiffness leaves the epochs slow, and too much holds the coefficients back. Each fault has its own term in
+the duality gap, so the share is adjusted to keep their ratio in a range, as in ADMM's residual balancing.
+
+An intercept has no ridge term, and so no dual form. It is the coefficient of a constant feature, whose penalty is
+toward its anchor alone. The larger that feature, the looser its anchor, and the more all the rows overlap.
+"""
+
+import numpy as np
+
+from ..core.matrix import Sparse, padded
+from .problem import Models
+
+_USUAL_CURVATURE = 0.1  # of a row
+_LEAST_LOAD = 0.3  # columns with less get no stiffness
+_FIRST_SHARE = 0.2
+_LAG_RANGE = (0.003, 0.04)  # of the anchors' term of the gap, over the rows' term
+_RAISING = 3.0
+_LOWERING = 0.1
+_SLOW_RATE = 0.45  # epochs that shrink the rows' term by less may get more stiffness
+_SETTLING_EPOCHS = 2  # after a change, before the next
+_MOST_SHARE = 10.0
+
+# The constant feature's square is a share of the rows' typical squared norm. The intercept crawls unless that is larger
+# where one class is rare, since other features can then stand in for it, and larger still under a strong penalty.
+_CONSTANT_SHARE = 0.02
+_LOPSIDED_CONSTANT_SHARE = 0.2
+_DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
+_CONSTANT_PER_RARE_ROW = 40.0
+_MOST_CONSTANT_PER_ALPHA = 3.0
+# The square doubles after an epoch in which its anchors' term of the gap is this share of the rows' term.
+_INTERCEPT_LAG = 0.03
+_MOST_CONSTANT_SHARE = 0.5
+
+
+class ColumnAnchors:
+    """The common columns of a matrix, and their stiffness. Coefficients are shaped (those columns, outputs).
+
+    The epochs' own coefficients are those of the shortened columns.
+    """
+
+    def __init__(self, matrix: Sparse, weight: np.ndarray | float, alpha: float, width: int) -> None:
+        row_shares = weight / (alpha / _USUAL_CURVATURE + weight * matrix.squared_norms.astype(np.float64))
+        loads = matrix.weighted_sums(row_shares[None], squared=True)[:-1, 0]
+        self.columns = np.flatnonzero(loads > _LEAST_LOAD)
+        self._loads = loads[self.columns, None] - _LEAST_LOAD
+        self._matrix = matrix
+        self._values = np.empty(len(matrix.layout.data), np.float32)
+        self._share = _FIRST_SHARE
+        self._wanted_share = _FIRST_SHARE
+        self._may_raise = True
+        self._last_gap = np.inf
+        self._n_epochs = 0  # at this share
+        self._anchors = np.zeros((len(self.columns), width))
+
+    @property
+    def _stiffness(self) -> np.ndarray:
+        return self._share * self._loads
+
+    def shortened(self) -> Sparse:
+        """Return the matrix for the epochs. It overwrites the last one."""
+        factors = np.ones(self._matrix.shape[1], np.float32)
+        factors[self.columns] = 1 / np.sqrt(1 + self._stiffness[:, 0])
+        return self._matrix.scaled(factors, self._values)
+
+    def coef(self, own: np.ndarray) -> np.ndarray:
+        """Return the coefficients of the original columns, from the epochs' own."""
+        return own / np.sqrt(1 + self._stiffness)
+
+    def _pulls(self, own: np.ndarray) -> np.ndarray:
+        """Return the proximal terms' gradient, over alpha. The dual point would rather have w + this than w."""
+        return self._stiffness * (self.coef(own) - self._anchors)
+
+    def squared_pulls(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return 2 / alpha times each output's term of the duality gap, and the same in the shortened columns."""
+        squares = self._pulls(own) ** 2
+        return squares.sum(axis=0), (squares / (1 + self._stiffness)).sum(axis=0)
+
+    def observe(self, rows_gap: float, anchors_gap: float) -> None:
+        """Choose the next epoch's share from this one's two terms of the gap, in the shortened columns."""
+        self._n_epochs += 1
+        is_slow = rows_gap > _SLOW_RATE * self._last_gap
+        self._last_gap = rows_gap
+        if self._n_epochs < _SETTLING_EPOCHS:
+            return
+        if anchors_gap > _LAG_RANGE[1] * rows_gap:
+            self._wanted_share = _LOWERING * self._share
+            self._may_raise = False
+        elif anchors_gap < _LAG_RANGE[0] * rows_gap and is_slow and self._may_raise and self._share < _MOST_SHARE:
+            self._wanted_share = _RAISING * self._share
+
+    def advance(self, own: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Move the anchors to the coefficients. Return the epochs' new ones, and whether the stiffness changed."""
+        pulls = self._pulls(own)
+        self._anchors = self.coef(own)
+        has_changed = self._wanted_share != self._share
+        if has_changed:
+            self._share = self._wanted_share
+            self._n_epochs = 0
+        divisors = 1 + self._stiffness
+        return (self._anchors + pulls / divisors) * np.sqrt(divisors), has_changed
+
+
+def constant_square_terms(class_weights: list[float], alpha: float, is_sparse: bool) -> tuple[float, float]:
+    """Return the constant feature's square as a share of the rows' typical squared norm, and its least value."""
+    rarest = min(class_weights)
+    share = _CONSTANT_SHARE
+    if len(class_weights) == 2:
+        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / sum(class_weights)) ** 2
+    elif not is_sparse:
+        share += _DENSE_SOFTMAX_CONSTANT_SHARE
+    return share, alpha * min(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA)
+
+
+class InterceptAnchors:
+    """The anchors of a batch of models' intercepts, and the `squares` of their constant features, which are padded."""
+
+    def __init__(self, models: Models, class_weights: np.ndarray, alphas: np.ndarray, typical_norm: float) -> None:
+        problem = models.problem
+        self._alphas = alphas
+        self._most_square = _MOST_CONSTANT_SHARE * typical_norm
+        self.squares = np.zeros(padded(len(alphas)), np.float32)
+        self.anchors = np.zeros((len(alphas), problem.shape[1]), np.float32)
+        if problem.penalty.fit_intercept:
+            for model, (weights, alpha) in enumerate(zip(class_weights, alphas.tolist(), strict=True)):
+                share, least = constant_square_terms(weights.tolist(), alpha, models.matrix.is_sparse)
+                self.squares[model] = max(share * typical_norm, least)
+                self.anchors[model] = problem.family.null_intercepts(weights)
+
+    def advance(self, intercepts: np.ndarray, rows_gaps: np.ndarray) -> np.ndarray:
+        """Move the anchors to the intercepts, and return the new intercepts. `rows_gaps` are those of the last epoch.
+
+        An intercept is its anchor plus the square times a sum of slopes, so moving the anchor adds that again.
+        """
+        lags = intercepts.reshape(self.anchors.shape) - self.anchors
+        self.anchors += lags
+        squares = self.squares[: len(lags)]
+        is_held = 0.5 * self._alphas * np.einsum("mk,mk->m", lags, lags) > _INTERCEPT_LAG * squares * rows_gaps
+        if is_held.any():
+            factors = 1 + (is_held & (squares < self._most_square))
+            squares *= factors
+            lags *= factors[:, None]
+        return (self.anchors + lags).ravel()
