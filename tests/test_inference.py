@@ -1,13 +1,14 @@
 """Summaries against statsmodels."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, special, stats
+from scipy import optimize, sparse, special, stats
 from sklearn.exceptions import NotFittedError
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
@@ -152,6 +153,14 @@ def test_without_an_intercept(n_classes):
     assert_close([none.null_log_likelihood, none.lr_df], [-600 * np.log(n_classes), 3 * (n_classes - 1)])
 
 
+def test_the_null_model_of_a_softmax_keeps_its_offset():
+    X, y = draw(300, 2, 3)
+    offset = np.sin(np.arange(900.0)).reshape(300, 3)
+    ours = LogisticRegression(C=np.inf).fit(X, y, offset=offset).summary(X, y, offset=offset)
+    null = optimize.minimize(lambda b: -special.log_softmax(offset + b, axis=1)[np.arange(300), y].sum(), np.zeros(3))
+    assert_close([ours.null_log_likelihood, ours.lr_df], [-null.fun, 4])
+
+
 def test_table_is_against_the_reference_class():
     X, y = draw(600, 2, 3)
     labels = np.array(["a", "b", "c"])[y]
@@ -190,6 +199,19 @@ def test_summary_polishes_and_leaves_the_model_alone(options):
     assert pickle.dumps(model) == before
 
 
+@pytest.mark.parametrize("shift", [0.0, 1e4])
+def test_a_small_summary_is_the_general_one(shift):
+    X, y = draw()
+    X[:, 0] += shift
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    with mock.patch("fastlogit.estimators.summaries.summarise", side_effect=AssertionError):
+        small = model.summary(X, y)
+    general = model.summary(X, y, np.ones(len(y)))
+    assert str(small) + str(small.marginal_effects) == str(general) + str(general.marginal_effects)
+    assert_close(small.covariance, general.covariance)
+    assert_close(model.predict_proba_interval(X, small), model.predict_proba_interval(X, general))
+
+
 @pytest.mark.parametrize("link", ["logit", "probit"])
 def test_intervals_cover_at_the_nominal_rate(link):
     rng, truth, hits = np.random.default_rng(0), np.array([0.3, 1.0, -0.5]), []
@@ -204,7 +226,7 @@ def test_intervals_cover_at_the_nominal_rate(link):
 @pytest.mark.parametrize(
     ("options", "asked", "cause"),
     [
-        ({"C": 1.0}, {}, r"Refit with C=np\.inf"),
+        ({"C": 1.0, "l1_ratio": 0.5}, {}, "An L1 penalty"),
         ({"lower_bounds": 0.0}, {}, "bounds"),
         ({"class_weight": "balanced"}, {}, "sandwich"),
         ({"firth": True}, {"covariance": "sandwich"}, "profile"),

@@ -90,7 +90,7 @@ def test_the_separating_coefficient_stops_at_its_bound():
 
 
 def test_the_advice_fits_a_penalised_model():
-    with pytest.warns(ConvergenceWarning, match="Give those columns a positive penalty_factor"):
+    with pytest.warns(ConvergenceWarning, match="give those columns a positive penalty_factor"):
         by_fit(*pure_indicator(), C=1.0, penalty_factor=[1, 1, 0, 1])
 
 

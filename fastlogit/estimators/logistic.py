@@ -14,6 +14,7 @@ from ..data.streaming import blocks_dataset
 from ..data.validation import as_start, is_dask
 from ..fitting.driver import Fitter
 from ..fitting.spec import FitSpec, Strength
+from ..inference.analysis import Request
 from ..inference.summary import Summary
 from . import parameters, reporting, summaries
 from .base import ExactClassifier
@@ -221,10 +222,13 @@ class LogisticRegression(ExactClassifier):
         trials: Any = None,
         covariance: str | None = None,
         clusters: Any = None,
+        names: Any = None,
     ) -> Summary:
-        """Return standard errors, tests and marginal effects of an unpenalised or Firth fit.
+        """Return standard errors, tests and marginal effects of an unpenalised, L2 or Firth fit.
 
-        The summary holds the estimate at full precision. The model is not changed.
+        The summary holds the estimate at full precision. The model is not changed. Terms that separate the classes
+        are infinite, and the other figures are then those of the rows that they do not decide. An L2 model has the
+        errors of the Laplace approximation.
 
         Parameters
         ----------
@@ -234,6 +238,8 @@ class LogisticRegression(ExactClassifier):
             The default is "observed", or "cluster" if `clusters` is given.
         clusters : array-like of shape (n_rows,), optional
             Labels of the groups of rows that are independent of each other.
+        names : list of str, optional
+            A name for each column of X. The default is a frame's own, or else "x0", "x1" and so on.
 
         Returns
         -------
@@ -242,29 +248,64 @@ class LogisticRegression(ExactClassifier):
         Raises
         ------
         ValueError
-            If the model is penalised or bounded, the data is not that of the fit, the classes are
+            If the model has an L1 penalty or bounds, the data is not that of the fit, the classes are completely
             separated, or there are more than 8,000 coefficients.
         """
-        check_is_fitted(self)
+        if not hasattr(self, "coef_"):  # scikit-learn's check alone takes a tenth of a small summary's time
+            check_is_fitted(self)
         spec = self._specification()
-        summaries.require_likelihood(spec, self._strength(warns=False).alpha, self._likelihood, self.coef_.shape)
-        assert self._likelihood is not None
+        strength = self._strength(warns=False)
         kind = summaries.covariance_type(spec, covariance, clusters)
         if is_dask(X):
             raise ValueError("summary needs the data in memory; pass the results of dask.compute(X, y).")
-        with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
+        n_jobs = parameters.thread_count(self.n_jobs)
+        with contextlib.nullcontext() if n_jobs is None else threads.team(n_jobs), np.errstate(all="ignore"):
             matrix, dtype = self._read(X, reset=False)
-            numbers = summaries.cluster_numbers(clusters, matrix.shape[0])
-            preparation = spec.preparation._replace(drops_empty_columns=False)
-            if trials is not None or self._likelihood.get("grouped"):
-                dataset, groups = prepare_groups(matrix, dtype, y, trials, sample_weight, offset, preparation)
-            else:
-                dataset = prepare(as_piece(matrix, dtype, self._labels(y), sample_weight, offset), preparation)
-                groups = None
+            schema = summaries.renamed(self._schema, names, matrix.shape[1])
             model = summaries.FittedModel(
-                self._dense_coef(), self.intercept_, np.asarray(self.classes_), self._schema, self._likelihood
+                self._dense_coef(), self.intercept_, np.asarray(self.classes_), schema, self._likelihood
             )
-            return summaries.summarise(spec, model, dataset, groups, kind, numbers)
+            is_grouped = summaries.is_grouped(self._likelihood, y, trials)
+            y = y if is_grouped else self._labels(y)
+            is_default = kind == "observed" and sample_weight is None and offset is None and not is_grouped
+            if is_default and (summary := summaries.small_summary(spec, strength, model, matrix, y)):
+                return summary
+            with threads.team(n_jobs):
+                numbers = summaries.cluster_numbers(clusters, matrix.shape[0])
+                preparation = spec.preparation._replace(drops_empty_columns=False)
+                if is_grouped:
+                    dataset, groups = prepare_groups(matrix, dtype, y, trials, sample_weight, offset, preparation)
+                else:
+                    dataset = prepare(as_piece(matrix, dtype, y, sample_weight, offset), preparation)
+                    groups = None
+                request = Request(kind, numbers, groups, bool(self.verbose))
+                return summaries.summarise(spec, strength, model, dataset, request)
+
+    def predict_proba_interval(self, X: Any, summary: Summary, alpha: float = 0.05, offset: Any = None) -> np.ndarray:
+        """Return confidence intervals for the probabilities of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
+        summary : fastlogit.inference.Summary
+            Of this fit. Its kind of covariance is that of the intervals.
+        alpha : float, default=0.05
+            The intervals have the confidence ``1 - alpha``.
+        offset : array-like, optional
+            As in `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes, 2)
+            The lower and upper bounds. They are NaN for a row whose scores the data does not determine, such as one
+            with a level that separates the classes.
+        """
+        check_is_fitted(self)
+        if is_dask(X):
+            raise ValueError("predict_proba_interval needs the data in memory; pass X.compute().")
+        with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
+            matrix, _ = self._read(X, reset=False, is_prediction=True)
+            return summaries.probability_intervals(summary, self._dense_coef(), self.link, matrix, offset, alpha)
 
     def _strength(self, warns: bool = True) -> Strength:
         l1_ratio = parameters.l1_share(self.penalty, self.l1_ratio, warns)

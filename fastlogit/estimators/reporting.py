@@ -68,16 +68,19 @@ def _listed(columns: np.ndarray, names: np.ndarray | None) -> str:
     return listed("column", columns, names) if len(columns) else "the intercept"
 
 
-def separation_message(
-    found: Diagnosis, family: Family | None, names: np.ndarray | None, is_penalised: bool = False
-) -> str:
-    """Describe separation and its cure. With no `family`, Firth's method is not offered."""
+def separation_message(found: Diagnosis, family: Family | None, names: Any, is_penalised: bool = False) -> str:
+    """Describe separation and its cure. With no `family`, neither Firth's method nor a summary is offered."""
     if is_penalised:
         cure = "Give those columns a positive penalty_factor"
     elif family is not None and family.is_canonical and family.n_classes == 2:
-        cure = "Use a finite C, or firth=True in an in-memory fit with no bounds"
+        cure = "Use a finite C, or firth=True on small data in memory with no bounds"
     else:
         cure = "Use a finite C"
+    if family is not None and found.separation != "complete":
+        cure = (
+            "LogisticRegression.summary marks the infinite terms, and gives valid errors for the rest. "
+            f"For finite coefficients, {cure[0].lower()}{cure[1:]}"
+        )
     return (
         f"{found.separation} separation of the classes by {_listed(found.separating, names)}: the likelihood has no "
         f"maximum, and some coefficients grow without bound. {cure}."

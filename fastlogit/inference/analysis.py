@@ -1,62 +1,102 @@
 """From a fit near the optimum to its summary."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backends.base import Rows
 from ..backends.memory import Memory
+from ..core import threads
 from ..core.alerts import warn_of_convergence
 from ..core.families import Binary
 from ..core.matrix import Dense
 from ..data.dataset import Dataset
 from ..data.grouped import Groups
-from ..solvers.problem import Point
+from ..kernels.families import Targets
+from ..solvers.penalty import elastic_net
+from ..solvers.problem import Point, Problem
 from ..solvers.solve import solve
 from ..solvers.steps import Settings
-from .effects import binary_effects, softmax_effects
+from .effects import Effects
+from .estimate import Estimate
 from .firth import OrthonormalModel
 from .firth_profiles import Profiles
 from .information import Factor, Space
 from .likelihood import Likelihood
 from .row_sums import gram, sandwich_meat
-from .summary import FirthSummary, MarginalEffects, Summary
+from .summary import FirthSummary, MarginalEffects, PenalisedSummary, Summary
+from .terms import Terms
 
 MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that to compute
 _NULL_GAP = 1e-14  # relative: the null model is fitted to rounding error
 _UNEXPLAINED_SHARE = 1e-9  # of a constant's sum of squares: columns that leave less of it span that constant
 _N_OBS_DECIMALS = 8  # so that weights that add to a whole number show as one
+_KEPT_BYTES = 2**24  # of X: up to this, a summary keeps a copy and leaves the marginal effects until they are read
+
+
+class Request(NamedTuple):
+    """What the user asks of a summary."""
+
+    covariance: str
+    clusters: np.ndarray | None  # the number of each row's
+    groups: Groups | None
+    verbose: bool
+
+
+class Separation(NamedTuple):
+    """What separation has taken out of a problem."""
+
+    signs: np.ndarray  # shaped like coefficients: 1 or -1 for those that are infinite
+    decided: np.ndarray  # the weight of each decided row, and zero for the others
+    partly_decided: np.ndarray  # the same for the other rows in which a class is ruled out
 
 
 class Analysis(Likelihood):
-    """The model to summarise, on a dataset in memory that has all its columns."""
+    """The problem to summarise. `dataset` gives its classes and the scale of its weights."""
 
-    def __init__(self, dataset: Dataset, intercept: bool, reference: int, names: list[str], groups: Groups | None):
-        super().__init__(dataset.backend, intercept, reference)
+    def __init__(
+        self,
+        problem: Problem,
+        dataset: Dataset,
+        reference: int,
+        terms: Terms,
+        request: Request,
+        separation: Separation | None = None,
+    ) -> None:
+        super().__init__(problem, reference)
         self.dataset = dataset
-        self.names = names
-        self.groups = groups
-        self.intercept = intercept
+        self.terms = terms
+        self.request = request
+        self.separation = separation
+        self.groups = request.groups
+        self.intercept = self.space.intercept
         self.reference = reference
         self._has_reference = self.family.is_shift_invariant  # if so, coefficients are contrasts with that class
 
-    def _null_loss(self, has_constant: bool) -> float:
-        """Return the loss of the model with no features: only any offset and, if `has_constant`, intercepts."""
-        totals = self.data.class_weights
+    def _null_model(self) -> tuple[float, int]:
+        """Return the loss and the rank of the model with no features: only any offset and any constant."""
+        has_constant = self.intercept or self._has_constant()
         if has_constant and not self.targets.offset.size:
-            return float(-totals @ np.log(totals / totals.sum()))
+            totals = self.data.class_weights
+            return float(-totals @ np.log(totals / totals.sum())), len(self.space.outputs)
         blank = Memory(Rows(Dense(np.zeros((len(self.weight), 1))), self.targets), self.family)
-        problem = Likelihood(blank, has_constant).problem
-        result = solve(problem, None, Settings(gap=_NULL_GAP))
-        return problem.at(result.coef).value
+        problem = Problem(blank, elastic_net(1, 0.0, fit_intercept=has_constant))
+        if not self._has_reference:
+            return problem.at(solve(problem, None, Settings(gap=_NULL_GAP)).coef).value, int(has_constant)
+        # A class that separation has ruled out everywhere has no intercept to count.
+        optimum, factor = Likelihood(problem).polish_singular(problem.at(problem.null()))
+        return optimum.value, factor.rank
 
-    def _sandwich(self, bread: np.ndarray, rank: int, scores: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    def _sandwich(self, bread: np.ndarray, rank: int, coef: np.ndarray) -> np.ndarray:
         """Return the robust covariance bread @ meat @ bread (White 1982), where `bread` is the inverse information.
 
         The independent units are the clusters, or else the user's rows. G clusters of n rows get the small-sample
         correction G / (G - 1) * (n - 1) / (n - rank).
         """
+        clusters = self.request.clusters
         has_weight = self.weight > 0
+        scores = self.matrix.scores(coef, self.targets.offset)
         slopes = self.family.row_terms(scores, self.targets).slopes[self.space.outputs]
         user_rows = self.groups.rows if self.groups else None  # grouped data repeats a row for each of its classes
         units = user_rows
@@ -72,97 +112,100 @@ class Analysis(Likelihood):
         return correction * (bread @ meat @ bread)
 
     def _in_table_order(self, coef: np.ndarray) -> np.ndarray:
-        """Turn (n_features + 1, n_outputs, ...) into (terms, ...): class by class, each with its intercept first."""
-        rows = np.arange(-1 if self.intercept else 0, len(coef) - 1)
-        return coef.swapaxes(0, 1)[np.ix_(self.space.outputs, rows)].reshape(self.space.size, *coef.shape[2:])
+        """Turn (n_features + 1, n_outputs, ...) into (free outputs, terms, ...), with any intercept first."""
+        terms = np.concatenate([coef[-1:], coef[:-1]]) if self.intercept else coef[:-1]
+        return terms.swapaxes(0, 1)[self.space.outputs]
 
-    def _variance(self, factor: Factor, kind: str, scores: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    def _variance(self, factor: Factor, coef: np.ndarray) -> np.ndarray:
         """Return the covariance of the parameters of `space`, which are those of the centred columns."""
-        root = factor.root()
-        inverse_information = root @ root.T
-        if kind in ("sandwich", "cluster"):  # the weights' scale cancels
-            return self._sandwich(inverse_information, factor.rank, scores, clusters)
-        return inverse_information / self.dataset.weight_scale
+        variance = factor.inverse()
+        if self.request.covariance in ("sandwich", "cluster"):  # the weights' scale cancels
+            return self._sandwich(variance, factor.rank, coef)
+        variance /= self.dataset.weight_scale
+        return variance
 
-    def _covariance(self, variance: np.ndarray, is_aliased: np.ndarray) -> np.ndarray:
-        """Return the covariance of the table's terms, with NaN for the coefficients that are aliased."""
-        # The terms are T @ parameters for some matrix T, so this is T @ variance @ T', one side at a time.
-        one_side = self._in_table_order(self.space.expand(variance))
-        covariance = self._in_table_order(self.space.expand(one_side.T))
-        covariance = (covariance + covariance.T) / 2
-        is_undefined = self._in_table_order(is_aliased)
-        covariance[is_undefined] = np.nan
-        covariance[:, is_undefined] = np.nan
-        return covariance
+    def _effects(self, estimate: Estimate, is_defined: np.ndarray) -> Callable[[], MarginalEffects]:
+        """Return a function that gives the marginal effects. It must not see later changes to the user's arrays."""
+        effects = Effects(
+            Rows(self.matrix, self.targets),
+            self.family,
+            estimate,
+            self.terms,
+            is_defined,
+            is_separated=self.separation is not None,
+            classes=self.dataset.classes.tolist() if self._has_reference else None,
+            verbose=self.request.verbose,
+            n_threads=threads.count(),
+        )
+        # Numeric columns take one pass in all, which is cheaper than a large copy. Levels take a pass each.
+        if self.matrix.n_bytes > _KEPT_BYTES and not self.terms.categorical:
+            computed = effects.compute()
+            return lambda: computed
+        y, weight, offset = self.targets
+        copy = self.matrix.take_columns(np.arange(len(is_defined)))
+        effects.rows = Rows(copy, Targets(y, weight.copy(), offset.copy()))
+        return effects.compute
 
-    def _marginal_effects(
-        self, coef: np.ndarray, scores: np.ndarray, variance: np.ndarray, is_aliased: np.ndarray
-    ) -> MarginalEffects:
-        """Return the average marginal effects, with standard errors sqrt(diag(J @ variance @ J')): the delta method."""
-        shares = self.weight / self.weight.sum()
-        if self._has_reference:
-            probabilities = self.family.probabilities(scores)
-            effects, jacobian = softmax_effects(self.matrix, self.space, coef, probabilities, shares)
-        else:
-            effects, jacobian = binary_effects(self.matrix, self.space, self.family.link, coef, scores[0], shares)
-        errors = np.sqrt(np.einsum("ij,ij->i", jacobian @ variance, jacobian)).reshape(effects.shape)
-        errors[:, is_aliased[:-1].any(axis=1)] = np.nan
-        if self._has_reference:
-            classes = self.dataset.classes.tolist()
-            return MarginalEffects(coef=effects, std_err=errors, names=self.names, classes=classes)
-        return MarginalEffects(coef=effects[0], std_err=errors[0], names=self.names, classes=None)
+    def _count(self, weight: np.ndarray) -> float:
+        """Return how many observations rows of these weights are. A group counts as one."""
+        if self.groups:
+            weight = weight / self.groups.counts.sum(axis=1)[self.groups.rows]
+        return round(self.dataset.weight_scale * float(weight.sum()), _N_OBS_DECIMALS)
 
     def _goodness_of_fit(self, loss: float, rank: int) -> dict[str, Any]:
         """Return the summary's fields that follow from the back end's `loss` at the optimum."""
         scale = self.dataset.weight_scale
         log_orderings = 0.0  # the log of the multinomial coefficients
         saturated = 0.0  # the saturated model's log-likelihood, without that
-        per_trial: Any = 1.0
         if self.groups:
             log_orderings, saturated = self.groups.constants(scale * self.weight)
-            per_trial = 1 / self.groups.counts.sum(axis=1)[self.groups.rows]  # a group counts as one observation
-        has_constant = self.intercept or self._has_constant()
-        null_loss = self._null_loss(has_constant)
-        n_null_parameters = len(self.space.outputs) if has_constant else 0
+        null_loss, null_rank = self._null_model()
         return {
-            "n_obs": round(float(scale * (self.weight * per_trial).sum()), _N_OBS_DECIMALS),
+            "n_obs": self._count(self.weight),
             "log_likelihood": log_orderings - scale * loss,
             "null_log_likelihood": log_orderings - scale * null_loss,
             "deviance": max(2 * (saturated + scale * loss), 0.0),
             "lr_statistic": max(2 * scale * (null_loss - loss), 0.0),
-            "lr_df": rank - n_null_parameters,
+            "lr_df": rank - null_rank,
         }
 
-    def _fields(self, point: Point, factor: Factor, kind: str, clusters: np.ndarray | None) -> dict[str, Any]:
-        """Return what every summary holds, given the optimum and the information that `kind` calls for."""
+    def _fields(self, coef: np.ndarray, loss: float, factor: Factor) -> dict[str, Any]:
+        """Return what every summary holds, given the optimum and the information that the covariance calls for."""
         space = self.space
         labels = self.dataset.classes.tolist()
-        coef = point.coef
-        shape: tuple[int, ...] = (-1,)
-        classes = None
         if self._has_reference:
             coef = coef - coef[:, [self.reference]]
-            shape = (len(space.outputs), -1)
-            classes = [labels[k] for k in space.outputs]
-        scores = self.scores(coef)
-        variance = self._variance(factor, kind, scores, clusters)
-        # The data cannot identify a coefficient that takes part in a linear dependence among the columns.
-        is_aliased = np.asarray(space.expand(factor.null_space(), snap=True).any(axis=2))
-        marginal_effects = self._marginal_effects(coef, scores, variance, is_aliased)
-        covariance = self._covariance(variance, is_aliased)
+        null = factor.null_space()
+        estimate = Estimate(coef, space.centre, self.intercept, space.outputs, self._variance(factor, coef), null)
+        std_err = estimate.std_err()
+        is_defined: Any = np.ones(len(space.centre), np.bool_)
+        fields = self._goodness_of_fit(loss, factor.rank)
+        if null.size:
+            # The data cannot identify a coefficient that takes part in a linear dependence among the columns.
+            is_aliased = np.asarray(space.expand(null, snap=True).any(axis=2))
+            std_err[self._in_table_order(is_aliased)] = np.nan
+            is_defined = ~is_aliased[:-1].any(axis=1)
+            if self.separation:
+                # A coefficient that is left undefined and need not grow may be anything, and becomes NaN.
+                coef = np.where(is_aliased, self.separation.signs * np.inf, coef)
+        if self.separation:
+            fields["n_decided"] = self._count(self.separation.decided)
+            fields["_n_partly_decided"] = self._count(self.separation.partly_decided)
+        classes = slice(None) if self._has_reference else 0
         return {
-            "coef": self._in_table_order(coef).reshape(shape),
-            "std_err": np.sqrt(covariance.diagonal()).reshape(shape),
-            "names": (["intercept"] if self.intercept else []) + self.names,
-            "classes": classes,
+            "coef": self._in_table_order(coef)[classes],
+            "std_err": std_err[classes],
+            "names": (["intercept"] if self.intercept else []) + self.terms.names,
+            "classes": [labels[k] for k in space.outputs] if self._has_reference else None,
             "reference": labels[self.reference],
-            "covariance": covariance,
-            "covariance_type": kind,
+            "covariance_type": self.request.covariance,
             "link": self.family.link.name,
             "has_intercept": self.intercept,
             "rank": factor.rank,
-            "marginal_effects": marginal_effects,
-            **self._goodness_of_fit(point.value, factor.rank),
+            "_levels": tuple(map(tuple, self.terms.categorical)),
+            "_estimate": estimate._asdict(),
+            "_effects": self._effects(estimate, is_defined),
+            **fields,
         }
 
     def _has_constant(self) -> bool:
@@ -173,34 +216,40 @@ class Analysis(Likelihood):
         explained = Factor(gram(self.matrix, plain, self.weight)).solve(sums) @ sums
         return bool(explained > (1 - _UNEXPLAINED_SHARE) * self.weight.sum())
 
-    def summary(self, point: Point, kind: str, clusters: np.ndarray | None) -> Summary:
-        """Polish a maximum-likelihood fit and summarise it."""
-        point, factor = self.polish(point)
+    def summary(self, optimum: Point, factor: Factor) -> Summary:
+        """Summarise what `polish` has returned."""
+        is_expected = self.request.covariance == "expected"
         # Under the logit the two informations agree. Otherwise the expected one, which is never indefinite, tells
         # whether a column was dropped for collinearity.
-        if not self.family.is_canonical and (kind == "expected" or len(factor.dropped)):
-            expected = self.information(point.coef, observed=False)
-            if kind == "expected":
+        if not self.family.is_canonical and (is_expected or len(factor.dropped)):
+            expected = self.information(self.data.evaluate(optimum.coef).curvature.expected())
+            if is_expected:
                 factor = expected
             elif expected.rank > factor.rank:
                 raise ValueError("The observed information is not positive definite here; use covariance='expected'.")
-        return Summary(**self._fields(point, factor, kind, clusters))
+        if self.problem.penalty.is_absent:
+            return Summary(**self._fields(optimum.coef, optimum.value, factor))
+        fields = self._fields(optimum.coef, self.data.evaluate(optimum.coef).loss, factor)
+        fields["lr_statistic"] = np.nan
+        if self.request.covariance in ("observed", "expected"):
+            fields["covariance_type"] = "laplace"
+        return PenalisedSummary(**fields)
 
-    def firth_summary(self, point: Point, kind: str) -> FirthSummary:
+    def firth_summary(self, coef: np.ndarray) -> FirthSummary:
         """Polish Firth's estimate and summarise it."""
         weight_scale = self.dataset.weight_scale
         model = OrthonormalModel(self.matrix, self.targets, weight_scale, self.intercept)
         likelihood = model.likelihood
-        estimate = model.polish(model.start(point.coef)).points.take(0)
+        estimate = model.polish(model.start(coef)).points.take(0)
         point = self.problem.at(model.coef(estimate.theta))
-        fields = self._fields(point, self.information(point.coef, observed=True), kind, None)
+        fields = self._fields(point.coef, point.value, self.information(point.curvature))
         arrays = {
             "Z": likelihood.Z,
             "y": likelihood.y.copy(),
             "weight": likelihood.weight,
             "offset": likelihood.offset.copy(),
             "theta": estimate.theta,
-            "terms": self._in_table_order(model.coef(np.eye(len(estimate.theta)))),
+            "terms": self._in_table_order(model.coef(np.eye(len(estimate.theta))))[0],
             "defined": np.isfinite(fields["std_err"]),
         }
         fields["lr_statistic"] = 0.0
@@ -208,11 +257,11 @@ class Analysis(Likelihood):
             # The null model leaves free only the direction of constant scores, if there is one.
             constant = likelihood.weight @ likelihood.Z
             directions = np.linalg.svd(constant[None])[2]  # that one comes first
-            ratio, doubt = Profiles(arrays).joint_ratio(directions[-fields["lr_df"] :])
+            ratio, doubt = Profiles(arrays).joint_ratio(directions[-fields["lr_df"] :], "the model")
             fields["lr_statistic"] = float(ratio)
             if doubt:
                 warn_of_convergence(doubt)
         # Firth's objective is the loss less log det(information) / 2.
         half_log_det = weight_scale * point.value - (estimate.value + model.constant)
         penalized = float(fields["log_likelihood"] + half_log_det)
-        return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays)
+        return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays, _verbose=self.request.verbose)

@@ -66,7 +66,7 @@ class OrthonormalModel:
         Z = np.empty((n_rows, self._factor.rank))
 
         def fill(rows: slice) -> float:
-            np.matmul(design(matrix, rows, space), self._basis, out=Z[rows])
+            Z[rows] = design(matrix, rows, space.centre, intercept) @ self._basis
             return 0.0
 
         add_chunks(n_rows, space.width, fill)

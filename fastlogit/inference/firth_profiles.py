@@ -15,6 +15,7 @@ import numpy as np
 
 from .firth_likelihood import MAX_STEPS, PenalisedLikelihood, Point, climb, longest_step, solve
 from .firth_search import MARGIN, SAME_HEIGHT, Constraint, may_have_rivals, search
+from .progress import tracked
 
 _PRECISION = 1e-11  # of a value on a profile, which then places an end to far better than 1e-6
 _WAYPOINT_PRECISION = 1e-2  # of a fit on the way to a constraint
@@ -39,7 +40,8 @@ class Profiles:
     make the likelihood, "theta" is the estimate, and the rows of "terms" that are "defined" map it to coefficients.
     """
 
-    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+    def __init__(self, arrays: dict[str, np.ndarray], verbose: bool = False) -> None:
+        self._verbose = verbose
         self.likelihood = PenalisedLikelihood(arrays["Z"], arrays["y"], arrays["weight"], arrays["offset"])
         self._terms = arrays["terms"]
         self._defined = arrays["defined"]
@@ -62,16 +64,16 @@ class Profiles:
         """Return each term's likelihood ratio at zero."""
         ratios = np.full(len(self._terms), np.nan)
         doubted = []
-        for j in np.flatnonzero(self._defined):
+        for j in tracked(np.flatnonzero(self._defined).tolist(), "Firth's p-values", self._verbose):
             ratios[j], in_doubt = self._ratio(self._terms[j : j + 1])
             if in_doubt:
                 doubted.append(names[j])
         return Answer(ratios, self._doubt("p-values", doubted, "too small"))
 
-    def joint_ratio(self, rows: np.ndarray) -> Answer:
-        """Return the likelihood ratio of rows @ theta == 0."""
+    def joint_ratio(self, rows: np.ndarray, name: str) -> Answer:
+        """Return the likelihood ratio of rows @ theta == 0, which is the test of what `name` says."""
         ratio, in_doubt = self._ratio(rows)
-        doubted = ["the model"] if in_doubt else []
+        doubted = [name] if in_doubt else []
         return Answer(np.array(ratio), self._doubt("likelihood-ratio statistic", doubted, "too large"))
 
     def intervals(self, z: float, names: list[str]) -> Answer:
@@ -80,7 +82,7 @@ class Profiles:
         # Above the 95% level, lower maxima than those found so far have islands that belong to the intervals.
         islands_in_doubt = z**2 / 2 > MARGIN and self._find_maxima(z**2 / 2)
         doubted = []
-        for j in np.flatnonzero(self._defined):
+        for j in tracked(np.flatnonzero(self._defined).tolist(), "Firth's intervals", self._verbose):
             negated_lower, lower_in_doubt = self._upper_end(-self._terms[j], z)
             upper, upper_in_doubt = self._upper_end(self._terms[j], z)
             intervals[j] = -negated_lower, upper

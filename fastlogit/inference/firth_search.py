@@ -24,6 +24,7 @@ from scipy.special import expit
 
 from .firth_bases import beam_width, saturated_fits
 from .firth_likelihood import PenalisedLikelihood, Point, climb, solve
+from .progress import tracked
 
 SAME_HEIGHT = 1e-6  # of two values of the penalised log-likelihood
 _REACH = 3.0  # standard errors that a row's score may move on the way to another maximum
@@ -204,7 +205,7 @@ def _climb_from_each(
 ) -> Iterator[tuple[Point, bool]]:
     """Yield where each climb ends, and whether it converged. Within a batch the highest comes first."""
     batch_size = max(_BATCH_SCORES // len(likelihood.Z), 1)
-    for head in range(0, len(starts), batch_size):
+    for head in tracked(range(0, len(starts), batch_size), "Firth's search"):
         batch = likelihood.at_each(starts[head : head + batch_size])
         ends = climb(likelihood, batch, constraint.free, _PRECISION, _CLIMB_STEPS)
         for index in np.argsort(ends.points.value):

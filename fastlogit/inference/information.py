@@ -106,6 +106,16 @@ class Factor:
             out[self.kept] = lapack.dpotrs(self._kept_factor, (vector / self.scale)[self.kept], lower=1)[0]
         return out / self.scale
 
+    def inverse(self) -> np.ndarray:
+        """Return the generalised inverse whose dependent rows and columns are zero."""
+        out = np.zeros((len(self.scale), len(self.scale)))
+        if self.rank:
+            triangle = lapack.dpotri(self._kept_factor, lower=1)[0]
+            out[self.kept[:, None], self.kept] = np.where(np.tri(self.rank, dtype=np.bool_), triangle, triangle.T)
+        out /= self.scale
+        out /= self.scale[:, None]
+        return out
+
     def root(self) -> np.ndarray:
         """Return R, shaped (size, rank), such that R @ R.T is a generalised inverse."""
         out = np.zeros((len(self.scale), self.rank))

@@ -9,6 +9,7 @@ checks look for one, cheapest first.
    with the logarithm of 1 / penalty, and the others stay where they are.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,8 +23,19 @@ from ..solvers.penalty import elastic_net
 from ..solvers.problem import Point, Problem
 from ..solvers.solve import solve
 from ..solvers.steps import Settings
+from .decided import by_single_columns
 from .information import Factor, Space, combine
-from .overlap_proof import ROUGH, SHORT, THOROUGH, Directions, loose_directions, moved_margins, rivals, separating_span
+from .overlap_proof import (
+    ROUGH,
+    SHORT,
+    THOROUGH,
+    WARM,
+    Directions,
+    loose_directions,
+    moved_margins,
+    rivals,
+    separating_mixtures,
+)
 
 _NONE = np.empty(0, np.intp)
 _SAFE_PIVOT = 1e-9  # below this, a separating direction could hide in the rounding of a Newton step
@@ -47,11 +59,11 @@ class Diagnosis(NamedTuple):
     is_partial: bool = False  # whether separation was neither found nor ruled out
 
 
-def diagnose(problem: Problem, coef: np.ndarray, thorough: bool = False) -> Diagnosis:
-    """Examine a problem near its fit `coef`. Unless `thorough`, avoid a Hessian that would cost more than the fit."""
+def diagnose(problem: Problem, coef: np.ndarray) -> Diagnosis:
+    """Examine a problem near its fit `coef`, without a Hessian that would cost more than the fit."""
     penalty = problem.penalty
     if penalty.is_absent:
-        return _diagnose_likelihood(problem, coef, thorough)
+        return _diagnose_likelihood(problem, coef)
     columns = penalty.unpenalised_features
     if penalty.bounds is not None:
         columns = columns[np.isinf(penalty.bounds[1][columns] - penalty.bounds[0][columns]).any(axis=1)]
@@ -60,7 +72,7 @@ def diagnose(problem: Problem, coef: np.ndarray, thorough: bool = False) -> Diag
     # Penalised coefficients stay finite, so they have no say.
     own = problem if len(columns) == problem.shape[0] - 1 else problem.restrict(columns)
     plain = Problem(own.data, elastic_net(len(columns), 0.0, fit_intercept=penalty.has_free_intercept))
-    found = _diagnose_likelihood(plain, solve(plain, None, Settings()).coef, thorough)
+    found = _diagnose_likelihood(plain, solve(plain, None, Settings()).coef)
     if (found.separation or found.is_partial) and own.penalty.bounds is not None:
         bounded = replace(plain.penalty, bounds=own.penalty.bounds, pinned=penalty.pinned)
         found = _follow_ridges(Problem(own.data, bounded))
@@ -91,15 +103,25 @@ def _is_affordable(data: Backend, n_rows: int) -> bool:
     return fits and costs.hessian_work(sizes, data.family.hessian_shape(), n_rows, n_threads=1) <= budget
 
 
-def _diagnose_likelihood(problem: Problem, coef: np.ndarray, thorough: bool) -> Diagnosis:
+def _is_wide_and_sparse(data: Backend) -> bool:
+    """Return whether a Hessian of all the rows costs little more than a sample's, which would miss rare columns."""
+    sizes = data.sizes
+    n_grams = len(data.family.hessian_shape().pairs)
+    gram_work = costs.gram_work(n_grams, sizes.n_rows, sizes.n_rows, sizes.gram_row_work)
+    return sizes.is_sparse and data.local is not None and gram_work < costs.factor_work(sizes.n_coefficients)
+
+
+def _diagnose_likelihood(problem: Problem, coef: np.ndarray) -> Diagnosis:
     data = problem.data
     n_rows = max(_sample_size(data, _PROOF_SAMPLE), int(_SAMPLE_SHARE * data.sizes.n_rows))
-    sample = _sample(data, n_rows) if thorough or _is_affordable(data, n_rows) else None
+    if _is_wide_and_sparse(data):
+        n_rows = data.sizes.n_rows
+    sample = _sample(data, n_rows) if _is_affordable(data, n_rows) else None
     space = Space(data.stats, data.family, problem.penalty.fit_intercept)
     if sample is not None and _step_is_short(sample, data.sizes.n_rows, space, problem.at(coef)):
         return Diagnosis()
     if _separates_all(data, coef):
-        return Diagnosis("complete", _leading_columns(data, coef))
+        return Diagnosis("complete", leading_columns(data, coef))
     found = Diagnosis(is_partial=True) if sample is None else _search(data, sample, space, coef)
     if found.separation or not found.is_partial:
         return found
@@ -134,10 +156,13 @@ def _search(data: Backend, sample: Backend, space: Space, coef: np.ndarray) -> D
     while True:
         is_whole = sample is data
         matrix, targets = _rows(sample)
-        live = rivals(targets.y, targets.weight, data.family.n_classes)
-        loose = loose_directions(matrix, targets.y, live, space, THOROUGH if is_whole else ROUGH)
+        if is_whole and _is_wide_and_sparse(data) and not targets.offset.size:  # each Newton step is dear
+            loose = loose_directions(matrix, targets.y, by_single_columns(data).live, space, WARM, coef).loose
+        else:
+            live = rivals(targets.y, targets.weight, data.family.n_classes)
+            loose = loose_directions(matrix, targets.y, live, space, THOROUGH if is_whole else ROUGH).loose
         if is_whole and loose is None:
-            return Diagnosis("complete", _leading_columns(data, coef))
+            return Diagnosis("complete", leading_columns(data, coef))
         if loose is not None and (is_whole or 2 * len(loose.noise) <= space.size):
             return _examine(data, loose)
         n_rows *= _SAMPLE_GROWTH
@@ -154,11 +179,18 @@ class _Tally(NamedTuple):
     n_margins: int
 
 
+def _changes(local: Backend, directions: Directions) -> Iterator[np.ndarray]:
+    """Yield, in chunks shaped (margins, directions), the change of each margin that some direction moves."""
+    matrix, (y, weight, _) = _rows(local)
+    live = rivals(y, weight, local.family.n_classes)
+    return (changes for _, changes in moved_margins(matrix, y, live, local.family, directions))
+
+
 def _tally_piece(directions: Directions, piece: Backend) -> Sums:
     size = len(directions.noise)
     n_raised, n_lowered = np.zeros((2, size))
     gram = np.zeros((size, size))
-    for margins in moved_margins(_rows(piece), piece.family, directions):
+    for margins in _changes(piece, directions):
         n_raised += (margins > 0).sum(axis=0)
         n_lowered += (margins < 0).sum(axis=0)
         gram += margins.T @ margins
@@ -177,7 +209,7 @@ def _separates_all(data: Backend, coef: np.ndarray) -> bool:
     return all(tally.n_raised[0] >= tally.n_margins for tally in tallies)
 
 
-def _leading_columns(data: Backend, coef: np.ndarray) -> np.ndarray:
+def leading_columns(data: Backend, coef: np.ndarray) -> np.ndarray:
     """Return a separating fit's columns by their share of its scores; only the first if it is enough."""
     shares = np.abs(coef[:-1]).sum(axis=1) * data.stats.typical_size
     order = np.argsort(-shares, kind="stable")[: max(np.count_nonzero(shares), 1)]
@@ -210,11 +242,8 @@ def _examine(data: Backend, loose: Directions) -> Diagnosis:
         separating = loose.coef[..., (tally.n_raised > 0) != (tally.n_lowered > 0)]
         is_partial |= factor.rank > 1
     else:
-        scaled = margins / (np.abs(margins).max(axis=0, initial=0) + 1e-300)
-        scaled = margins / np.abs(scaled).max(axis=1, keepdims=True)
-        # Of equivalent directions, the one with the fewest columns names the culprits best.
-        factor = Factor(scaled.T @ scaled, 1 / np.count_nonzero(loose.coef, axis=(0, 1)))
-        separating = combine(loose.coef[..., factor.kept], separating_span(margins[:, factor.kept]))
+        mixtures, factor = separating_mixtures(loose, margins)
+        separating = mixtures.span
     collinear = _columns(combine(loose.coef, factor.null_space()))
     if separating.size:
         return Diagnosis("quasi-complete", _columns(separating), collinear)
@@ -227,7 +256,7 @@ def _collect(data: Backend, loose: Directions) -> np.ndarray | None:
         return None
     chunks = [np.empty((0, len(loose.noise)))]
     room = _room(data)
-    for chunk in moved_margins(data.local, data.family, loose):
+    for chunk in _changes(data, loose):
         chunks.append(chunk)
         if (room := room - chunk.nbytes) < 0:
             return None

@@ -1,10 +1,13 @@
 """A table of text, laid out for a terminal or a notebook."""
 
+import textwrap
+from abc import ABC, abstractmethod
 from html import escape
 from typing import NamedTuple
 
 _COLUMN_GAP = "  "
 _FACT_GAP = "    "  # between the two columns of facts
+_NOTE_WIDTH = 88  # at least
 
 
 class Table(NamedTuple):
@@ -35,7 +38,8 @@ class Table(NamedTuple):
             if name:
                 lines += ["", name]
             lines += map(line, rows)
-        return "\n".join([*lines, rule, *map(printable, self.notes)])
+        notes = [textwrap.fill(printable(note), max(len(rule), _NOTE_WIDTH)) for note in self.notes]
+        return "\n".join([*lines, rule, *notes])
 
     def _fact_width(self, table_width: int) -> int:
         """Return the width of one column of facts: half of the table's, or more if a fact needs it."""
@@ -67,6 +71,22 @@ class Table(NamedTuple):
             + "".join(f"<p>{escape(note)}</p>" for note in self.notes)
             + "</div>"
         )
+
+
+class Tabular(ABC):
+    """A result that prints as a table, and perhaps as others below that."""
+
+    @abstractmethod
+    def _table(self) -> Table: ...
+
+    def _tables(self) -> list[Table]:
+        return [self._table()]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.text() for table in self._tables())
+
+    def _repr_html_(self) -> str:
+        return "".join(table.html() for table in self._tables())
 
 
 def printable(text: str) -> str:

@@ -42,9 +42,8 @@ def coefficients(summary: Any, ax: Any = None) -> Any:
         ax.hlines(at, *bounds[k, shown].T, color=points[-1].get_color(), linewidth=1.5)
     for row in range(1, len(names), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
-    labels = [
-        printable(name) + ("" if ok else " (collinear)") for name, ok in zip(names, defined.all(axis=0), strict=True)
-    ]
+    remarks = np.select([np.isinf(coef).any(axis=0), ~defined.all(axis=0)], [" (infinite)", " (undetermined)"], "")
+    labels = [printable(name) + remark for name, remark in zip(names, remarks.tolist(), strict=True)]
     ax.set_yticks(range(len(names)), labels, parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)

@@ -63,7 +63,9 @@ def _fit_tightly(X: Any, y: np.ndarray) -> None:
 
 
 def _summarise(X: Any, y: np.ndarray) -> None:
-    LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    for covariance in ("observed", "sandwich"):  # a small summary with the first takes a route of its own
+        str(model.summary(X, y, covariance=covariance).marginal_effects)
 
 
 def _search(X: Any, y: np.ndarray) -> None:
