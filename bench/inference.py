@@ -1,7 +1,9 @@
-"""Inference beside statsmodels, the cost of the links and of the checks, coverage, and published tables.
+"""Inference beside its peers, the cost of the links and of the checks, coverage, and published tables.
 
 python bench/inference.py ours                 # fit and summary times
 python bench/inference.py statsmodels logit    # or probit, multinomial
+python bench/inference.py levels               # 60,000 rows and 1,500 levels, beside glum
+python bench/inference.py small                # 200 and 1,000 rows, beside statsmodels
 python bench/inference.py coverage
 python bench/inference.py tables FOLDER        # NAME.json beside NAME.csv
 """
@@ -9,7 +11,9 @@ python bench/inference.py tables FOLDER        # NAME.json beside NAME.csv
 import argparse
 import json
 import time
+import warnings
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -72,6 +76,58 @@ def statsmodels(name):
     print(f"{name}: statsmodels fit and summary {seconds:.2f} s")
 
 
+def with_levels(has_rare_levels, n_rows=60_000):
+    """Return five numeric columns and three categorical ones. Rare levels follow Zipf's law; some have one class."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((n_rows, 5)), columns=list("abcde"))
+    scores = 0.3 * X.sum(axis=1) - 0.3
+    for name, n_levels in {"shop": 1000, "town": 400, "product": 100}.items():
+        shares = 1.0 / np.arange(1, n_levels + 1) ** (1.1 * has_rare_levels)
+        codes = rng.choice(n_levels, n_rows, p=shares / shares.sum())
+        X[name] = pd.Categorical(codes)
+        scores += 0.3 * rng.standard_normal(n_levels)[codes]
+    return X, (scores + rng.logistic(size=n_rows) > 0).to_numpy(int)
+
+
+def levels():
+    """Time a fit and its standard errors, from the frame. The target is twice glum's speed."""
+    from glum import GeneralizedLinearRegressor
+
+    def with_glum(X, y):
+        model = GeneralizedLinearRegressor(family="binomial", alpha=0, drop_first=True).fit(X, y)
+        return model.std_errors(X, y, robust=False, expected_information=True, dispersion=1.0)
+
+    def with_ours(X, y):
+        return LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
+
+    for has_rare_levels in (False, True):
+        X, y = with_levels(has_rare_levels)
+        with warnings.catch_warnings(action="ignore"):
+            summary, errors = with_ours(X, y), with_glum(X, y)
+            own, peer = (best_time(partial(job, X, y)) for job in (with_ours, with_glum))
+        errors *= np.sqrt(1 - len(errors) / len(y))  # undoes glum's small-sample correction
+        difference = np.nanmedian(np.abs(summary.std_err / errors - 1))
+        print(
+            f"{len(summary.names):,} terms, {np.isinf(summary.coef).sum()} infinite: {own:.3f} s, glum {peer:.3f} s, "
+            f"{peer / own:.1f}x; the errors' median relative difference is {difference:.0e}"
+        )
+
+
+def small():
+    """Time a fit and its standard errors on few rows. The target is twice statsmodels' speed."""
+    import statsmodels.api as sm
+
+    for n_rows in (200, 1000):
+        X, y = generate("logit", n_rows)
+        X = X[:, :8].copy()
+        design = sm.add_constant(X)
+        own = best_time(lambda X=X, y=y: LogisticRegression(C=np.inf).fit(X, y).summary(X, y).std_err, 1000)
+        peer = best_time(lambda design=design, y=y: sm.Logit(y, design).fit(disp=0).bse, 1000)
+        print(f"{n_rows:,} x 8: {1e6 * own:.0f} us, statsmodels {1e6 * peer:.0f} us, {peer / own:.1f}x")
+
+
 def coverage(n_trials=4000, n_rows=1000):
     truth = np.array([0.3, 1.0, -0.5, 0.0])
     for link in ("logit", "probit"):
@@ -121,11 +177,11 @@ def tables(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=["ours", "statsmodels", "coverage", "tables"])
+    parser.add_argument("job", choices=["ours", "statsmodels", "levels", "small", "coverage", "tables"])
     parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
-    if arguments.job == "coverage":
-        coverage()
+    if job := {"levels": levels, "small": small, "coverage": coverage}.get(arguments.job):
+        job()
     else:
         for name in arguments.names or ([] if arguments.job == "tables" else SHAPES):
             {"ours": ours, "statsmodels": statsmodels, "tables": tables}[arguments.job](name)

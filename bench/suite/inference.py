@@ -50,6 +50,23 @@ class Summaries:
         self.time_summary(classes, covariance)
 
 
+class Levels:
+    params = ([0.0, 1.1],)
+    param_names = ("skew",)  # of the levels' frequencies; with some, rare levels separate the classes
+    timeout = 300
+
+    def setup(self, skew):
+        X, self.y = generate(60_000, 5)
+        shares = 1.0 / np.arange(1, 1501) ** skew
+        self.X = np.column_stack([X, np.random.default_rng(1).choice(1500, len(X), p=shares / shares.sum())])
+        self.model = LogisticRegression(C=np.inf, categorical_features=[5])
+        self.time_fit_and_summary(skew)
+
+    def time_fit_and_summary(self, skew):
+        with warnings.catch_warnings(action="ignore"):
+            self.model.fit(self.X, self.y).summary(self.X, self.y)
+
+
 class Firth:
     params = ([200, 20_000],)
     param_names = ("rows",)
