@@ -112,6 +112,6 @@ def test_tags_say_what_is_supported(estimator):
     tags = estimator().__sklearn_tags__()
     assert tags.input_tags.sparse
     assert tags.classifier_tags.multi_class
-    assert not tags.array_api_support
+    assert tags.array_api_support == (estimator is LogisticRegression)
     assert not estimator(solver="liblinear").__sklearn_tags__().classifier_tags.multi_class
     assert not estimator(link="probit").__sklearn_tags__().classifier_tags.multi_class

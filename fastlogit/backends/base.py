@@ -180,6 +180,11 @@ class Backend(ABC):
         """The rows, if they are all in this process's memory."""
         return None
 
+    @property
+    def whole(self) -> Rows | None:
+        """The rows, if they are all in one place. On a device, their matrix offers only its subsets and its scores."""
+        return self.local
+
     @abstractmethod
     def evaluate(self, coef: np.ndarray, want: Want = NOTHING) -> Evaluation:
         """Return the loss and its derivatives."""
@@ -204,11 +209,11 @@ class Backend(ABC):
 
     @abstractmethod
     def sample(self, n_rows: int) -> "Backend | None":
-        """Return about `n_rows` local rows, weighted to stand for all, or None if that many are not at hand."""
+        """Return about `n_rows` rows in one place, weighted to stand for all, or None if that many are not at hand."""
 
     @abstractmethod
     def map_sum(self, job: Callable[[Any], Sums]) -> Sums:
-        """Make one pass. Return the total of `job` over local back ends that together hold all the rows."""
+        """Make one pass. Return the total of `job` over `whole` back ends that together hold all the rows."""
 
     def fold(self, rows: np.ndarray) -> "Backend":
         """Return the back end of some `local` rows, which may repeat, without copying X."""

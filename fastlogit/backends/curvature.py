@@ -17,7 +17,7 @@ from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Pr
 
 CHUNK_NUMBERS = 2**16  # NumPy works on this many scores, or entries of X, at a time
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
-_HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
+HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
 _HARMLESS_MOVE = 5e-4  # the same for any link: the cloglog's curvature underflows before it falls faster
 _CANCELLATION = 1e-13  # the relative rounding error of a sum of squares
 
@@ -130,7 +130,7 @@ class RowCurvature(Curvature):
         family = data.family
         moves = np.empty(data.matrix.shape[0])
         product = self._multiply(data.plan, question.direction, moves).copy()
-        harmless = _HARMLESS_LOGIT_MOVE / min(family.n_outputs, 2) if family.is_canonical else _HARMLESS_MOVE
+        harmless = HARMLESS_LOGIT_MOVE / min(family.n_outputs, 2) if family.is_canonical else _HARMLESS_MOVE
         n_shifted = 0
         model_error = 0.0
         fading_diagonal: Any = 0.0

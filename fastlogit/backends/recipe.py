@@ -9,6 +9,7 @@ from ..core.families import Family
 from ..core.matrix import NO_OFFSET, NO_VALUES
 from ..kernels.families import Targets
 from .base import Rows
+from .device import backend_of
 from .memory import Memory
 from .pieces import Piece, recode
 
@@ -36,7 +37,7 @@ class Recipe:
             if narrowed.weight is not None:
                 weight *= narrowed.weight
         offset = NO_OFFSET if narrowed.offset is None else np.ascontiguousarray(narrowed.offset.T)
-        data = Memory(Rows(narrowed.matrix, Targets(codes, weight, offset)), self.family, memory=memory)
+        data = backend_of(Rows(narrowed.matrix, Targets(codes, weight, offset)), self.family, memory=memory)
         for edit in self.edits:
             data = edit(data)
         return data

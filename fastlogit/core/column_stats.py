@@ -9,13 +9,14 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..kernels.passes import Frame
-from .matrix import Matrix, padded
+from .devices import DeviceMatrix
+from .matrix import NO_VALUES, Matrix, padded
 
 _SAMPLE_ENTRIES = 100_000
 _FEWEST_ROWS = 64
 _ROWS_PER_SAMPLED_ROW = 128  # the sample is this many rows, and one more for each this many of X
 _MEDIAN_ROWS = 31
-_GOLDEN_RATIO = 0.6180339887498949
+GOLDEN_RATIO = 0.6180339887498949
 _SPIKE = 6.0  # in root mean squares: a normal sample has no entry this far out
 _OUTLYING_SHARE = 0.999  # of a column's sum of squares. Rare pixels reach 0.9, and are better left in.
 _UNSEEN_SQUARES = 0.5  # for a column that is constant in the sample, which is taken for a rare indicator
@@ -26,7 +27,7 @@ def spread_positions(n_rows: int, size: int) -> np.ndarray:
     """Spread `size` positions by the golden ratio, which does not lock on to periodic data."""
     if n_rows <= size:
         return np.arange(n_rows)
-    return np.sort((np.arange(1, size + 1) * _GOLDEN_RATIO % 1.0 * n_rows).astype(np.intp))
+    return np.sort((np.arange(1, size + 1) * GOLDEN_RATIO % 1.0 * n_rows).astype(np.intp))
 
 
 def make_frame(centre: np.ndarray, scale: np.ndarray) -> Frame:
@@ -39,14 +40,14 @@ def make_frame(centre: np.ndarray, scale: np.ndarray) -> Frame:
 class ColumnStats:
     """Statistics of a sample of `matrix`'s rows, each computed on first use."""
 
-    def __init__(self, matrix: Matrix) -> None:
+    def __init__(self, matrix: Matrix, is_sample: bool = False) -> None:
         self._matrix = matrix
+        if is_sample:
+            self.sample = matrix
 
     def restrict(self, columns: np.ndarray) -> "ColumnStats":
         """Return the statistics of some columns, which are in increasing order."""
-        restricted = ColumnStats(self.sample.take_columns(columns))
-        restricted.sample = restricted._matrix
-        return restricted
+        return type(self)(self.sample.take_columns(columns), is_sample=True)
 
     @cached_property
     def sample(self) -> Matrix:
@@ -91,16 +92,27 @@ class ColumnStats:
         return sums
 
     @cached_property
+    def _squares(self) -> np.ndarray:
+        """The sum of each common column's squared distances, without a lone outlier."""
+        squares = np.einsum("ij,ij->j", self._distances, self._distances)
+        for column in np.flatnonzero(self._extremes**2 > _OUTLYING_SHARE * squares):
+            rest = np.sort(self._distances[:, column])[:-1]
+            squares[column] = rest @ rest or squares[column]
+        return squares
+
+    @cached_property
+    def _logs(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many of each common column's distances are not zero, and the sum of their logarithms."""
+        is_apart = self._distances > 0
+        return is_apart.sum(axis=0), np.log(self._distances + ~is_apart).sum(axis=0)
+
+    @cached_property
     def scale(self) -> np.ndarray:
         """The inverse of each column's root mean square about its centre, without a lone outlier of the sample.
 
         An outlier that set its column's scale would seem to have little leverage.
         """
-        common = np.einsum("ij,ij->j", self._distances, self._distances)
-        for column in np.flatnonzero(self._extremes**2 > _OUTLYING_SHARE * common):
-            rest = np.sort(self._distances[:, column])[:-1]
-            common[column] = rest @ rest or common[column]
-        squares = self._add_by_column(common, self._rare[1] ** 2)
+        squares = self._add_by_column(self._squares, self._rare[1] ** 2)
         squares[~((squares > 1e-200) & (squares < 1e300))] = _UNSEEN_SQUARES
         return np.sqrt(self.sample.shape[0] / squares)
 
@@ -111,7 +123,7 @@ class ColumnStats:
     @cached_property
     def is_spiky(self) -> bool:
         """Whether a few rows can carry a column, as with outliers and rare indicators."""
-        if self._distances.shape[1] < self._matrix.shape[1]:
+        if len(self._extremes) < self._matrix.shape[1]:
             return True
         extremes = self._extremes * self.scale
         return not (extremes.min() > 0 and extremes.max() < _SPIKE)
@@ -128,7 +140,32 @@ class ColumnStats:
 
         It is 1 for a column that is constant in the sample.
         """
-        is_apart = self._distances > 0
-        counts = self._add_by_column(is_apart.sum(axis=0), np.ones(len(self._rare[0])))
-        logs = self._add_by_column(np.log(self._distances + ~is_apart).sum(axis=0), np.log(self._rare[1]))
+        counts = self._add_by_column(self._logs[0], np.ones(len(self._rare[0])))
+        logs = self._add_by_column(self._logs[1], np.log(self._rare[1]))
         return np.exp(logs / np.maximum(counts, 1))
+
+
+class DeviceStats(ColumnStats):
+    """The same statistics of a `DeviceMatrix`, but for `presence`. The sample is reduced on its device."""
+
+    _common = (slice(None), NO_VALUES)  # every column, whose values stay where they are
+    _rare = (np.empty(0, np.intp), NO_VALUES)
+
+    def __init__(self, matrix: Matrix, is_sample: bool = False) -> None:
+        super().__init__(matrix, is_sample)
+        assert isinstance(self.sample, DeviceMatrix)
+        xp = self.sample.place.xp
+        values = xp.astype(self.sample.values, xp.float64)
+        few = values[:: max(values.shape[0] // _MEDIAN_ROWS, 1), :]
+        centre = xp.sort(few, axis=0)[few.shape[0] // 2, :]
+        distances = xp.sort(xp.abs(values - centre), axis=0)
+        extremes = distances[-1, :]
+        rest = xp.sum(distances[:-1, :] ** 2, axis=0)
+        squares = rest + extremes**2
+        squares = xp.where((extremes**2 > _OUTLYING_SHARE * squares) & (rest > 0), rest, squares)
+        is_apart = distances > 0
+        counts = xp.sum(xp.astype(is_apart, xp.float64), axis=0)
+        logs = xp.sum(xp.log(xp.where(is_apart, distances, 1.0)), axis=0)
+        fetched = self.sample.place.fetch_all(centre, extremes, squares, counts, logs)
+        self.centre, self._extremes, self._squares = fetched[:3]
+        self._logs = (fetched[3], fetched[4])

@@ -26,6 +26,7 @@ class Sizes(NamedTuple):
     fetch_work: float  # of bringing the rows to the processor for one pass; zero if they are in memory
     gram_row_work: float  # of adding one row to a Gram matrix
     memory: float  # bytes that a fast route may take
+    is_on_device: bool = False  # if so, `fetch_work` is the latency of a pass, and the host's threads do not share it
 
     @property
     def pass_work(self) -> float:
@@ -93,7 +94,7 @@ def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: i
     So factoring counts for more on more threads than the two with which its constant was measured.
     """
     n_threads = min(n_threads, int(sizes.pass_work // tuning.MIN_PART_WORK))  # those that a pass can use
-    serial_penalty = max(n_threads / (2 * shape.n_blocks), 1.0)
+    serial_penalty = 1.0 if sizes.is_on_device else max(n_threads / (2 * shape.n_blocks), 1.0)
     factoring = shape.n_blocks * factor_work(sizes.n_coefficients // shape.n_blocks) * serial_penalty
     return gram_work(len(shape.pairs), sizes.n_rows, n_drawn, sizes.gram_row_work) + factoring
 

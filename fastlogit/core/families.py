@@ -1,7 +1,7 @@
 """What the model is: its outputs, its loss, its null start, its symmetry, its Hessian's structure, its predictions.
 
 Scores, slopes and stored curvature all have shape (n_outputs, n_rows). A *margin* is a row's score for its own class
-less its score for one rival class.
+less its score for one rival class. A method that takes `xp` also works on the arrays of that Array API namespace.
 """
 
 # mypy takes the compiled families' shared methods for fields.
@@ -60,11 +60,13 @@ class Family(ABC):
         """Return each row's weighted second derivative in each of its scores, from its stored curvature."""
 
     @abstractmethod
-    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float, xp: Any = np) -> np.ndarray:
         """Return the stored curvature that lies `share` of the way to `other`."""
 
     @abstractmethod
-    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+    def damp(
+        self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float, xp: Any = np
+    ) -> np.ndarray:
         """Return the stored curvature with that of a barrier added to each margin; see `_barrier_curvature`."""
 
     @abstractmethod
@@ -102,14 +104,14 @@ class Family(ABC):
         return powers / powers.sum(axis=0)
 
 
-def _barrier_curvature(margins: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+def _barrier_curvature(margins: np.ndarray, weight: np.ndarray, barrier: float, xp: Any) -> np.ndarray:
     """Return the curvature of -barrier * log(distance), for each unit of a row's weight.
 
     That is barrier / distance^2. The loss's own curvature, about exp(-|margin|), equals the barrier's weight at
     |margin| = -log(barrier). The distance is 1 plus how far beyond that the margin lies.
     """
-    unit_barrier = np.minimum(barrier / np.maximum(weight, TINY), _LARGEST_BARRIER)
-    distance = np.maximum(np.abs(margins) + np.log(unit_barrier), 0.0) + 1.0
+    unit_barrier = xp.clip(barrier / xp.clip(weight, TINY, None), None, _LARGEST_BARRIER)
+    distance = xp.clip(xp.abs(margins) + xp.log(unit_barrier), 0.0, None) + 1.0
     return unit_barrier / distance**2
 
 
@@ -144,11 +146,13 @@ class Binary(Family):
     def diagonal(self, curvature: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return curvature
 
-    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float, xp: Any = np) -> np.ndarray:
         return curvature + share * (other - curvature)
 
-    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
-        return curvature + weight * _barrier_curvature(scores, weight, barrier)
+    def damp(
+        self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float, xp: Any = np
+    ) -> np.ndarray:
+        return curvature + weight * _barrier_curvature(scores, weight, barrier, xp)
 
     def without_margins(self, targets: Targets, mask: np.ndarray) -> Targets:
         return targets._replace(weight=np.where(mask[0], 0.0, targets.weight if len(targets.weight) else 1.0))
@@ -203,17 +207,19 @@ class Multinomial(Family):
             variances *= weight
         return variances
 
-    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+    def blend(self, curvature: np.ndarray, other: np.ndarray, share: float, xp: Any = np) -> np.ndarray:
         blended = other - curvature
         blended *= share
         blended += curvature
-        blended /= blended.sum(axis=0)  # rounding in the probabilities would give the flat direction curvature
+        blended /= xp.sum(blended, axis=0)  # rounding in the probabilities would give the flat direction curvature
         return blended
 
-    def damp(self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float) -> np.ndarray:
+    def damp(
+        self, curvature: np.ndarray, scores: np.ndarray, weight: np.ndarray, barrier: float, xp: Any = np
+    ) -> np.ndarray:
         # A class's probability is its curvature against the top class.
-        damped = curvature + _barrier_curvature(scores - scores.max(axis=0), weight, barrier)
-        return damped / damped.sum(axis=0)
+        damped = curvature + _barrier_curvature(scores - xp.max(scores, axis=0), weight, barrier, xp)
+        return damped / xp.sum(damped, axis=0)
 
     def without_margins(self, targets: Targets, mask: np.ndarray) -> Targets:
         is_rival = np.arange(self.n_classes)[:, None] != targets.y

@@ -35,6 +35,16 @@ STEP_OVERHEAD_WORK = 1e5  # the interpreter's share of an iteration [tiny]
 FIT_OVERHEAD_WORK = 4e6  # ... and of a whole fit [spambase-small]
 LINE_SEARCH_WORK = 1e6  # the interpreter's share of an exact line search [wide]
 
+# ---- A device, taken to move 1 TB and make 2.5e12 float64 multiply-adds a second. No GPU has been measured.
+
+DEVICE_LATENCY_WORK = 2e6  # of any pass: half a millisecond to launch its operations and wait for its sums
+DEVICE_ENTRY_WORK = 0.1  # to widen an entry and read it twice
+DEVICE_PRODUCT_WORK = 0.0016  # one multiply-add of a matrix product
+DEVICE_ROW_WORK = 1.5  # for each row and output: the loss and its derivatives, an operation at a time
+DEVICE_GRAM_COPY_WORK = 0.3  # to centre and weigh one entry of a row
+DEVICE_SUBSAMPLE_LATENCIES = 5  # that a pass must cost before a subsample's passes are much quicker
+DEVICE_CHUNK_NUMBERS = 2**25  # 256 MB in float64, which takes about as long to work on as to launch
+
 # ---- Splitting work [tall]
 
 MIN_PART_WORK = 400_000  # a part of under 100 microseconds does not repay waking a thread [tiny]

@@ -96,7 +96,7 @@ class Dataset:
 
     def refuse_values(self) -> NoReturn:
         """Name the cause of sums that are not finite."""
-        if (rows := self.backend.local) is not None:
+        if (rows := self.backend.whole) is not None:
             refuse_values(rows.matrix, self.columns, self.schema)
         raise ValueError(OVERFLOW_MESSAGE)
 

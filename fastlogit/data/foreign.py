@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.devices import COPY_TO_HOST, fetch
 from ..core.halves import BFLOAT16, is_bfloat16, widened
 
 _NUMPY_TYPES = (np.ndarray, np.generic)
@@ -19,7 +20,7 @@ def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__") and sys.modules["dask"].is_dask_collection(X)
 
 
-def _is_foreign(X: Any) -> bool:
+def is_foreign(X: Any) -> bool:
     """Return whether X is only an array. NumPy's subclasses, tables and Dask collections have rules of their own."""
     if isinstance(X, _NUMPY_TYPES) or not (hasattr(X, "__array__") or hasattr(X, "__dlpack__")):
         return False
@@ -27,16 +28,30 @@ def _is_foreign(X: Any) -> bool:
     return not (is_table or is_dask(X))
 
 
+def _is_from(library: str, class_name: str, X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get(library), class_name, ()))
+
+
+def device_name(X: Any) -> str | None:
+    """Return the name of the device that holds another library's array, or None if it is in host memory."""
+    if type(X).__module__.startswith("array_api_strict"):  # its devices are pretended, and DLPack calls them the CPU
+        return None if X.device == X.__array_namespace__().Device("CPU_DEVICE") else f"the device {X.device}"
+    if not hasattr(X, "__dlpack_device__") or (device := int(X.__dlpack_device__()[0])) in _HOST_DEVICES:
+        return None
+    return f"a GPU ({_GPU_NAMES[device]})" if device in _GPU_NAMES else f"a device of DLPack type {device}"
+
+
 def _require_host_memory(X: Any, name: str) -> None:
-    if not hasattr(X, "__dlpack_device__") or isinstance(X, getattr(sys.modules.get("jax"), "Array", ())):
-        return  # JAX's `__array__` fetches the values from any device
-    device = int(X.__dlpack_device__()[0])
-    if device not in _HOST_DEVICES:
-        place = f"a GPU ({_GPU_NAMES[device]})" if device in _GPU_NAMES else f"a device of DLPack type {device}"
+    if not _is_from("jax", "Array", X) and (device := device_name(X)):  # JAX's `__array__` fetches from any device
         raise ValueError(
-            f"{name} is on {place}, and fastlogit reads only the CPU's memory. Copy it there first: "
-            "tensor.cpu() in PyTorch, array.get() in CuPy."
+            f"{name} is on {device}. LogisticRegression's fit and predictions, and logistic_path, can read X there "
+            f"after sklearn.set_config(array_api_dispatch=True). For anything else, {COPY_TO_HOST}"
         )
+
+
+def detached(X: Any) -> Any:
+    """Return an array whose operations record no gradients."""
+    return X.detach() if _is_from("torch", "Tensor", X) else X
 
 
 def _from_torch(tensor: Any) -> np.ndarray:
@@ -62,10 +77,10 @@ def unwrapped(X: Any, name: str = "X") -> Any:
 
     A matrix may come back with the dtype `BFLOAT16`, which only `validation.as_matrix` reads.
     """
-    if not _is_foreign(X):
+    if not is_foreign(X):
         return X
     _require_host_memory(X, name)
-    if isinstance(X, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if _is_from("torch", "Tensor", X):
         values = _from_torch(X)
     else:
         values = np.asarray(X) if hasattr(X, "__array__") else _from_dlpack(X, name)
@@ -73,6 +88,16 @@ def unwrapped(X: Any, name: str = "X") -> Any:
 
 
 def readable(values: Any, name: str) -> Any:
-    """Do as `unwrapped`, and turn bfloat16 into float32. It suits labels, weights and offsets, which are small."""
+    """Do as `unwrapped`, but fetch from a device, and turn bfloat16 into float32.
+
+    It suits labels, weights and offsets, which are small.
+    """
+    if is_foreign(values) and hasattr(values, "device") and device_name(values):
+        values = values.cpu() if _is_from("torch", "Tensor", values) else fetch(values)
     values = unwrapped(values, name)
     return widened(values) if isinstance(values, np.ndarray) and is_bfloat16(values.dtype) else values
+
+
+def host_arrays(attributes: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Return those of a model's fitted attributes that are other libraries' arrays, as NumPy arrays."""
+    return {name: readable(part, name) for name, part in attributes.items() if name.endswith("_") and is_foreign(part)}

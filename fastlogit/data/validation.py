@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core import threads
+from ..core.devices import DeviceMatrix
 from ..core.halves import BFLOAT16, is_bfloat16, is_half, widened
 from ..core.matrix import NO_OFFSET, Dense, Matrix, Sparse, frozen
 from ..core.schema import Schema
@@ -119,12 +120,10 @@ def check_structure(X: Any) -> None:
         _malformed(X, "its rows and data differ in length")
 
 
-def refuse_values(matrix: Matrix, numbers: np.ndarray | None = None, schema: Schema | None = None) -> NoReturn:
-    """Raise an error that says why a result is not finite: where X holds NaN or infinity, or else that it overflows.
-
-    If the matrix has only some of the user's columns, `numbers` says which, and `schema` is that of them all.
-    """
-    schema = schema or matrix.schema
+def _first_not_finite(matrix: Matrix) -> tuple[int, int, float] | None:
+    """Return the row, the column and the value of the first entry that is NaN or infinite."""
+    if isinstance(matrix, DeviceMatrix):
+        return matrix.first_not_finite()
     n_rows = matrix.shape[0]
     step = max(1, _SCANNED_ENTRIES * n_rows // (matrix.n_entries + 1))
     for start in range(0, n_rows, step):
@@ -138,12 +137,23 @@ def refuse_values(matrix: Matrix, numbers: np.ndarray | None = None, schema: Sch
             i, j = (axis[at] for axis in piece.tocoo().coords)
         else:
             i, j = divmod(at, piece.shape[1])
-        what = "NaN" if np.isnan(values[at]) else "infinity"
-        column = int(j if numbers is None else numbers[j])
-        if schema is None:
-            raise ValueError(f"Input X contains {what} at row {start + i}, column {column}.")
-        raise ValueError(f"Input X contains {what} at row {start + i}, column {schema.label_of(column)}. {_FILL_IN}")
-    raise ValueError(OVERFLOW_MESSAGE)
+        return start + i, j, values[at]
+    return None
+
+
+def refuse_values(matrix: Matrix, numbers: np.ndarray | None = None, schema: Schema | None = None) -> NoReturn:
+    """Raise an error that says why a result is not finite: where X holds NaN or infinity, or else that it overflows.
+
+    If the matrix has only some of the user's columns, `numbers` says which, and `schema` is that of them all.
+    """
+    if (found := _first_not_finite(matrix)) is None:
+        raise ValueError(OVERFLOW_MESSAGE)
+    row, j, value = found
+    what = "NaN" if np.isnan(value) else "infinity"
+    column = int(j if numbers is None else numbers[j])
+    if (schema := schema or matrix.schema) is None:
+        raise ValueError(f"Input X contains {what} at row {row}, column {column}.")
+    raise ValueError(f"Input X contains {what} at row {row}, column {schema.label_of(column)}. {_FILL_IN}")
 
 
 def check_length(name: str, length: int, n_rows: int) -> None:

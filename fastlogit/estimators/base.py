@@ -14,11 +14,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ..core import links, threads
+from ..core.devices import DeviceMatrix, Place
 from ..core.matrix import Matrix
-from ..data import streaming, validation
+from ..data import foreign, streaming, validation
 from ..data.dataset import Dataset, Preparation, as_piece, prepare
+from ..fitting.device_prediction import device_scores, respond, top_classes
 from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict, predict_top
 from ..fitting.spec import FitSpec
+from . import dispatch
 from .encoders import with_encoder
 from .export import sklearn_model
 from .features import FeatureReader
@@ -105,7 +108,14 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         """Prepare the arguments of `fit`, and record X's features."""
         if not validation.is_dask(X):
             y = self._labels(y)
-            matrix, dtype = self._read(X, reset=True)
+            if (place := dispatch.place_of(X)) and foreign.device_name(X):
+                if getattr(self, "firth", False):
+                    dispatch.refuse("firth=True")
+                dispatch.require_float64(place, "Fitting")
+                matrix: Matrix = self._read_on_device(X, place, reset=True)
+                dtype = self._result_dtype(matrix)
+            else:
+                matrix, dtype = self._read(X, reset=True)
             yield prepare(as_piece(matrix, dtype, y, sample_weight, offset), preparation)
             return
         if y is None or sparse.issparse(y):
@@ -118,9 +128,21 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
             self._copy_columns(unfitted)
             yield dataset
 
+    def _read_on_device(self, X: Any, place: Place, reset: bool) -> DeviceMatrix:
+        if not links.is_logit(self.link):
+            dispatch.refuse("A link other than the logit")
+        return super()._read_on_device(X, place, reset)
+
     def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
+        if place := dispatch.place_of(X):
+            if foreign.device_name(X):
+                return self._predict_on_device(self._read_on_device(X, place, reset=False), offset, mode)
+            return dispatch.moved(self._predict(foreign.unwrapped(X), offset, mode), place)
+        is_in_numpy = type(self.coef_) is type(self.classes_) is np.ndarray
+        if not is_in_numpy and (model := dispatch.on_host(self)) is not self:
+            return model._predict(X, offset, mode)
         if validation.is_dask(X):
             from ..data import dask_chunks
 
@@ -135,6 +157,28 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
             if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
                 raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {coef.shape}.")
             return self._apply(coef, matrix, dtype, offset, mode)
+
+    def _predict_on_device(self, matrix: DeviceMatrix, offset: Any, mode: Mode) -> Any:
+        place = matrix.place
+        xp = place.xp
+        coef = dispatch.moved(self._dense_coef() if sparse.issparse(self.coef_) else self.coef_, place)
+        if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:
+            raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has shape {tuple(coef.shape)}.")
+        is_float32 = not isinstance(coef, np.ndarray) and coef.dtype == xp.float32
+        dtype = self._result_dtype(matrix) if is_float32 else np.float64
+        if dtype == np.float64:
+            dispatch.require_float64(place, "Unless both X and coef_ are float32, prediction")
+        intercept = dispatch.moved(self.intercept_, place)
+        if isinstance(intercept, np.ndarray):  # the device lacks its dtype
+            intercept = place.put(intercept.astype(dtype))
+        offset = validation.as_offset(offset, matrix.shape[0], coef.shape[0])
+        with np.errstate(all="ignore"):
+            scores = device_scores(matrix, coef, intercept, offset, dtype)
+        if isinstance(mode, Top):
+            numbers, probabilities = top_classes(xp, scores, mode.k)
+            return dispatch.take_labels(self.classes_, numbers, place), probabilities
+        out = respond(xp, scores, mode)
+        return dispatch.take_labels(self.classes_, out, place) if mode == LABELS else out
 
     def _example_row(self) -> list[Any] | None:
         """Return a row that can be predicted, unless one of zeros can."""
@@ -202,10 +246,11 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
 
         X may be a Dask collection, and then y and `sample_weight` may be too.
         """
-        if not validation.is_dask(X):
-            return super().score(X, validation.readable(y, "y"), validation.readable(sample_weight, "sample_weight"))
         from sklearn.metrics import accuracy_score
 
+        if not validation.is_dask(X):
+            y, predicted = validation.readable(y, "y"), validation.readable(self.predict(X), "The prediction")
+            return accuracy_score(y, predicted, sample_weight=validation.readable(sample_weight, "sample_weight"))
         from ..data import dask_chunks
 
         def tally(predicted: np.ndarray, labels: Any, weight: Any) -> tuple[float, float]:
@@ -228,6 +273,7 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy CSR matrix."""
         check_is_fitted(self)
+        vars(self).update(foreign.host_arrays(vars(self)))
         self.coef_ = sparse.csr_matrix(self.coef_)
         return self
 
@@ -238,7 +284,11 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         return self
 
     def _dense_coef(self) -> np.ndarray:
-        return self.coef_.toarray() if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+        return (
+            self.coef_.toarray()
+            if sparse.issparse(self.coef_)
+            else np.asarray(validation.readable(self.coef_, "coef_"))
+        )
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         """Return `alpha`, `l1_ratio` and any other parameters of the equivalent scikit-learn model."""
@@ -252,7 +302,7 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         check_is_fitted(self)
         if not links.is_logit(self.link):
             raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
-        return self._exported(self._dense_coef())
+        return dispatch.on_host(self)._exported(self._dense_coef())
 
     def _sklearn_model(self, coef: Any, names: np.ndarray | None) -> Any:
         fitted = (coef, self.intercept_, self.classes_, getattr(self, "n_iter_", 0))

@@ -9,11 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from ..core.coded import Coded
+from ..core.devices import DeviceMatrix, Place
 from ..core.matrix import Matrix
 from ..core.schema import Schema
 from ..data import categorical, frames, validation
 from ..data.categorical import Levels
 from ..data.frames import Table
+from . import dispatch
 
 _COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "categories_", "_estimated_levels")
 _FEW_CODES = 2**15  # so small a table becomes sparse rows, and shares their compiled kernels
@@ -62,6 +64,16 @@ class FeatureReader(BaseEstimator):
         if names:
             matrix.schema = Schema(names)
         return matrix, self._result_dtype(X)
+
+    def _read_on_device(self, X: Any, place: Place, reset: bool) -> DeviceMatrix:
+        """Do as `_read` for an array that is not in host memory."""
+        if categorical.is_listed(self.categorical_features) if reset else "categories_" in vars(self):
+            dispatch.refuse("A model with categorical columns")
+        matrix = dispatch.as_device_matrix(X, place)
+        if reset:
+            self._forget_columns()
+        self._note_columns(X, None, reset)
+        return matrix
 
     def _table(self, X: Any, is_listed: bool) -> Table | None:
         """Return X column by column, if it is a frame or is expected to have categorical columns."""

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..core import threads
+from ..core import links, threads
 from ..data.dataset import Dataset, as_piece, prepare
 from ..data.grouped import prepare_groups
 from ..data.streaming import blocks_dataset
-from ..data.validation import as_start, is_dask
+from ..data.validation import as_start, is_dask, readable
 from ..fitting.driver import Fitter
 from ..fitting.spec import FitSpec, Strength
 from ..inference.analysis import Request
 from ..inference.summary import Summary
-from . import parameters, reporting, summaries
+from . import dispatch, parameters, reporting, summaries
 from .base import ExactClassifier
 
 
@@ -144,12 +144,18 @@ class LogisticRegression(ExactClassifier):
         self.firth = firth
         self.categorical_features = categorical_features
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = links.is_logit(self.link) and not self.firth
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, coef_init: Any = None) -> Self:
         """Fit the model.
 
         Parameters
         ----------
         X : array-like, sparse matrix, data frame or Dask collection of shape (n_rows, n_features)
+            Under scikit-learn's `array_api_dispatch`, an array on a GPU is fitted there.
         y : array-like of shape (n_rows,)
         sample_weight : array-like of shape (n_rows,), optional
         offset : array-like of shape (n_rows,) or (n_rows, n_classes), optional
@@ -161,7 +167,9 @@ class LogisticRegression(ExactClassifier):
             spec = self._specification()
             strength = self._strength()
             with self._dataset(spec.preparation, X, y, sample_weight, offset) as dataset:
-                return self._fit(spec, strength, dataset, coef_init)
+                self._fit(spec, strength, dataset, coef_init)
+            dispatch.move_attributes(self, X, y)
+            return self
 
     def fit_blocks(self, blocks: Any, *, coef_init: Any = None) -> Self:
         """Fit the same model as `fit` to data that arrives in blocks.
@@ -262,8 +270,9 @@ class LogisticRegression(ExactClassifier):
         with contextlib.nullcontext() if n_jobs is None else threads.team(n_jobs), np.errstate(all="ignore"):
             matrix, dtype = self._read(X, reset=False)
             schema = summaries.renamed(self._schema, names, matrix.shape[1])
+            host = dispatch.on_host(self)
             model = summaries.FittedModel(
-                self._dense_coef(), self.intercept_, np.asarray(self.classes_), schema, self._likelihood
+                host._dense_coef(), host.intercept_, np.asarray(host.classes_), schema, self._likelihood
             )
             is_grouped = summaries.is_grouped(self._likelihood, y, trials)
             y = y if is_grouped else self._labels(y)
@@ -305,7 +314,8 @@ class LogisticRegression(ExactClassifier):
             raise ValueError("predict_proba_interval needs the data in memory; pass X.compute().")
         with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
             matrix, _ = self._read(X, reset=False, is_prediction=True)
-            return summaries.probability_intervals(summary, self._dense_coef(), self.link, matrix, offset, alpha)
+            coef = dispatch.on_host(self)._dense_coef()
+            return summaries.probability_intervals(summary, coef, self.link, matrix, offset, alpha)
 
     def _strength(self, warns: bool = True) -> Strength:
         l1_ratio = parameters.l1_share(self.penalty, self.l1_ratio, warns)
@@ -326,7 +336,7 @@ class LogisticRegression(ExactClassifier):
             intercept = given[:, n_features] if given.shape[1] > n_features else np.zeros(len(given))
             return dataset.pack(given[:, :n_features], intercept)
         if is_warm and self.coef_.shape == shape:
-            return dataset.pack(self._dense_coef(), np.broadcast_to(self.intercept_, n_outputs))
+            return dataset.pack(self._dense_coef(), np.broadcast_to(readable(self.intercept_, "intercept_"), n_outputs))
         return None
 
     def _fit(self, spec: FitSpec, strength: Strength, dataset: Dataset, coef_init: Any) -> Self:

@@ -14,7 +14,7 @@ from ..data.targets import class_factors, require_some_weight
 from ..fitting.labels import fit_labels
 from ..fitting.prediction import LABELS, NORMALISED_SIGMOIDS, SIGMOIDS, LinearModel, predict_present
 from ..fitting.spec import FitSpec, Strength
-from . import export, parameters, reporting
+from . import dispatch, export, parameters, reporting
 from .base import LinearClassifier, Mode
 from .label_results import LabelResults
 
@@ -210,6 +210,9 @@ class OneVsRestLogisticRegression(LinearClassifier):
     def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
         _refuse_dask(X, offset)
         return super()._predict(X, offset, mode)
+
+    def _predict_on_device(self, matrix: Matrix, offset: Any, mode: Mode) -> Any:
+        dispatch.refuse(type(self).__name__)
 
     def _respond(self, model: LinearModel, matrix: Matrix, mode: Mode, dtype: Any, offset: np.ndarray) -> Any:
         if len(model.intercept) > 1:

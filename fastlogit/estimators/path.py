@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dataset import require_memory
 from ..fitting.driver import Fit, Fits, Fitter
 from ..fitting.path import entry_strength, follow_path
-from . import parameters, reporting
+from . import dispatch, parameters, reporting
 from .logistic import LogisticRegression
 
 _DEFAULT_COUNT = 50
@@ -71,7 +71,9 @@ def logistic_path(
             if isinstance(grid, int):
                 strongest = (entry_strength(fitter) or 1.0) / (l1_ratio or _RIDGE_AS_L1)
                 grid = strongest * np.geomspace(1, parameters.number("eps", eps, 0, 1, "()"), grid)
-            return _collect(fitter, -np.sort(-grid), l1_ratio, bool(model.verbose))
+            path = _collect(fitter, -np.sort(-grid), l1_ratio, bool(model.verbose))
+    coefs, intercepts = dispatch.moved((path.coefs, path.intercepts), dispatch.place_of(X))
+    return path._replace(coefs=coefs, intercepts=intercepts, classes=dispatch.moved(path.classes, dispatch.place_of(y)))
 
 
 def _collect(fitter: Fitter, alphas: np.ndarray, l1_ratio: float, verbose: bool) -> Path:

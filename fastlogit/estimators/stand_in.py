@@ -58,10 +58,10 @@ def _hand_over(ours: Any, theirs: Any, is_search: bool) -> None:
 
 
 def _needs_sklearn(theirs: Any, is_search: bool, X: Any, params: dict[str, Any]) -> bool:
-    """Return whether the fit has callbacks, another library's arrays, or keywords that we would misread."""
+    """Return whether the fit has callbacks or keywords that we would misread, or is a search on other arrays."""
     is_on_device = get_config()["array_api_dispatch"] and not (isinstance(X, np.ndarray) or sparse.issparse(X))
     has_other_keywords = "offset" in params if is_search else bool(params)
-    return bool(getattr(theirs, "_skl_callbacks", None)) or is_on_device or has_other_keywords
+    return bool(getattr(theirs, "_skl_callbacks", None)) or (is_search and is_on_device) or has_other_keywords
 
 
 def _given(theirs: Any, names: tuple[str, ...]) -> dict[str, Any]:

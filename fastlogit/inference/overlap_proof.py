@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backends.base import Rows
-from ..backends.memory import Memory
+from ..backends.device import backend_of
 from ..core.column_stats import ColumnStats
 from ..core.families import Binary, Family, family_for
 from ..core.matrix import NO_VALUES, Dense, Matrix
@@ -81,7 +81,7 @@ def loose_directions(
             class_offsets = np.where(live, 0.0, -_FAR)
             class_offsets[own] = 0.0
             offset = family.output_scores(class_offsets)
-            problem = Problem(Memory(Rows(matrix, Targets(y, NO_VALUES, offset)), family, space.stats), penalty)
+            problem = Problem(backend_of(Rows(matrix, Targets(y, NO_VALUES, offset)), family, space.stats), penalty)
             point = problem.at(coef)
         scores = matrix.scores(coef)
         class_scores = family.class_scores(scores)

@@ -84,16 +84,16 @@ def _sample_size(data: Backend, rule: tuple[int, int]) -> int:
 
 
 def _sample(data: Backend, n_rows: int) -> Backend | None:
-    return data if data.local and 2 * n_rows > data.sizes.n_rows else data.sample(min(n_rows, data.sizes.n_rows))
+    return data if data.whole and 2 * n_rows > data.sizes.n_rows else data.sample(min(n_rows, data.sizes.n_rows))
 
 
 def _rows(local: Backend) -> Rows:
-    assert local.local is not None
-    return local.local
+    assert local.whole is not None
+    return local.whole
 
 
 def _room(data: Backend) -> float:
-    return max(data.sizes.memory, tuning.SEPARATION_FREE_BYTES if data.local else 0.0)
+    return max(data.sizes.memory, tuning.SEPARATION_FREE_BYTES if data.whole else 0.0)
 
 
 def _is_affordable(data: Backend, n_rows: int) -> bool:
@@ -213,8 +213,8 @@ def leading_columns(data: Backend, coef: np.ndarray) -> np.ndarray:
     """Return a separating fit's columns by their share of its scores; only the first if it is enough."""
     shares = np.abs(coef[:-1]).sum(axis=1) * data.stats.typical_size
     order = np.argsort(-shares, kind="stable")[: max(np.count_nonzero(shares), 1)]
-    if data.local and data.family.n_classes == 2:
-        matrix, targets = data.local
+    if data.whole and data.family.n_classes == 2:
+        matrix, targets = data.whole
         alone = np.zeros_like(coef)
         alone[order[0]] = coef[order[0]]
         scores = matrix.scores(alone)[0]
@@ -252,7 +252,7 @@ def _examine(data: Backend, loose: Directions) -> Diagnosis:
 
 def _collect(data: Backend, loose: Directions) -> np.ndarray | None:
     """Return the changes of the margins that the directions move, or None if they cannot be held."""
-    if data.local is None:
+    if data.whole is None:
         return None
     chunks = [np.empty((0, len(loose.noise)))]
     room = _room(data)

@@ -20,6 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import __version__
+from ..data.foreign import host_arrays
 from .arrays import KINDS, Arrays
 from .lines import FormatError
 
@@ -179,7 +180,7 @@ def _distribution_named(name: Any) -> Any:
 
 def _state(model: Any) -> dict[str, Any]:
     """Return the model's attributes, with scikit-learn's metadata requests as {method: {parameter: request}}."""
-    state = dict(vars(model))
+    state = vars(model) | host_arrays(vars(model))
     if (requests := state.pop("_metadata_request", None)) is not None:
         methods = [match[1] for name in dir(type(model)) if (match := re.fullmatch(r"set_(\w+)_request", name))]
         state[_REQUESTS] = {

@@ -100,6 +100,8 @@ def _starts(sizes: Sizes, penalty: Penalty, family: Family, first: Stage, has_co
         if is_worthwhile and family.is_canonical:
             yield "dual-epochs"
     is_tall = subsample_rows(sizes) <= tuning.SUBSAMPLE_MAX_SHARE * sizes.n_rows
+    if sizes.is_on_device:
+        is_tall &= sizes.pass_work >= tuning.DEVICE_SUBSAMPLE_LATENCIES * sizes.fetch_work
     if is_tall and not has_coef and not is_hessian_free and sizes.pass_work >= tuning.SUBSAMPLE_MIN_PASS_WORK:
         yield "subsample"
 
