@@ -12,6 +12,7 @@ import reference
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from sklearn.utils.estimator_checks import estimator_checks_generator
 from test_sweep import L1_ROUTES, SHAPES, SMOOTH_ROUTES, assert_optimal, force_route, problem
 
 import fastlogit
@@ -281,6 +282,14 @@ def test_float32_is_widened_a_chunk_at_a_time(monkeypatch):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("name", ["LogisticRegressionCV", "SGDLogisticRegression", "OneVsRestLogisticRegression"])
+def test_other_estimators_answer_host_arrays_in_kind(name):
+    X, y = reference.gaussian(9, 300, 5, 3)
+    model = getattr(fastlogit, name)().fit(put(X, HOST), put(y, HOST))
+    assert_array_equal(get(model.predict_proba(put(X, HOST)), HOST), model.predict_proba(X))
+    assert model.score(put(X, HOST), put(y, HOST)) == model.score(X, y)
+
+
 def test_host_arrays_go_to_the_kernels():
     X, y = reference.gaussian(9, 300, 5)
     model, expected = (LogisticRegression().fit(values, y) for values in (put(X, HOST), X))
@@ -352,6 +361,18 @@ def test_bad_input_is_named():
         LogisticRegression().fit(put(X), y).predict(put(X[:, :2]))
     with sklearn.config_context(array_api_dispatch=False), pytest.raises(ValueError, match="array_api_dispatch=True"):
         LogisticRegression().fit(put(X), y)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks_of_the_array_api():
+    checks = [
+        (estimator, check)
+        for estimator, check in estimator_checks_generator(LogisticRegression())
+        if check.func.__name__ == "check_array_api_input" and check.keywords["array_namespace"] == "array_api_strict"
+    ]
+    assert checks
+    for estimator, check in checks:
+        check(estimator)
 
 
 def test_patched_scikit_learn_fits_on_the_device():

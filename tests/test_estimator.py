@@ -33,7 +33,8 @@ X = np.clip(np.round(X * 2) + 7, 0, 14)
         LogisticRegression(l1_ratio=0.5),
         LogisticRegressionCV(Cs=3, cv=3),
         OneVsRestLogisticRegression(),
-    ]
+    ],
+    expected_failed_checks=lambda _: {"check_array_api_same_namespace": "Any model predicts on any library's arrays."},
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

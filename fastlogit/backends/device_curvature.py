@@ -13,7 +13,7 @@ from ..core.devices import Array, DeviceMatrix, Place, fetch, scores_of, sums_of
 from ..core.families import Family
 from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
 from .curvature import HARMLESS_LOGIT_MOVE
-from .device_grams import exact_grams, sampled_grams
+from .device_grams import Weigh, exact_grams, sampled_grams
 
 
 class Chunk(NamedTuple):
@@ -100,22 +100,26 @@ class DeviceCurvature(Curvature):
         first, second = self._data.place.fetch_all(first, second)
         return Moments(first[:, 0], second)
 
-    def _pair_weights(self, request: GramRequest, pairs: slice, rows: slice) -> Array:
-        """Return some rows' weights in some of the Gram matrices; kernels/grams.py defines them."""
+    def _weigher(self, request: GramRequest) -> Weigh:
+        """Return the rows' weights in the Gram matrices, which kernels/grams.py defines."""
         xp = self._xp
         if request.is_pooled:
-            return xp.sum(self._diagonal[:, rows], axis=0, keepdims=True)
+            return lambda pairs, rows: xp.sum(self._diagonal[:, rows], axis=0, keepdims=True)
         if request.pairs[0, 0] == request.pairs[0, 1]:  # then each output is paired with itself
-            return self._diagonal[pairs, rows]
-        first, second = (self._data.place.put(outputs) for outputs in request.pairs[pairs].T)
-        probabilities = self.stored[:, rows]
-        return xp.take(probabilities, first, axis=0) * xp.take(probabilities, second, axis=0) * self._data.weight[rows]
+            return lambda pairs, rows: self._diagonal[pairs, rows]
+        outputs = self._data.place.put(request.pairs)
+
+        def weigh(pairs: slice, rows: slice) -> Array:
+            first, second = (xp.take(self.stored[:, rows], outputs[pairs, side], axis=0) for side in (0, 1))
+            return first * second * self._data.weight[rows]
+
+        return weigh
 
     def grams(self, request: GramRequest) -> np.ndarray:
         data = self._data if request.columns is None else self._data.narrowed(request.columns)
         n_rows, n_features = data.matrix.shape
         centre = data.place.put(request.frame.centre[:n_features])
-        terms = (data.matrix, centre, len(request.pairs), lambda *part: self._pair_weights(request, *part))
+        terms = (data.matrix, centre, len(request.pairs), self._weigher(request))
         # Narrow rows cost less to add than to draw.
         if (n_rows - request.n_drawn) * data.sizes.gram_row_work <= tuning.GRAM_DRAW_WORK * n_rows:
             data.count_passes(1)

@@ -70,6 +70,6 @@ def sampled_grams(
             values = xp.take(matrix.values, xp.reshape(drawn[:, some], (-1,)), axis=0)
             values = xp.reshape(xp.astype(values, xp.float64, copy=False), (drawn.shape[0], -1, n_features))
             design = _design(place, values, centre)
-            total = total + (design * weights[:, some][:, :, None]).mT @ design
+            total = total + xp.matrix_transpose(design * weights[:, some][:, :, None]) @ design
         grams.append(total)
     return place.joined(grams, axis=0)

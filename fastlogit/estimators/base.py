@@ -273,7 +273,7 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
     def sparsify(self) -> Self:
         """Store `coef_` as a SciPy CSR matrix."""
         check_is_fitted(self)
-        vars(self).update(foreign.host_arrays(vars(self)))
+        self.__dict__.update(foreign.host_arrays(self.__dict__))
         self.coef_ = sparse.csr_matrix(self.coef_)
         return self
 

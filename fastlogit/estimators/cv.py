@@ -19,7 +19,7 @@ from ..core import tuning
 from ..core.families import take_targets
 from ..core.matrix import Matrix
 from ..data.dataset import as_piece, prepare
-from ..data.foreign import unwrapped
+from ..data.foreign import readable, unwrapped
 from ..data.streaming import computed_together
 from ..fitting.archive import Archive, Record, expand
 from ..fitting.driver import Fitter
@@ -335,7 +335,8 @@ class LogisticRegressionCV(ExactClassifier):
         _, score_params = self._route("score", sample_weight, params)
         check_is_fitted(self)
         scorer = knowing_classes(self._scorer(), self.classes_, always_lists=False)
-        return scorer(self, X, y, **score_params)
+        # scikit-learn's scorers cannot compare NumPy's `classes_` with another library's predictions.
+        return scorer(self, unwrapped(X), readable(y, "y"), **score_params)
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         chosen = {"alpha": float(np.ravel(self.alpha_)[0]), "l1_ratio": float(np.ravel(self.l1_ratio_)[0])}
