@@ -62,6 +62,8 @@ def as_device_matrix(X: Array, place: Place) -> DeviceMatrix:
     """Check the shape and the dtype of X. Its values are checked by the pass that reads them."""
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must be two-dimensional with at least one row and one column, got shape {tuple(X.shape)}.")
+    if "sparse" in str(getattr(X, "layout", "")):  # PyTorch
+        raise ValueError("X on a device must be dense. Pass X.to_dense(), or a SciPy sparse matrix.")
     if place.xp.isdtype(X.dtype, "complex floating"):
         raise ValueError("Complex data not supported in X.")
     return DeviceMatrix(foreign.detached(X), place)
