@@ -20,7 +20,7 @@ from ..core.matrix import Matrix
 from ..kernels.families import Targets
 from .base import NOTHING, Evaluation, GramRequest, Line, Rows, Want
 from .device_curvature import Chunk, DeviceCurvature
-from .memory import _LARGEST_LEVERAGE, _LEVERAGE_FLOOR, Memory, Meter
+from .memory import LARGEST_LEVERAGE, LEVERAGE_FLOOR, Memory, Meter
 
 _SCORE_ARRAYS = 8  # that a chunk's loss and derivatives hold at once
 _MOST_LENGTHS = 16  # that a line search tries at once
@@ -136,8 +136,8 @@ class Device(Memory):
             n_features = self.matrix.shape[1]
             centre, scale = (self.place.put(part[:n_features]) for part in request.frame)
             parts = [xp.sum(((chunk.values - centre) * scale) ** 2, axis=1) for chunk in self.one_pass()]
-            norms = self.place.joined(parts) + (_LEVERAGE_FLOOR * n_features + 1)
-            self._leverage = (request.frame, xp.where(norms < _LARGEST_LEVERAGE, norms, _LARGEST_LEVERAGE))
+            norms = self.place.joined(parts) + (LEVERAGE_FLOOR * n_features + 1)
+            self._leverage = (request.frame, xp.where(norms < LARGEST_LEVERAGE, norms, LARGEST_LEVERAGE))
         return self._leverage[1] if self._leverage and request.by_leverage else 1.0
 
 

@@ -32,8 +32,8 @@ from .row_space import Basis, find_basis
 
 _NO_FRAME = Frame(NO_VALUES, NO_VALUES)
 _MOST_DENSE_CHUNKS = 64  # into which `chunks` cuts all the rows, so that the interpreter's share stays small
-_LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
-_LARGEST_LEVERAGE = 1e100
+LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
+LARGEST_LEVERAGE = 1e100
 
 
 class Meter:
@@ -140,8 +140,8 @@ class Memory(Backend):
 
     def _keep_leverage(self, frame: Frame, norms: np.ndarray) -> None:
         """Turn the rows' squared norms in `frame` into their stand-ins for leverage, in place, and cache those."""
-        norms += _LEVERAGE_FLOOR * self.matrix.shape[1] + 1
-        self._leverage = (frame, np.minimum(norms, _LARGEST_LEVERAGE, out=norms))
+        norms += LEVERAGE_FLOOR * self.matrix.shape[1] + 1
+        self._leverage = (frame, np.minimum(norms, LARGEST_LEVERAGE, out=norms))
 
     def leverage(self, request: GramRequest) -> np.ndarray:
         """Return the rows' standardised squared norms, which stand in for their leverage.
