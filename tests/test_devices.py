@@ -368,7 +368,7 @@ def test_scikit_learns_own_checks_of_the_array_api():
     checks = [
         (estimator, check)
         for estimator, check in estimator_checks_generator(LogisticRegression())
-        if check.func.__name__ == "check_array_api_input" and check.keywords["array_namespace"] == "array_api_strict"
+        if check.func.__name__ == "check_array_api_input" and "array_api_strict" in str(check.keywords)
     ]
     assert checks
     for estimator, check in checks:
