@@ -1,8 +1,10 @@
 """Fits and predictions on a device, which is array-api-strict's second one, against NumPy and scikit-learn."""
 
+import contextlib
 import pickle
 import re
 import tracemalloc
+import unittest
 import warnings
 
 import array_api_strict as xp
@@ -365,14 +367,13 @@ def test_bad_input_is_named():
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks_of_the_array_api():
-    checks = [
-        (estimator, check)
-        for estimator, check in estimator_checks_generator(LogisticRegression())
-        if check.func.__name__ == "check_array_api_input" and "array_api_strict" in str(check.keywords)
-    ]
-    assert checks
-    for estimator, check in checks:
-        check(estimator)
+    passed = []
+    for estimator, check in estimator_checks_generator(LogisticRegression()):
+        if check.func.__name__ == "check_array_api_input":
+            with contextlib.suppress(unittest.SkipTest):  # its library is not installed
+                check(estimator)
+                passed.append(check.keywords)
+    assert "device1" in str(passed)
 
 
 def test_patched_scikit_learn_fits_on_the_device():

@@ -140,9 +140,8 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
             if foreign.device_name(X):
                 return self._predict_on_device(self._read_on_device(X, place, reset=False), offset, mode)
             return dispatch.moved(self._predict(foreign.unwrapped(X), offset, mode), place)
-        is_in_numpy = type(self.coef_) is type(self.classes_) is np.ndarray
-        if not is_in_numpy and (model := dispatch.on_host(self)) is not self:
-            return model._predict(X, offset, mode)
+        if foreign.is_foreign(self.coef_) or foreign.is_foreign(getattr(self, "classes_", None)):
+            return dispatch.on_host(self)._predict(X, offset, mode)
         if validation.is_dask(X):
             from ..data import dask_chunks
 
