@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.utils.estimator_checks import estimator_checks_generator
 from test_sweep import L1_ROUTES, SHAPES, SMOOTH_ROUTES, assert_optimal, force_route, problem
+from threadpoolctl import threadpool_limits
 
 import fastlogit
 from fastlogit import LogisticRegression, logistic_path
@@ -37,7 +38,7 @@ each_family = pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.fixture(autouse=True)
 def dispatch(monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # scikit-learn insists on it, but SciPy sees only NumPy's arrays
-    with sklearn.config_context(array_api_dispatch=True):
+    with sklearn.config_context(array_api_dispatch=True), threadpool_limits(1, "blas"):  # the products are small
         yield
 
 

@@ -167,9 +167,9 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         dtype = self._result_dtype(matrix) if is_float32 else np.float64
         if dtype == np.float64:
             dispatch.require_float64(place, "Unless both X and coef_ are float32, prediction")
-        intercept = dispatch.moved(self.intercept_, place)
-        if isinstance(intercept, np.ndarray):  # the device lacks its dtype
-            intercept = place.put(intercept.astype(dtype))
+        # One whose dtype the device lacks is still in NumPy.
+        parts = (coef, dispatch.moved(self.intercept_, place))
+        coef, intercept = (place.put(part.astype(dtype)) if isinstance(part, np.ndarray) else part for part in parts)
         offset = validation.as_offset(offset, matrix.shape[0], coef.shape[0])
         with np.errstate(all="ignore"):
             scores = device_scores(matrix, coef, intercept, offset, dtype)
@@ -283,11 +283,8 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         return self
 
     def _dense_coef(self) -> np.ndarray:
-        return (
-            self.coef_.toarray()
-            if sparse.issparse(self.coef_)
-            else np.asarray(validation.readable(self.coef_, "coef_"))
-        )
+        coef = validation.readable(self.coef_, "coef_")
+        return coef.toarray() if sparse.issparse(coef) else np.asarray(coef)
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         """Return `alpha`, `l1_ratio` and any other parameters of the equivalent scikit-learn model."""
