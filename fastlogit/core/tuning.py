@@ -158,8 +158,9 @@ DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
 DUAL_REVISITS = 3  # more updates for each of them, and twice as many in each further round
 DUAL_REVISIT_SHARE = 0.5  # of the rows: until there have been this many updates, the hard rows are chosen again
-DUAL_STRIP_MAX_LENGTH = 60
-DUAL_STRIP_SPREAD = 1.5
+DUAL_STRIP_MAX_LENGTH = 60  # entries: a binary model steps shorter rows in strips [frame-strong]
+DUAL_STRIP_SPREAD = 1.5  # the most that a strip's rows, times the standard deviation of their cosines, may be
+DUAL_QUICK_RATE = 0.33  # strips whose epochs shrink the gap to less get no more updates
 DUAL_ROWS_PER_RUN_STEP = 12_000  # rows are shuffled in runs, which are one longer for each this many [nsmc-chars]
 DUAL_LONGEST_RUN = 32
 

@@ -8,6 +8,8 @@ from .jit import helper, kernel
 from .layouts import ColumnMajor, Csr, add_gradient, add_scores, add_squares, write_entries
 from .simd import add_item, cast, item, lanes, load, prefetch, splat, store
 
+Four = tuple[Any, Any, Any, Any]
+
 
 class Codes(NamedTuple):
     """Numeric columns, and categorical ones in three widths. The methods are those of Csr.
@@ -29,13 +31,14 @@ class Codes(NamedTuple):
             run, own = _numeric_run(self, j, coef)
             add_scores(run, start, stop, own, row, out)
             j += len(run.columns)
+        if len(out) == 1:
+            for i in range(start, stop, 4):
+                _sum_levels(self, _four_from(i, stop), coef, out[0], i - start)
+            return
         for i in range(start, stop):
-            if len(out) == 1:
-                add_item(out, i - start, _sum_levels(self, i, coef))
-            else:
-                _score_levels(self, i, coef, row)
-                for k in range(len(out)):
-                    add_item(out, k * out.shape[1] + i - start, item(row, k))
+            _score_levels(self, i, coef, row)
+            for k in range(len(out)):
+                add_item(out, k * out.shape[1] + i - start, item(row, k))
 
     def add_gradient(self, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
         j = 0
@@ -124,37 +127,76 @@ def _level(X: Codes, i: int, column: int) -> int:
 
 
 @helper(forceinline=True)
-def _sum_in(codes: np.ndarray, firsts: np.ndarray, i: int, coef: np.ndarray) -> Any:
-    sums = cast(coef, 0)
-    for column in range(codes.shape[1]):
-        code = item(codes, i * codes.shape[1] + column)
-        if code >= 0:
-            sums += item(coef, item(firsts, column) + code)
-    return sums
+def _coefficient(codes: np.ndarray, at: int, first: int, coef: np.ndarray) -> Any:
+    code = item(codes, at)
+    return item(coef, first + code) if code >= 0 else cast(coef, 0)
 
 
 @helper(forceinline=True)
-def _sum_levels(X: Codes, i: int, coef: np.ndarray) -> Any:
-    """Return the sum of one column of coefficients over row i's levels."""
+def _sum_in(codes: np.ndarray, firsts: np.ndarray, rows: Four, coef: np.ndarray, sums: Four) -> Four:
+    n_columns = codes.shape[1]
+    a, b, c, d = sums
+    for column in range(n_columns):
+        first = item(firsts, column)
+        a += _coefficient(codes, rows[0] * n_columns + column, first, coef)
+        b += _coefficient(codes, rows[1] * n_columns + column, first, coef)
+        c += _coefficient(codes, rows[2] * n_columns + column, first, coef)
+        d += _coefficient(codes, rows[3] * n_columns + column, first, coef)
+    return a, b, c, d
+
+
+@helper(forceinline=True)
+def _sum_levels(X: Codes, rows: Four, coef: np.ndarray, out: np.ndarray, at: int) -> None:
+    """Add to out[at:] the sum of one column of coefficients over the levels of each of four rows.
+
+    A row has too few codes of each width to pay for a loop by itself.
+    """
     narrow, medium, wide = _firsts(X)
-    return _sum_in(X.narrow, narrow, i, coef) + _sum_in(X.medium, medium, i, coef) + _sum_in(X.wide, wide, i, coef)
+    sums = (item(out, at), item(out, at + 1), item(out, at + 2), item(out, at + 3))
+    sums = _sum_in(X.narrow, narrow, rows, coef, sums)
+    sums = _sum_in(X.medium, medium, rows, coef, sums)
+    sums = _sum_in(X.wide, wide, rows, coef, sums)
+    for r in range(4):
+        out[np.uint64(at + r)] = sums[r]
 
 
 @helper(forceinline=True)
-def _add_in(codes: np.ndarray, firsts: np.ndarray, i: int, slope: Any, out: np.ndarray) -> None:
-    for column in range(codes.shape[1]):
-        code = item(codes, i * codes.shape[1] + column)
-        if code >= 0:
-            add_item(out, item(firsts, column) + code, slope)
+def _add_in(codes: np.ndarray, firsts: np.ndarray, rows: Four, slopes: Four, out: np.ndarray) -> None:
+    n_columns = codes.shape[1]
+    for column in range(n_columns):
+        first = item(firsts, column)
+        for r in range(4):
+            code = item(codes, rows[r] * n_columns + column)
+            if code >= 0:
+                add_item(out, first + code, slopes[r])
 
 
 @helper(forceinline=True)
-def _add_to_levels(X: Codes, i: int, slope: Any, out: np.ndarray) -> None:
-    """Add `slope` to row i's levels in one column of sums."""
+def _add_to_levels(X: Codes, rows: Four, slopes: np.ndarray, at: int, count: int, out: np.ndarray) -> None:
+    """Add slopes[at:] to the levels of four rows, or of the first `count`, in one column of sums."""
     narrow, medium, wide = _firsts(X)
-    _add_in(X.narrow, narrow, i, slope, out)
-    _add_in(X.medium, medium, i, slope, out)
-    _add_in(X.wide, wide, i, slope, out)
+    zero = cast(out, 0)
+    own = (
+        cast(out, item(slopes, at)),
+        cast(out, item(slopes, at + 1)) if count > 1 else zero,
+        cast(out, item(slopes, at + 2)) if count > 2 else zero,
+        cast(out, item(slopes, at + 3)) if count > 3 else zero,
+    )
+    _add_in(X.narrow, narrow, rows, own, out)
+    _add_in(X.medium, medium, rows, own, out)
+    _add_in(X.wide, wide, rows, own, out)
+
+
+@helper(forceinline=True)
+def _four_from(i: int, stop: int) -> Four:
+    """Return the rows from i on. The last row before `stop` stands in for any beyond."""
+    return i, min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
+
+
+@helper(forceinline=True)
+def _four_of(rows: np.ndarray, at: int, count: int) -> Four:
+    a, b, c, d = _four_from(at, count)
+    return item(rows, a), item(rows, b), item(rows, c), item(rows, d)
 
 
 @helper(forceinline=True)
@@ -186,15 +228,16 @@ def _spread_to_levels(X: Codes, i: int, row: np.ndarray, out: np.ndarray) -> Non
 def _scatter(X: Codes, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
     """Add each row's slopes to its levels.
 
-    It goes row by row. Down one column, an addition to a common level would wait for the one before.
+    It takes all the columns of a few rows. Down one column, an addition to a common level would wait for the one before.
     """
+    if len(slopes) == 1:
+        for i in range(start, stop, 4):
+            _add_to_levels(X, _four_from(i, stop), slopes, i - start, stop - i, out)
+        return
     for i in range(start, stop):
-        if len(slopes) == 1:
-            _add_to_levels(X, i, cast(out, item(slopes, i - start)), out)
-        else:
-            for k in range(len(slopes)):
-                row[k] = item(slopes, k * slopes.shape[1] + i - start)
-            _spread_to_levels(X, i, row, out)
+        for k in range(len(slopes)):
+            row[k] = item(slopes, k * slopes.shape[1] + i - start)
+        _spread_to_levels(X, i, row, out)
 
 
 # What single_rows.py asks of this layout.
@@ -208,27 +251,33 @@ def prefetch_rows(X: Codes, far: int, near: int) -> None:
         prefetch(X.numbers, j * X.numbers.shape[1] + far)
 
 
-def dot_row(X: Codes, i: int, near: int, coef: np.ndarray) -> Any:
-    sums = _sum_levels(X, i, coef)
+def score_strip(X: Codes, rows: np.ndarray, count: int, coef: np.ndarray, scores: np.ndarray) -> None:
+    store(scores, 0, None, splat(scores, 0))
+    for r in range(0, count, 4):
+        _sum_levels(X, _four_of(rows, r, count), coef, scores, r)
     for j in range(len(X.places)):
-        sums += cast(coef, item(X.numbers, j * X.numbers.shape[1] + i)) * item(coef, item(X.places, j))
-    return sums
+        for r in range(count):
+            add_item(scores, r, item(X.numbers[j], item(rows, r)) * item(coef, X.places[j]))
 
 
-def score_row(X: Codes, i: int, coef: np.ndarray, row: np.ndarray) -> None:
+def move_by_strip(X: Codes, rows: np.ndarray, count: int, multiples: np.ndarray, coef: np.ndarray) -> None:
+    for r in range(0, count, 4):
+        _add_to_levels(X, _four_of(rows, r, count), multiples, r, count - r, coef)
+    for j in range(len(X.places)):
+        move = 0.0
+        for r in range(count):
+            move += item(multiples, r) * item(X.numbers[j], item(rows, r))
+        add_item(coef, X.places[j], move)
+
+
+def score_row(X: Codes, i: int, near: int, coef: np.ndarray, row: np.ndarray) -> None:
     _score_levels(X, i, coef, row)
     for j in range(len(X.places)):
         for k in range(coef.shape[1]):
             row[k] += cast(coef, X.numbers[j, i]) * coef[X.places[j], k]
 
 
-def move_by_row(X: Codes, i: int, following: int, multiple: Any, coef: np.ndarray) -> None:
-    _add_to_levels(X, i, multiple, coef)
-    for j in range(len(X.places)):
-        add_item(coef, item(X.places, j), multiple * cast(coef, item(X.numbers, j * X.numbers.shape[1] + i)))
-
-
-def move_by_outer(X: Codes, i: int, following: int, row: np.ndarray, coef: np.ndarray) -> None:
+def move_by_row(X: Codes, i: int, following: int, row: np.ndarray, coef: np.ndarray) -> None:
     _spread_to_levels(X, i, row, coef)
     for j in range(len(X.places)):
         for k in range(coef.shape[1]):

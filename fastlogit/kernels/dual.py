@@ -11,14 +11,15 @@ from .layouts import Layout, RowMajor, copy_row
 from .parts import share
 from .passes import Frame, clear, combine
 from .random import next_random
-from .simd import cast, item, lanes, load, prefetch, splat, store, total
-from .single_rows import dot_row, dot_short_row, move_by_outer, move_by_row, move_by_short_row, prefetch_rows, score_row
+from .simd import MAX_LANES, cast, item, lanes, load, prefetch, splat, store, total
+from .single_rows import move_by_row, move_by_strip, prefetch_rows, score_row, score_strip
 from .tiles import add_dots, add_product
 
 _POINTERS_AHEAD = 8  # rows: how early a row's bounds, label and dual variable are prefetched
 _ENTRIES_AHEAD = 3  # rows: how early its first entries are
 _DENSE_ROWS_AHEAD = 2
 _FLOATS_PER_LINE = 16
+_PARTNERS = 4  # are compared with each sampled row
 
 
 class Threads(NamedTuple):
@@ -36,6 +37,7 @@ class Overlap(NamedTuple):
     height: int  # the most rows in a strip
     cosine: float  # between two rows, on average
     prefetches: bool
+    rows: np.ndarray  # scratch: the rows of each part's strip
 
 
 class Strips(NamedTuple):
@@ -76,20 +78,14 @@ def sparse_round(
         prefetch_rows(X, far, near)
         prefetch(norms, far)
         _prefetch_state(state, far)
-        if coef.shape[1] == 1:
-            store(row, 0, None, splat(row, dot_row(X, i, near, coef)))
-        else:
-            score_row(X, i, coef, row)
+        score_row(X, i, near, coef, row)
         step_row(state, i, item(norms, i), intercepts, tally, row)
-        if coef.shape[1] == 1:
-            move_by_row(X, i, following, item(row, 0), coef)
-        else:
-            move_by_outer(X, i, following, row, coef)
+        move_by_row(X, i, following, row, coef)
 
 
 @kernel
 def strip_round(
-    part: int, n_parts: int, order: np.ndarray, X: Layout, rows: Overlap, state: DualState, threads: Threads
+    part: int, n_parts: int, order: np.ndarray, X: Layout, overlap: Overlap, state: DualState, threads: Threads
 ) -> None:
     """Do as `sparse_round` for one binary model, several rows at a time. No row may come twice in a strip.
 
@@ -98,50 +94,82 @@ def strip_round(
     """
     coef = threads.coefs[part]
     strip = threads.rows[part]
+    rows = overlap.rows[part]
     first, last = share(part, n_parts, len(order))
-    stride = -((first - last) // min(rows.height, lanes(strip)))
+    stride = -((first - last) // min(overlap.height, lanes(strip)))
     for head in range(first, first + stride):
         count = 0
         for t in range(head, last, stride):
             i = item(order, t)
-            if rows.prefetches:
+            if overlap.prefetches:
                 near = item(order, min(t + 1, last - 1))
-                far = item(order, min(t + 2, last - 1))
-                prefetch_rows(X, far, near)
-                prefetch(rows.norms, near)
+                prefetch_rows(X, item(order, min(t + 2, last - 1)), near)
+                prefetch(overlap.norms, near)
                 prefetch(state.weights, near)
                 prefetch(state.slopes, near)
             lane = np.uint64(count)
-            strip[SCORES, lane] = dot_short_row(X, i, i, coef)
+            rows[lane] = i
             strip[WEIGHTS, lane] = item(state.weights, i)
             strip[SLOPES, lane] = item(state.slopes, i)
-            strip[NORMS, lane] = item(rows.norms, i)
+            strip[NORMS, lane] = item(overlap.norms, i)
             count += 1
-        step_strip(state, count, rows.cosine, strip, coef[len(coef) - 1], threads.tallies[part])
+        score_strip(X, rows, count, coef, strip[SCORES])
+        step_strip(state, count, overlap.cosine, strip, coef[len(coef) - 1], threads.tallies[part])
+        move_by_strip(X, rows, count, strip[SCORES], coef)
         for r in range(count):
-            i = item(order, head + r * stride)
-            state.slopes[np.uint64(i), 0] = item(strip[SLOPES], r)
-            state.gaps[np.uint64(i)] = item(strip[NORMS], r)
-            move_by_short_row(X, i, i, item(strip[SCORES], r), coef)
+            row = np.uint64(item(rows, r))
+            state.slopes[row, 0] = item(strip[SLOPES], r)
+            state.gaps[row] = item(strip[NORMS], r)
+
+
+@kernel(_nrt=True)
+def sample_cosines(
+    X: Layout, norms: np.ndarray, n_pairs: int, most_spread: float, zeros: np.ndarray
+) -> tuple[float, int]:
+    """Return the mean cosine between two rows, and how many rows a strip may have. `zeros` is a column of scratch.
+
+    A strip allows for the mean. Its height times the cosines' standard deviation must stay within `most_spread`.
+    """
+    state = np.uint64(0)
+    rows = np.empty(1 + _PARTNERS, np.int64)
+    multiples = np.ones(1, np.float32)
+    products = np.empty(MAX_LANES, np.float32)
+    sums = squares = 0.0
+    for _ in range(n_pairs // _PARTNERS):
+        for r in range(len(rows)):
+            state, bits = next_random(state)
+            rows[r] = bits * len(norms) >> 32
+        multiples[0] = 1.0
+        move_by_strip(X, rows, 1, multiples, zeros)
+        score_strip(X, rows[1:], _PARTNERS, zeros, products)
+        multiples[0] = -1.0
+        move_by_strip(X, rows, 1, multiples, zeros)
+        for r in range(_PARTNERS):
+            length = math.sqrt(np.float64(norms[rows[0]]) * norms[rows[r + 1]])
+            cosine = products[r] / length if length and rows[r + 1] != rows[0] else 0.0
+            sums += cosine
+            squares += cosine * cosine
+    mean = sums / n_pairs
+    spread = math.sqrt(max(squares / n_pairs - mean * mean, 0.0))
+    height = 1 + int(most_spread / spread) if spread * MAX_LANES > most_spread else MAX_LANES
+    return min(max(mean, 0.0), 1.0), height
 
 
 @kernel
-def sample_cosines(X: Layout, norms: np.ndarray, n_pairs: int, zeros: np.ndarray) -> tuple[float, float]:
-    """Return the mean and the standard deviation of the cosine between two rows. `zeros` is a column of scratch."""
-    state = np.uint64(0)
-    sums = squares = 0.0
-    for _ in range(n_pairs):
-        state, bits = next_random(state)
-        i = np.int64(bits) * len(norms) >> 32
-        state, bits = next_random(state)
-        other = (i + 1 + (np.int64(bits) * (len(norms) - 1) >> 32)) % len(norms)
-        move_by_row(X, i, i, cast(zeros, 1), zeros)
-        cosine = dot_row(X, other, other, zeros) / (math.sqrt(np.float64(norms[i]) * norms[other]) + 1e-30)
-        move_by_row(X, i, i, cast(zeros, -1), zeros)
-        sums += cosine
-        squares += cosine * cosine
-    mean = sums / n_pairs
-    return mean, math.sqrt(max(squares / n_pairs - mean * mean, 0.0))
+def choose_hard(gaps: np.ndarray, factor: float, hard: np.ndarray) -> tuple[int, float]:
+    """Write to `hard` the rows with over `factor` times the mean gap. Return their count and their share of the gap."""
+    sums = splat(gaps, 0)
+    for i in range(0, len(gaps), lanes(gaps)):
+        sums += load(gaps, i, len(gaps) - i, gaps)
+    limit = factor * total(sums) / len(gaps)
+    count = 0
+    for i in range(len(gaps)):
+        hard[np.uint64(count)] = i
+        count = min(count + (item(gaps, i) > limit), len(hard) - 1)
+    held = 0.0
+    for at in range(count):
+        held += item(gaps, item(hard, at))
+    return count, held / total(sums)
 
 
 @kernel

@@ -12,14 +12,14 @@ import numpy as np
 from . import duality, faces, path
 from .buffers import padded, table
 from .columns import Sweep, by_columns, sweep
-from .dual import Threads, sparse_round
-from .dual_steps import GAP, LOSS, DualState
+from .dual import Overlap, Threads, sample_cosines, sparse_round, strip_round
+from .dual_steps import GAP, LOSS, NORMS, DualState
 from .families import Batch, Targets
 from .jit import as_helper, helper, kernel
 from .layouts import Csr
 from .passes import Scores, Split, Sums, clear, combine
 from .random import shuffle
-from .simd import lanes, load, splat, total
+from .simd import MAX_LANES, lanes, load, splat, total
 from .sparse_entries import squared_norms
 
 _add_net_terms = as_helper(duality.add_net_terms)
@@ -28,10 +28,13 @@ _duality_pass = as_helper(duality.duality_pass)
 _follow = as_helper(path.follow)
 _shift_intercepts = as_helper(path.shift_intercepts)
 _shuffle = as_helper(shuffle)
+_sample_cosines = as_helper(sample_cosines)
 _sparse_round = as_helper(sparse_round)
+_strip_round = as_helper(strip_round)
 _squared_norms = as_helper(squared_norms)
 
 _BLOCK_ROWS = 128
+_COSINE_PAIRS = 64
 _LEAST_PIVOT = 1e-6  # of its diagonal entry: with a smaller one, a Newton step is no evidence
 _LARGEST_CANCELLATION = 1e6  # a column's centre times its coefficient
 
@@ -173,6 +176,7 @@ class Epochs(NamedTuple):
     constant_share: float  # of the rows' mean squared norm
     least_constant_square: float
     lag: float
+    strip_spread: float
 
 
 @helper
@@ -205,7 +209,12 @@ def by_dual_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epo
     gaps = np.empty(n_rows, np.float32)
     state = DualState(slopes, labels, weights, gaps, epochs.relaxation, constants[0], constants[1], constants[2])
     own = np.zeros((1, height, width), np.float32)
-    threads = Threads(own, np.zeros((1, 1, padded(width)), np.float32), np.zeros((1, 3, padded(width)), np.float32))
+    threads = Threads(
+        own, np.zeros((1, NORMS + 1, padded(width)), np.float32), np.zeros((1, 3, padded(width)), np.float32)
+    )
+    cosine, n_lanes = _sample_cosines(X, norms, _COSINE_PAIRS, epochs.strip_spread, own[0]) if width == 1 else (0.0, 1)
+    clear(own)
+    overlap = Overlap(norms, n_lanes, cosine, False, np.zeros((1, MAX_LANES), np.int64))
     anchors = coef[-1].copy()
     order = np.arange(n_rows).astype(np.int32)
     for k in range(width):
@@ -216,7 +225,10 @@ def by_dual_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epo
             own[0, -1, k], anchors[k] = 2 * own[0, -1, k] - anchors[k], own[0, -1, k]
         _shuffle(epochs.seed + epoch + 1, 1, order)
         clear(threads.tallies)
-        _sparse_round(0, 1, order, X, norms, state, threads)
+        if width == 1:
+            _strip_round(0, 1, order, X, overlap, state, threads)
+        else:
+            _sparse_round(0, 1, order, X, norms, state, threads)
         gap = threads.tallies[0, GAP, 0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(own[0, :-1]))
         if epoch and gap * min(epochs.lag * gap / last_gap, 1.0) <= aim.relative_gap:
             dual_point = np.empty((width, n_rows))

@@ -28,8 +28,8 @@ from .problem import Models
 
 RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
 
-COSINE_PAIRS = 200
-_TYPICAL_ROWS = 500
+_COSINE_PAIRS = 200  # of rows, from which their overlap is judged
+_TYPICAL_ROWS = 500  # that are sampled
 _HUGE = 3.0  # times the ninth decile
 _SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is not measured again
 
@@ -49,27 +49,27 @@ class SparseRows:
         self._n_features = matrix.shape[1]
         self.norms = matrix.squared_norms
 
-    def _takes_strips(self, width: int) -> bool:
+    def takes_strips(self, width: int) -> bool:
         return width == 1 and self._matrix.n_entries <= tuning.DUAL_STRIP_MAX_LENGTH * len(self.norms)
 
     def kernel(self, width: int) -> Any:
-        return dual.strip_round if self._takes_strips(width) else dual.sparse_round
+        return dual.strip_round if self.takes_strips(width) else dual.sparse_round
 
     def strip_height(self, width: int) -> int:
-        return NORMS + 1 if self._takes_strips(width) else 1
+        return NORMS + 1 if self.takes_strips(width) else 1
 
     def table_shape(self, width: int) -> tuple[int, int]:
         """Return the shape of the kernel's coefficients and intercepts, for `width` outputs."""
         return self._n_features + 1, width
 
     def argument(self, n_parts: int, width: int) -> Any:
-        if not self._takes_strips(width):
+        if not self.takes_strips(width):
             return self.norms
         matrix = self._matrix
         scratch = np.zeros((self._n_features, 1), np.float32)
-        cosine, spread = dual.sample_cosines(matrix.layout, self.norms, COSINE_PAIRS, scratch)
-        height = min(1 + int(tuning.DUAL_STRIP_SPREAD / max(spread, 1e-3)), MAX_LANES)
-        return dual.Overlap(self.norms, height, min(max(cosine, 0.0), 1.0), matrix.n_bytes > CACHED_BYTES)
+        cosine, height = dual.sample_cosines(self.layout, self.norms, _COSINE_PAIRS, tuning.DUAL_STRIP_SPREAD, scratch)
+        rows = np.zeros((n_parts, 2 * MAX_LANES), np.int64)  # the margin keeps each thread's cache lines to itself
+        return dual.Overlap(self.norms, height, cosine, matrix.n_bytes > CACHED_BYTES, rows)
 
     def features(self, table: np.ndarray) -> np.ndarray:
         """Return a view of the features' coefficients, shaped (n_features, outputs)."""
@@ -164,6 +164,7 @@ class Ascent:
         self._width = width = self._n_models * problem.shape[1]
         size = problem.shape[0] * width
         work = matrix.work(width)
+        self._takes_strips = isinstance(rows, SparseRows) and rows.takes_strips(width)
         n_parts = min(
             threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse or width == 1 else work),
             tuning.DUAL_MAX_PARTS,
@@ -198,6 +199,7 @@ class Ascent:
         self._argument = rows.argument(n_parts, width)
         self._seed = seed
         self._order = np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
+        self._hard = np.empty(int(n_rows / tuning.DUAL_HARD_ROW) + 2, self._order.dtype)  # no more rows can be hard
         self._copies = aligned((n_parts, *rows.table_shape(width)), np.float32, fill=True)
         stride = padded(width) + 2 * MAX_LANES  # the margin keeps each thread's cache lines to itself
         self._threads = dual.Threads(
@@ -221,17 +223,19 @@ class Ascent:
             coef[anchors.columns] = anchors.coef(coef[anchors.columns]).astype(dtype)
         return coef
 
-    def _round(self, order: np.ndarray, has_repeats: bool = False) -> None:
+    def _round(self, order: np.ndarray, n_repeats: int = 1) -> None:
         """Give each thread an equal share of the rows `order`, then merge their updates."""
+        self.n_visits += len(order) * n_repeats
         n_parts = len(self._copies)
         rows = self._argument
-        if has_repeats and isinstance(rows, dual.Overlap):
-            rows = rows._replace(height=1)
+        if n_repeats > 1:
+            order = np.tile(order.reshape(n_parts, -1), n_repeats).ravel()
+            if isinstance(rows, dual.Overlap):  # hard rows are often near-duplicates, which must not share a strip
+                rows = rows._replace(height=1)
         threads.run(self._rows.kernel(self._width), n_parts, order, self._rows.layout, rows, self._state, self._threads)
         if n_parts > 1:
             n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
             threads.run(dual.merge, n_mergers, self._sigma_prime, self._table, self._copies)
-        self.n_visits += len(order)
 
     def _revisit(self) -> None:
         """If a few rows hold most of the gap, as near-duplicates with other labels do, update them again."""
@@ -240,13 +244,12 @@ class Ascent:
         allowance = tuning.DUAL_REVISIT_SHARE * len(gaps)
         n_revisits = tuning.DUAL_REVISITS
         while allowance > 0:
-            gap = gaps.sum()
-            hard: np.ndarray = np.flatnonzero(gaps > tuning.DUAL_HARD_ROW * gap / len(gaps)).astype(self._order.dtype)
-            if len(hard) < n_parts or gaps[hard].sum() < tuning.DUAL_HARD_SHARE * gap:
+            n_hard, held = dual.choose_hard(gaps, tuning.DUAL_HARD_ROW, self._hard)
+            if n_hard < n_parts or not held >= tuning.DUAL_HARD_SHARE:
                 return
+            hard = self._hard[:n_hard]
             shuffle(self._seed, 1, hard)
-            shares = hard[: len(hard) // n_parts * n_parts].reshape(n_parts, -1)  # no row may go to two threads
-            self._round(np.tile(shares, n_revisits).ravel(), has_repeats=True)
+            self._round(hard[: n_hard // n_parts * n_parts], n_revisits)  # no row may go to two threads
             allowance -= n_revisits * len(hard)
             n_revisits *= 2
 
@@ -263,7 +266,9 @@ class Ascent:
         for order in np.array_split(self._order, self._n_rounds):
             self._round(order)
         totals = tallies[:, :, : self._n_models].sum(axis=0, dtype=np.float64)
-        if self._revisits:
+        # A revisit costs several times what a row in a strip does, so strips go without while they converge quickly.
+        is_quick = self._takes_strips and totals[GAP, 0] < tuning.DUAL_QUICK_RATE * self._rows_gaps[0]
+        if self._revisits and not is_quick:
             self._revisit()
         self._rows_gaps = totals[GAP]
         if not self._is_settled:

@@ -51,7 +51,9 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     ):
         aim = small.Aim(settings.gap, finish.shift_limit(settings.gap))
         share, least = anchoring.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
-        epochs = small.Epochs(settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG)
+        epochs = small.Epochs(
+            settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG, tuning.DUAL_STRIP_SPREAD
+        )
         coef = coef if start is None else problem.null()
         found = small.by_dual_epochs(matrix.in_float64().layout, rows.targets, compiled, aim, epochs, coef)
         route, n_iter = dual.ROUTE, CHEAP_STEP * found.n_passes
