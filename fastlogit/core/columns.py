@@ -18,7 +18,8 @@ def column_costs(matrix: Matrix, n_outputs: int, hessian_budget: float) -> Costs
     pairs = tuning.FACTOR_ENTRY_WORK / 2
     if matrix.is_sparse:
         row_work = costs.sparse_gram_row_work((matrix.n_entries / n_rows + 1) ** 2)
-        hessian = (tuning.FACE_SPARSE_FACTOR * n_rows * n_outputs * row_work, 0.0, pairs, tuning.FACE_CUBIC_WORK)
+        factor = 1 if n_outputs == 1 else tuning.FACE_SPARSE_FACTOR * n_outputs
+        hessian = (factor * n_rows * row_work, 0.0, pairs, tuning.FACE_CUBIC_WORK)
     else:
         hessian = (0.0, float(n_rows), pairs + n_rows * tuning.FACE_PAIR_WORK, tuning.FACE_CUBIC_WORK)
     size = min(math.sqrt(hessian_budget / hessian[2]), math.cbrt(hessian_budget / hessian[3]))

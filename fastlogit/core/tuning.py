@@ -199,7 +199,7 @@ WORKING_SET_MAX_SHARE = 0.6  # of X, that a working set may copy
 FACE_MEMBER_WORK = 100.0  # of a step, for each coefficient in use
 FACE_SOLVE_WORK = 0.6  # ... and for each pair of them
 FACE_PAIR_WORK = 0.08  # of a dense Hessian, for each row and pair
-FACE_SPARSE_FACTOR = 3.5  # of a sparse one, over a Gram matrix of even rows: it visits a row for each of its entries
+FACE_SPARSE_FACTOR = 3.5  # of a sparse softmax's, over a Gram matrix's: it visits a row for each of its entries
 FACE_CUBIC_WORK = 0.03  # of its factor
 FACE_MAX_SIZE = 2000  # coefficients in use
 FACE_HESSIAN_PASSES = (10, 100)  # that a Hessian may cost, on a coarse grid and on a fine one, where it lasts longer
@@ -216,7 +216,7 @@ STRETCH_MAX_RATIO = 3.5  # of the strengths that share a working set
 STRETCH_GROWTH = 3  # a working set adds at most this many columns for each one in use
 STRETCH_FREE_WORK = 1.5e4  # ... or as many as add this to a pass
 STRETCH_COPY_BYTES = 2**25  # beside larger passes, the interpreter costs little
-SPARSE_COPY_BYTES = 24  # for each entry, by rows and by columns
+SPARSE_COPY_BYTES = 36  # for each entry: by rows, by columns and in the lists of a Hessian
 
 # ---- Searches
 

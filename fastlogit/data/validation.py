@@ -23,6 +23,7 @@ _IN_PLACE_ENTRIES = 500_000
 # Up to this many entries, X is copied to float64 in C order, or to float64 CSR with 32-bit indices. The copy takes a
 # megabyte or so, and every small input then shares the same compiled kernels.
 SMALL_ENTRIES = 2**17
+_TINY_ENTRIES = 2**15
 _UNSIGNED: dict[Any, Any] = {np.dtype(np.int32): np.dtype(np.uint32), np.dtype(np.int64): np.dtype(np.uint64)}
 _SCANNED_ENTRIES = 4_000_000  # at a time, in the search for a value that is not finite
 _CONTINUOUS_MESSAGE = "Unknown label type: continuous. For probabilities or counts, use fit_grouped."
@@ -36,6 +37,12 @@ def is_plain(X: Any) -> bool:
     is_array = isinstance(X, np.ndarray) and type(X) in (np.ndarray, np.memmap)
     is_matrix = (is_array or sparse.issparse(X)) and X.ndim == 2 and 0 not in X.shape
     return is_matrix and (X.dtype.kind in "fiub" or is_bfloat16(X.dtype))
+
+
+def is_tiny(X: Any) -> bool:
+    """Return whether X is a NumPy array or a CSR matrix with too few entries to share among threads."""
+    values = X.data if type(X) in (sparse.csr_array, sparse.csr_matrix) else X
+    return type(values) is np.ndarray and values.size <= _TINY_ENTRIES
 
 
 def result_dtype(X: Any) -> type:

@@ -82,11 +82,15 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         return hasattr(self, "coef_")
 
     @contextlib.contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Set up the threads for a fit, and leave the estimator as it was if the fit fails."""
+    def _fitting(self, is_tiny: bool = False) -> Iterator[None]:
+        """Set up the threads for a fit, and leave the estimator as it was if the fit fails.
+
+        That set-up would be a tenth of a fit that `is_tiny`, so there it is left to a solver that has use for threads.
+        """
         before = dict(self.__dict__)
+        team = contextlib.nullcontext() if is_tiny and self.n_jobs is None else threads.team(thread_count(self.n_jobs))
         try:
-            with threads.team(thread_count(self.n_jobs)), np.errstate(all="ignore"):
+            with team, np.errstate(all="ignore"):
                 yield
         except BaseException:
             self.__dict__.clear()

@@ -11,7 +11,7 @@ from ..core import links, threads
 from ..data.dataset import Dataset, as_piece, prepare
 from ..data.grouped import prepare_groups
 from ..data.streaming import blocks_dataset
-from ..data.validation import as_start, is_dask, readable
+from ..data.validation import as_start, is_dask, is_tiny, readable
 from ..fitting.driver import Fitter
 from ..fitting.spec import FitSpec, Strength
 from ..inference.analysis import Request
@@ -163,7 +163,7 @@ class LogisticRegression(ExactClassifier):
         coef_init : array-like with the shape of `coef_`, optional
             Where to start. One more column gives the intercepts.
         """
-        with self._fitting():
+        with self._fitting(is_tiny=not self.firth and is_tiny(X)):
             spec = self._specification()
             strength = self._strength()
             with self._dataset(spec.preparation, X, y, sample_weight, offset) as dataset:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,6 +19,7 @@ SPECIFIED = (
     *("class_weight", "penalty_factor", "lower_bounds", "upper_bounds", "reference_class", "firth"),
 )
 _CHOICE_TYPES = (str, bool, type(None), np.bool_, Integral)
+_IMMUTABLE = frozenset((str, bool, int, float, type(None)))
 _LOOSEST_GAP = 0.1
 
 
@@ -118,6 +120,17 @@ def _link(link: Any) -> Link:
 
 def specification(given: dict[str, Any]) -> FitSpec:
     """Check the SPECIFIED parameters, which `LogisticRegression`, its search and its path share."""
+    values = [given[name] for name in SPECIFIED]
+    return _remembered(*values) if _IMMUTABLE.issuperset(map(type, values)) else _checked(given)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _remembered(*values: Any) -> FitSpec:
+    """Thousands of tiny fits have the same parameters, and would notice the checks."""
+    return _checked(dict(zip(SPECIFIED, values, strict=True)))
+
+
+def _checked(given: dict[str, Any]) -> FitSpec:
     scaling = given["intercept_scaling"]
     scaling = 1.0 if is_unset(scaling) else float(number("intercept_scaling", scaling, 0, ends="()"))
     return FitSpec(

@@ -5,6 +5,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ from ..solvers.steps import Result, Settings, Stop
 from .levels import Baseline, find_baseline
 from .rounding import choose_precision, clip_to_bounds
 from .spec import FitSpec, Strength
+
+# Building a penalty and learning its properties is a tenth of a tiny fit, and thousands of those share one.
+_remembered_net = lru_cache(maxsize=8)(elastic_net)
+_REMEMBERED_FEATURES = 4096
 
 
 class Fit(NamedTuple):
@@ -111,7 +116,8 @@ class Fitter:
             if pinned is not None:
                 lower[:, pinned] = upper[:, pinned] = 0.0
             bounds = (lower, upper)
-        return elastic_net(
+        is_remembered = self._factor is None and bounds is None and dataset.n_kept <= _REMEMBERED_FEATURES
+        return (_remembered_net if is_remembered else elastic_net)(
             dataset.n_kept,
             strength.alpha / dataset.weight_scale,
             strength.l1_ratio,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,12 +41,14 @@ class FitSpec:
     reference_class: Any = None
     firth: bool = False
 
-    @property
+    @cached_property
     def preparation(self) -> Preparation:
         return Preparation(self.link, self.class_weight)
 
     def by_coefficient(self, schema: Schema | None) -> "FitSpec":
         """Return this with the factors and bounds that are given by name, or by column, given for each coefficient."""
+        if self.penalty_factor is self.lower_bounds is self.upper_bounds is None:
+            return self
         expanded = {}
         for name, default in _DEFAULTS.items():
             given = getattr(self, name)

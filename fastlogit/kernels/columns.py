@@ -142,6 +142,9 @@ class SparseColumns(NamedTuple):
     columns: Csr  # the transpose
     block: np.ndarray  # (n_outputs, padded rows)
     sums: np.ndarray  # shaped like the coefficients
+    # With one output: each row's entries in the first n_listed[0] members, with those members' numbers as indices.
+    listed: Csr
+    n_listed: np.ndarray
 
     def sweep(self, job: Sweep, coef: np.ndarray, slopes: np.ndarray, gradient: np.ndarray) -> float:
         n_rows = len(job.targets.y)
@@ -169,6 +172,10 @@ class SparseColumns(NamedTuple):
         return loss
 
     def add_hessian_rows(self, members: Members, first: int, last: int, weights: np.ndarray, out: np.ndarray) -> None:
+        if len(weights) == 1 and (first == 0 or first == self.n_listed[0]):  # so no member has left since
+            _add_listed_rows(self, members, first, last, weights, out)
+            return
+        self.n_listed[0] = -1
         sums = self.sums
         rows = self.rows
         columns = self.columns
@@ -196,6 +203,41 @@ class SparseColumns(NamedTuple):
                 own[intercept] = column_sum
             for b in range(a + 1):
                 out[a, b] += item(sums, item(members.outputs, b) * sums.shape[1] + item(members.features, b))
+
+
+@helper(forceinline=True)
+def _list_entry(listed: Csr, i: int, member: int, value: float, weight: float, out: np.ndarray) -> float:
+    """Add an entry's weighted products with those listed for row i to `out`, and list it. Return its own square's."""
+    stop = item(listed.stops, i)
+    weighted = weight * value
+    for at in range(item(listed.starts, i), stop):
+        add_item(out, item(listed.indices, at), weighted * item(listed.data, at))
+    listed.data[np.uint64(stop)] = value
+    listed.indices[np.uint64(stop)] = member
+    listed.stops[np.uint64(i)] = stop + 1
+    return weighted * value
+
+
+@helper
+def _add_listed_rows(X: SparseColumns, members: Members, first: int, last: int, weights: Any, out: np.ndarray) -> None:
+    """Do as `add_hessian_rows` for one output, with a product only for each pair of members that share a row."""
+    listed = X.listed
+    columns = X.columns
+    if first == 0:
+        for i in range(len(listed.starts)):
+            listed.stops[i] = listed.starts[i]
+    for a in range(first, last):
+        j = members.features[a]
+        squares = 0.0
+        if j == len(columns.starts):  # the intercept
+            for i in range(len(listed.starts)):
+                squares += _list_entry(listed, i, a, 1.0, item(weights, i), out[a])
+        else:
+            for at in range(columns.starts[j], columns.stops[j]):
+                i = item(columns.indices, at)
+                squares += _list_entry(listed, i, a, item(columns.data, at), item(weights, i), out[a])
+        out[a, a] = 2 * out[a, a] + squares  # only repeated entries have added to it
+    X.n_listed[0] = last
 
 
 def _copy_dense(X: RowMajor, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> DenseColumns:
@@ -241,7 +283,14 @@ def _copy_sparse(X: Csr, n_outputs: int, may_centre: bool, dtype: Any, centre: n
             columns.indices[place] = i
             stops[column] += 1
     block = table(n_outputs, padded(n_rows), np.float64)
-    return SparseColumns(X, columns, block, np.empty((n_outputs, n_features + 1)))
+    n_lists = n_rows if n_outputs == 1 else 0
+    list_starts = np.empty(n_lists, np.int64)
+    room = 0
+    for i in range(n_lists):
+        list_starts[i] = room
+        room += X.stops[i] - X.starts[i] + 1
+    listed = Csr(np.empty(room), np.empty(room, np.uint32), list_starts, np.empty_like(list_starts))
+    return SparseColumns(X, columns, block, np.empty((n_outputs, n_features + 1)), listed, np.zeros(1, np.int64))
 
 
 by_columns = by_layout({RowMajor: _copy_dense, Csr: _copy_sparse}, _nrt=True)

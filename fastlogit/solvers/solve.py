@@ -53,6 +53,11 @@ def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) 
 def _solve(problem: Problem, start: np.ndarray | None, settings: Settings, is_part: bool) -> Result:
     if result := solve_small(problem, start, settings):
         return _reported(result, settings)
+    with threads.team():  # a tiny fit has not set one up
+        return _solve_by_strategy(problem, start, settings, is_part)
+
+
+def _solve_by_strategy(problem: Problem, start: np.ndarray | None, settings: Settings, is_part: bool) -> Result:
     strategy = _strategy(problem, start, settings)
     if is_part:
         strategy = strategy._replace(gap=settings.gap, uses_working_set=False)
