@@ -153,7 +153,7 @@ def test_the_default_fit_reaches_scikit_learns_optimum(n_classes, C):
 @pytest.mark.parametrize(("n_numeric", "route", "most_passes"), [(0, "dual-epochs", 20), (4, "newton-cg", 40)])
 def test_large_tables_take_few_passes(n_numeric, route, most_passes):
     frame, y = make_frame(60_000, (2, 30, 300, 3000))
-    model = LogisticRegression().fit(frame.drop(columns=[f"n{number}" for number in range(n_numeric, 4)]), y)
+    model = LogisticRegression(C=0.5).fit(frame.drop(columns=[f"n{number}" for number in range(n_numeric, 4)]), y)
     assert model.strategy_ == route
     assert model.n_passes_ <= most_passes
 

@@ -136,7 +136,10 @@ ROW_SPACE_BYTES = 32  # for each pair of rows
 # Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
 DUAL_MAX_SPARSE_CONDITION = 1e5  # sparse rows stay nearly orthogonal up to here [tfidf]
 DUAL_ANCHORED_CONDITION = 20.0  # from here on their common columns are anchored, which copies X's values [counts]
-DUAL_MAX_CODED_CONDITION = 100.0  # levels cannot be anchored [frame-strong]
+# Levels cannot be anchored. Their limit is on the condition number times the null model's curvature, and is lower
+# where each level has many rows, since conjugate gradients then do well [frame, frame-strong].
+DUAL_MAX_CODED_CURVATURE = (6.0, 0.7)
+DUAL_TALL_ROWS_PER_LEVEL = 5
 DUAL_MAX_EPOCHS = 150  # the route is left as soon as its rate cannot finish in these more
 # Dense rows need about DUAL_DENSE_EPOCHS[0] + [1] * condition epochs at worst [probe-strong], and far fewer if they are
 # nearly separable [banking-embed]. So a trial is worth up to DUAL_TRIAL_SHARE of what the other route would cost.

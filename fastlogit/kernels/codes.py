@@ -228,7 +228,7 @@ def _spread_to_levels(X: Codes, i: int, row: np.ndarray, out: np.ndarray) -> Non
 def _scatter(X: Codes, start: int, stop: int, slopes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
     """Add each row's slopes to its levels.
 
-    It takes all the columns of a few rows. Down one column, an addition to a common level would wait for the one before.
+    It takes a few rows at a time. Down one column, an addition to a common level would wait for the one before.
     """
     if len(slopes) == 1:
         for i in range(start, stop, 4):

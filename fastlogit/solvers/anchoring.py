@@ -39,7 +39,7 @@ _DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
 _CONSTANT_PER_RARE_ROW = 40.0
 _MOST_CONSTANT_PER_ALPHA = 3.0
 # The square doubles after an epoch in which its anchors' term of the gap is this share of the rows' term.
-_INTERCEPT_LAG = 0.03
+_INTERCEPT_LAG = 0.1
 _MOST_CONSTANT_SHARE = 0.5
 
 

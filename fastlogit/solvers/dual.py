@@ -80,7 +80,10 @@ def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget:
     if isinstance(problem.data.local.matrix, Sparse):  # anchoring.py copes with long rows
         return _LEAST_CONDITION < typical(conditions) < tuning.DUAL_MAX_SPARSE_CONDITION
     if isinstance(rows, SparseRows):
-        limit = tuning.DUAL_MAX_CODED_CONDITION
+        sizes = problem.data.sizes
+        is_tall = sizes.n_rows > tuning.DUAL_TALL_ROWS_PER_LEVEL * sizes.n_features
+        shares = problem.data.class_weights / problem.data.class_weights.sum()
+        limit = tuning.DUAL_MAX_CODED_CURVATURE[is_tall] / np.mean(shares * (1 - shares))
     elif tuning.DUAL_TRIAL_SHARE * budget >= _TRIAL_EPOCHS:
         limit = tuning.DUAL_MAX_DENSE_CONDITION
     else:

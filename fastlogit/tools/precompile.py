@@ -63,8 +63,8 @@ def _fit_tightly(X: Any, y: np.ndarray) -> None:
 
 
 def _fit_by_epochs(X: Any, y: np.ndarray) -> None:
-    """Reach the dual epochs of short rows and of long ones, with and without anchors."""
-    for C in (0.1, 10):
+    """Reach the dual epochs of short, long and dense rows, with and without anchors."""
+    for C in (0.001, 0.1, 10):
         LogisticRegression(C=C).fit(X, y)
 
 
@@ -155,7 +155,10 @@ JOBS = (
     Job((_fit, _fit_tightly, _descend), (Table(1800, 64, 48),), (2, 10)),  # most columns are common
     Job((_compress,), _SPARSE[3:], (10,)),  # enough coefficients to be read as a sparse matrix
     Job((_fit_wide_indices,), (_WORDS,)),
-    Job((_fit_by_epochs,), (Table(8000, 40_000, 20), Table(4000, 20_000, 70), Table(4000, 20_000, 70, "float32"))),
+    Job(
+        (_fit_by_epochs,),
+        (Table(8000, 40_000, 20), Table(4000, 20_000, 70), Table(4000, 20_000, 70, "float32"), _FLOAT32[2]),
+    ),
     Job((_fit_levels,), (_SMALL,), (2,)),
     Job((_use_tools,), (_SMALL,), (2,)),
     Job((_search,), (*_DENSE[:4], *_SPARSE[:2])),
