@@ -9,7 +9,8 @@ from ..core import tuning
 from ..core.column_stats import spread_positions
 from ..core.costs import Sizes
 from ..core.families import Family, row_weights
-from ..core.matrix import NO_VALUES, Matrix, PassPlan, Sparse
+from ..core.matrix import NO_VALUES, Matrix, Sparse
+from ..core.pass_plan import PassPlan
 from ..kernels import passes
 from ..kernels.families import Targets
 from . import grams

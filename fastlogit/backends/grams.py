@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..core import costs, threads, tuning
-from ..core.matrix import Matrix, aligned, padded
+from ..core.matrix import Matrix, padded
+from ..core.pass_plan import aligned
 from ..kernels import grams
 from ..kernels.simd import MAX_LANES
 from .base import GramRequest

@@ -10,7 +10,8 @@ from ..core import tuning
 from ..core.column_stats import ColumnStats
 from ..core.costs import Sizes
 from ..core.families import Family, row_weights, take_targets
-from ..core.matrix import NO_VALUES, Dense, Matrix, PassPlan
+from ..core.matrix import NO_VALUES, Dense, Matrix
+from ..core.pass_plan import PassPlan
 from ..kernels import passes
 from ..kernels.families import Targets
 from ..kernels.passes import Frame

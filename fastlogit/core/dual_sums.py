@@ -9,7 +9,8 @@ from ..kernels.duality import DualPoint
 from ..kernels.families import Batch
 from ..kernels.passes import Scores, Sums
 from . import threads, tuning
-from .matrix import NO_OFFSET, Matrix, PassPlan
+from .matrix import NO_OFFSET, Matrix
+from .pass_plan import PassPlan
 
 _NO_SCORES = Scores(NO_OFFSET, np.empty(0), NO_OFFSET)
 

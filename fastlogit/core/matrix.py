@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +11,12 @@ from scipy import sparse
 from ..kernels import passes, sparse_entries
 from ..kernels.buffers import padded
 from ..kernels.layouts import ColumnMajor, Csr, RowMajor
-from ..kernels.simd import MAX_LANES
 from . import costs, threads, tuning
 from .halves import for_kernels, widened
+from .pass_plan import NO_OFFSET, PassPlan
 from .schema import Schema
 
-NO_OFFSET = np.empty((0, 0))
 NO_VALUES = np.empty(0)
-_CACHE_LINE = 64
-_ALIGNED_SIZE = 2048  # smaller arrays do not gain what aligning them costs
 _BLOCK_ROWS = (16, 256)  # at least and at most
 _TILE_ROWS = 64  # the least that fill the dense tiles of several outputs, or span a few cache lines of a column
 _COLUMN_BLOCK_FACTOR = 8  # a Fortran-ordered block is this much larger, and stays in the second-level cache
@@ -31,16 +28,6 @@ def frozen(array: np.ndarray) -> np.ndarray:
     view = array.view(np.ndarray)
     view.setflags(write=False)
     return view
-
-
-def aligned(shape: tuple[int, ...], dtype: Any, fill: bool = False) -> np.ndarray:
-    """Return an array that starts on a cache line, zeroed if `fill`."""
-    size = math.prod(shape)
-    if size < _ALIGNED_SIZE:
-        return np.zeros(shape, dtype)
-    allocate = np.zeros if fill else np.empty
-    raw = allocate(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _CACHE_LINE)
 
 
 def _block_rows(row_bytes: float, fewest: int = _BLOCK_ROWS[0], most: int = _BLOCK_ROWS[1]) -> int:
@@ -139,7 +126,7 @@ class Matrix(ABC):
         plan.run(passes.score_pass, self.layout, plan.terms(coef, offset), out)
         return out
 
-    def weighted_sums(self, values: np.ndarray, squared: bool = False, plan: "PassPlan | None" = None) -> np.ndarray:
+    def weighted_sums(self, values: np.ndarray, squared: bool = False, plan: PassPlan | None = None) -> np.ndarray:
         """Return [X, 1].T @ values.T, or the same with X's entries squared."""
         plan = plan or PassPlan(self, len(values), np.float64)
         return plan.reduce(passes.transpose_pass, self.layout, values, squared)[0].copy()
@@ -341,62 +328,3 @@ class Sparse(Matrix):
 
     def work(self, n_outputs: int) -> float:
         return costs.sparse_pass_work(self.shape[0], self.n_entries, n_outputs)
-
-
-def max_summing_parts(work: float, sums_size: int, matrix_bytes: int) -> int:
-    """Return the most parts that can each have sums of their own, which must stay small beside the work and X."""
-    by_work = 1 + int(work // (tuning.SUMS_WORK_RATIO * sums_size))
-    by_memory = tuning.FREE_PARTS + matrix_bytes // (tuning.SUMS_BYTES_RATIO * 8 * sums_size)
-    return min(by_work, by_memory)
-
-
-class PassPlan:
-    """The split of a matrix into parts and kernel calls, and the scratch that passes over it reuse."""
-
-    def __init__(self, matrix: Matrix, n_outputs: int, dtype: Any, reduces: bool = True, work: float = 0.0) -> None:
-        self.matrix = matrix
-        self.n_outputs = n_outputs
-        self.dtype = dtype
-        work = work or matrix.work(n_outputs)
-        n_parts = min(threads.parts(work), max(matrix.shape[0], 1))
-        if reduces:
-            n_parts = min(n_parts, max_summing_parts(work, (matrix.shape[1] + 1) * n_outputs, matrix.n_bytes))
-        self.n_parts = n_parts
-        self.block_rows = min(matrix.block_rows(n_outputs), padded(matrix.shape[0] + 1))
-        blocks = np.zeros((n_parts, n_outputs, self.block_rows), dtype)
-        rows = np.zeros((n_parts, padded(n_outputs) + 2 * MAX_LANES), dtype)
-        n_calls = costs.n_calls(work, n_parts)
-        bounds = matrix.split(n_calls * n_parts)
-        self._calls = [
-            passes.Split(bounds[call * n_parts : (call + 1) * n_parts + 1], blocks, rows) for call in range(n_calls)
-        ]
-        self._feature_sums: np.ndarray | None = None
-
-    def terms(self, coef: np.ndarray, offset: np.ndarray = NO_OFFSET) -> passes.Scores:
-        """Return the terms of the scores as a pass reads them, from (n_features + 1, n_outputs) coefficients."""
-        oriented = np.ascontiguousarray(self.matrix.orient(coef), self.dtype)
-        return passes.Scores(oriented, coef[-1].astype(np.float64), offset)
-
-    def run(self, function: Any, *args: Any) -> None:
-        """Run the pass `function(part, n_parts, split, *args)` over all the rows."""
-        for split in self._calls:
-            threads.run(function, self.n_parts, split, *args)
-
-    def reduce(self, function: Any, *args: Any, order: Literal["C", "K"] = "C") -> tuple[np.ndarray, np.ndarray]:
-        """Run a pass that adds up `passes.Sums`.
-
-        Returns the sums that are shaped like coefficients, which the next pass may overwrite, and the other scalars.
-        With `order="K"` they stay in the layout's memory order.
-        """
-        if self._feature_sums is None:
-            shape = self.matrix.orient(np.empty((self.matrix.shape[1] + 1, self.n_outputs), np.bool_)).shape
-            self._feature_sums = aligned((self.n_parts, *shape), self.dtype)
-        features = self._feature_sums
-        scalars = np.zeros((self.n_parts, self.n_outputs + MAX_LANES))  # the margin keeps parts' cache lines apart
-        self.run(function, passes.Sums(features, scalars), *args)
-        if self.n_parts > 1:
-            threads.run(passes.add_parts, threads.parts(2 * features.size), features.reshape(self.n_parts, -1))
-            scalars = scalars.sum(axis=0, keepdims=True)
-        out = self.matrix.orient(features[0])
-        out[-1] = scalars[0, : self.n_outputs]
-        return np.asarray(out, order=order), scalars[0, self.n_outputs :]

@@ -29,12 +29,10 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
-from scipy import sparse
 
 from . import validation
-from .categorical import find_levels, merged_levels
 from .dask_graphs import SHUFFLE_OUTPUT, Graph, Key, joint_graph, new_name, order_disk_shuffles
-from .frames import as_table
+from .dask_values import concatenate, example
 
 _PARTITIONS_AT_ONCE = 8  # for chunks of unknown size
 _MAX_RECOMPUTATIONS = 2  # of one task in a pass; neighbouring batches may share a chunk of y
@@ -64,23 +62,6 @@ def by_rows(X: Any) -> Any:
 def _whole_rows(values: Any) -> Any:
     is_split = isinstance(values, da.Array) and values.npartitions > values.numblocks[0]
     return values.rechunk(dict.fromkeys(range(1, values.ndim), -1)) if is_split else values
-
-
-def example(X: Any, row: list[Any] | None = None) -> Any:
-    """Return one row with the columns of X, computing nothing: the values `row`, or zeros in X's precision."""
-    if isinstance(X, da.Array):
-        return np.array([row], object) if row else sparse.csr_array((1, X.shape[1]), dtype=validation.result_dtype(X))
-    import pandas as pd
-
-    if row and len(row) == len(X.columns):
-        return pd.DataFrame([row], columns=X.columns)
-    dtype = np.float32 if all(dtype == np.float32 for dtype in X.dtypes) else np.float64
-    return pd.DataFrame(np.zeros((1, len(X.columns)), dtype), columns=X.columns)
-
-
-def no_rows(X: Any) -> Any:
-    """Return an empty array or frame with the columns and the dtypes of X."""
-    return np.empty((0, X.shape[1]), X.dtype) if isinstance(X, da.Array) else X._meta
 
 
 def _known_lengths(values: Any) -> tuple[int, ...] | None:
@@ -373,22 +354,6 @@ def summarise_rows(
         return chunks.graph.compute(summaries)
 
 
-def _concatenate(chunks: list[Any]) -> Any:
-    if sparse.issparse(chunks[0]):
-        return sparse.vstack(chunks, format="csr")
-    if hasattr(chunks[0], "columns"):
-        import pandas as pd
-
-        whole = pd.concat(chunks)
-        # pandas makes text of categorical columns whose categories differ.
-        columns = [at for at, dtype in enumerate(chunks[0].dtypes) if isinstance(dtype, pd.CategoricalDtype)]
-        for at, levels in merged_levels(find_levels(as_table(chunk), columns) for chunk in chunks).items():
-            categories = [level for level in levels if level is not None]
-            whole.isetitem(at, pd.Categorical(whole.iloc[:, at], categories))
-        return whole
-    return np.concatenate(chunks)
-
-
 def in_memory(X: Any, *companions: Any) -> tuple[Any, ...]:
     """Return X and its companions in memory, with their rows paired. Numbers and None come back as they are."""
     by_row = {
@@ -403,6 +368,6 @@ def in_memory(X: Any, *companions: Any) -> tuple[Any, ...]:
     else:
         with LocalBlocks(X, by_row, sys.maxsize) as local:
             blocks = list(local)
-    X, *joined = (_concatenate(list(chunks)) for chunks in zip(*blocks, strict=True))
+    X, *joined = (concatenate(list(chunks)) for chunks in zip(*blocks, strict=True))
     computed = dict(zip(by_row, joined, strict=True))
     return X, *(computed.get(f"argument {number}", values) for number, values in enumerate(companions, 2))

@@ -180,7 +180,7 @@ def dask_dataset(
 
     With a `distributed` client the rows stay on its workers. Without one, the chunks are read as blocks.
     """
-    from . import dask_chunks
+    from . import dask_chunks, dask_values
 
     if (client := dask_chunks.current_client()) is None:
         budget = int(tuning.BLOCKS_WORKING_SHARE * reader.working_memory)
@@ -190,7 +190,7 @@ def dask_dataset(
     from ..backends.dask import Cluster, Workers
 
     X = dask_chunks.by_rows(X)
-    columns = list(reader.levels(dask_chunks.no_rows(X), None))
+    columns = list(reader.levels(dask_values.no_rows(X), None))
     persisted = dask_chunks.persisted(client, X, companions)
     levels = None
     if columns:
@@ -198,7 +198,7 @@ def dask_dataset(
         levels = merged_levels(filter(None, client.gather(found))) or None
     # This records X's columns, which the workers check their chunks against.
     row = [levels[column][0] if column in levels else 0.0 for column in range(X.shape[1])] if levels else None
-    reader.matrix(dask_chunks.example(X, row), True, levels)
+    reader.matrix(dask_values.example(X, row), True, levels)
     read = partial(_read_blocks, reader, checks_values=True, levels=None)
     cluster = Cluster(client, persisted, read, reader.piece_bytes, n_jobs)
     survey = _require_rows(cluster.survey(reader.piece_bytes))

@@ -26,7 +26,7 @@ from .rounding import choose_precision, clip_to_bounds
 from .spec import FitSpec, Strength
 
 # Building a penalty and learning its properties is a tenth of a tiny fit, and thousands of those share one.
-_remembered_net = lru_cache(maxsize=8)(elastic_net)
+_remembered_net: Any = lru_cache(maxsize=8)(elastic_net)
 _REMEMBERED_FEATURES = 4096
 
 

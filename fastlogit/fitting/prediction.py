@@ -7,7 +7,8 @@ from scipy import sparse
 
 from ..core.families import Binary, family_for
 from ..core.links import LOGIT, Link
-from ..core.matrix import NO_OFFSET, Matrix, PassPlan, Sparse, frozen
+from ..core.matrix import NO_OFFSET, Matrix, Sparse, frozen
+from ..core.pass_plan import PassPlan
 from ..data.validation import refuse_values
 from ..kernels.passes import Scores
 from ..kernels.predict import (

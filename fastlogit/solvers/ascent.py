@@ -16,7 +16,8 @@ import numpy as np
 from ..core import costs, threads, tuning
 from ..core.coded import Coded
 from ..core.column_stats import make_frame, spread_positions
-from ..core.matrix import Matrix, Sparse, aligned, padded
+from ..core.matrix import Matrix, Sparse, padded
+from ..core.pass_plan import aligned
 from ..kernels import dual
 from ..kernels.dual_steps import GAP, LOSS, NORMS, DualState
 from ..kernels.layouts import CACHED_BYTES, ColumnMajor

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import costs, threads, tuning
-from ...core.matrix import Matrix, aligned, padded
+from ...core.matrix import Matrix, padded
+from ...core.pass_plan import aligned
 from ...kernels import sgd, sgd_sweeps
 from ...kernels.floats import TINY
 from ...kernels.random import shuffle

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import costs, threads
-from ...core.matrix import NO_VALUES, Dense, Matrix, max_summing_parts, padded
+from ...core.matrix import NO_VALUES, Dense, Matrix, padded
+from ...core.pass_plan import max_summing_parts
 from ...kernels import passes, sgd, sgd_sweeps, sgd_tables
 from .rows import Rows, centred_sparse, kernel_view, read_block
 from .schedule import DivergedError

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import threads
-from ...core.matrix import NO_VALUES, aligned
+from ...core.matrix import NO_VALUES
+from ...core.pass_plan import aligned
 from ...kernels import sgd, sgd_sweeps
 from ...kernels.layouts import CACHED_BYTES
 from .rows import NO_INDICES
