@@ -21,6 +21,7 @@ from sklearn.base import clone
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, OneVsRestLogisticRegression, logistic_path
+from fastlogit.core import threads
 from fastlogit.core.coded import Categorical, Coded
 
 TIGHT = {"tol": 1e-7, "max_iter": 500}
@@ -286,6 +287,16 @@ def test_an_unseen_level_adds_nothing_under_a_penalty():
     assert_allclose(
         model.sparsify().decision_function(frame.assign(c0="new")), X @ model.coef_.toarray()[0] + model.intercept_
     )
+
+
+def test_a_sparse_model_of_many_levels_scores_few_rows_on_several_threads():
+    frame, y = make_frame(n_levels=(3, 50_000))
+    model = LogisticRegression(n_jobs=3).fit(frame, y)
+    expected = one_hot(frame) @ model.coef_[0] + model.intercept_
+    with threads.split_everything(), threads.team(3):
+        matrix, _ = model._read(frame, reset=False)
+        assert len(matrix.layout.indices) == matrix.n_entries  # prediction renumbers every stored entry
+        assert_allclose(model.sparsify().decision_function(frame), expected, atol=1e-12)
 
 
 def test_factors_and_bounds_by_name():

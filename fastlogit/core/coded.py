@@ -115,7 +115,7 @@ class Coded(Matrix):
 
         copy(np.zeros(n_parts + 1, np.int64))  # only counts
         counts = [stops[last - 1] if last > first else 0 for first, last in pairwise(bounds.tolist())]
-        return Sparse(copy(np.cumsum([0, *counts]) + np.arange(n_parts + 1)), width)
+        return Sparse(copy(np.cumsum([0, *counts])), width)
 
     @cached_property
     def squared_norms(self) -> np.ndarray:

@@ -196,7 +196,8 @@ def _matched(table: Table, schema: Schema, column: int, is_estimated: np.ndarray
         is_refused = (own < 0) | ~is_estimated[own]
         if is_refused.any() and (rows := is_refused[codes]).any():
             _refuse_level(table, column, keys[codes[rows.argmax()]])
-    return Categorical(codes, len(numbers), schema.starts[column], own)
+    run = schema.run(column)
+    return Categorical(codes, run.stop - run.start, run.start, own)
 
 
 def matched_matrix(table: Table, schema: Schema, estimated: Mapping[int, np.ndarray], remedy: str) -> Coded:

@@ -291,8 +291,8 @@ def copy_to_rows(
 ) -> None:  # fmt: skip
     """Copy to `out`, from heads[part] on, the entries whose column has a `position`, counted from 1.
 
-    Each part needs one spare entry, and a row of each of the two arrays `one_row`. If `out` has no room for entries,
-    only its starts and stops are set.
+    Each part has a row of each of the two arrays `one_row`. If `out` has no room for entries, only its starts and stops
+    are set.
     """
     columns = one_row[0][part]
     values = one_row[1][part]
@@ -301,7 +301,7 @@ def copy_to_rows(
         out.starts[i] = head
         for at in range(write_entries(X, i, columns, values)):
             j = item(position, item(columns, at))
-            if len(out.data):
+            if j > 0 and len(out.data):
                 out.data[head] = item(values, at)
                 out.indices[head] = j - 1
             head += np.uint64(j > 0)

@@ -66,11 +66,10 @@ class SparseRows:
     def argument(self, n_parts: int, width: int) -> Any:
         if not self.takes_strips(width):
             return self.norms
-        matrix = self._matrix
         scratch = np.zeros((self._n_features, 1), np.float32)
         cosine, height = dual.sample_cosines(self.layout, self.norms, _COSINE_PAIRS, tuning.DUAL_STRIP_SPREAD, scratch)
         rows = np.zeros((n_parts, 2 * MAX_LANES), np.int64)  # the margin keeps each thread's cache lines to itself
-        return dual.Overlap(self.norms, height, cosine, matrix.n_bytes > CACHED_BYTES, rows)
+        return dual.Overlap(self.norms, height, cosine, self._matrix.n_bytes > CACHED_BYTES, rows)
 
     def features(self, table: np.ndarray) -> np.ndarray:
         """Return a view of the features' coefficients, shaped (n_features, outputs)."""
@@ -123,7 +122,9 @@ class DenseRows:
 def typical(values: np.ndarray) -> float:
     """Return the mean of the rows' squared norms, or of the like, without the excess of a few huge ones."""
     sample = values[spread_positions(len(values), _TYPICAL_ROWS)]
-    return float(np.minimum(sample, _HUGE * np.partition(sample, at := len(sample) * 9 // 10)[at] or np.inf).mean())
+    decile = len(sample) * 9 // 10
+    limit = _HUGE * np.partition(sample, decile)[decile]
+    return float(np.minimum(sample, limit or np.inf).mean())
 
 
 def _by_output(values: np.ndarray) -> np.ndarray:
