@@ -136,6 +136,7 @@ ROW_SPACE_BYTES = 32  # for each pair of rows
 # Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
 DUAL_MAX_SPARSE_CONDITION = 1e5  # sparse rows stay nearly orthogonal up to here [tfidf]
 DUAL_ANCHORED_CONDITION = 20.0  # from here on their common columns are anchored, which copies X's values [counts]
+DUAL_LEAST_SHORTENING = 0.4  # of the rows' squared lengths, for anchors to be worth that [tfidf]
 # Levels cannot be anchored. Their limit is on the condition number times the null model's curvature, and is lower
 # where each level has many rows, since conjugate gradients then do well [frame, frame-strong].
 DUAL_MAX_CODED_CURVATURE = (6.0, 0.7)

@@ -62,6 +62,8 @@ class ColumnAnchors:
         self._last_gap = np.inf
         self._n_epochs = 0  # at this share
         self._anchors = np.zeros((len(self.columns), width))
+        # The share of the rows' squared lengths that the first stiffness takes away.
+        self.shortening = float(loads[self.columns] @ (1 - 1 / (1 + self._stiffness[:, 0])) / loads.sum())
 
     @property
     def _stiffness(self) -> np.ndarray:

@@ -144,7 +144,7 @@ def _row_weights(models: Models) -> np.ndarray:
 
 
 def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
-    """Return the proximal terms for sparse rows whose condition number is large."""
+    """Return the proximal terms for sparse rows whose condition number is large, if they shorten the rows enough."""
     matrix = models.matrix
     if not isinstance(matrix, Sparse):
         return None
@@ -152,7 +152,8 @@ def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
     alpha = float(alphas.min())
     if typical(weight * matrix.squared_norms) < tuning.DUAL_ANCHORED_CONDITION * alpha:
         return None
-    return ColumnAnchors(matrix, weight, alpha, len(alphas) * models.problem.shape[1])
+    anchors = ColumnAnchors(matrix, weight, alpha, len(alphas) * models.problem.shape[1])
+    return anchors if anchors.shortening > tuning.DUAL_LEAST_SHORTENING else None
 
 
 class Ascent:
