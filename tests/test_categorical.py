@@ -247,6 +247,16 @@ def test_an_unpenalised_fit_is_statsmodels_treatment_coding(fit_intercept):
         assert_allclose(model.intercept_, expected.get("Intercept", 0), atol=1e-7)
 
 
+def test_grouped_rows_are_weighted_rows():
+    frame, y = make_frame()
+    grouped = LogisticRegression(C=np.inf).fit_grouped(frame, 2 * y + 1, 4)
+    twice = (pd.concat([frame, frame]), np.repeat([1, 0], len(y)), np.append(2 * y + 1, 3 - 2 * y))
+    weighted = LogisticRegression(C=np.inf).fit(*twice)
+    assert grouped.coef_[0, 1] == 0
+    assert_allclose(grouped.coef_, weighted.coef_, atol=1e-8)
+    assert_allclose(grouped.summary(frame, 2 * y + 1, trials=4).std_err, weighted.summary(*twice).std_err)
+
+
 def test_a_column_of_one_level_leaves_only_the_intercept():
     model = LogisticRegression(C=np.inf).fit(pd.DataFrame({"a": pd.Categorical(["x"] * 4)}), [0, 1, 1, 1])
     assert_allclose([*model.coef_[0], *model.intercept_], [0, np.log(3)])

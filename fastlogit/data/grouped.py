@@ -66,4 +66,5 @@ def prepare_groups(
     if offset is not None:
         offset = as_offset(offset, n_rows, family_for(len(seen)).n_outputs).T[rows]
     repeated = matrix if np.array_equal(rows, np.arange(n_rows)) else matrix.take_rows(rows)
-    return prepare(as_piece(repeated, dtype, y, weight, offset), preparation), Groups(counts, rows)
+    piece = as_piece(repeated, dtype, y, weight, offset)._replace(schema=matrix.schema)
+    return prepare(piece, preparation), Groups(counts, rows)

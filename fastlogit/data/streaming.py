@@ -17,6 +17,7 @@ from ..backends.recipe import Recipe
 from ..backends.survey import Survey
 from ..core import halves, tuning
 from ..core.matrix import Matrix
+from ..core.schema import Schema
 from .categorical import Levels, merged_levels
 from .dataset import Dataset, Overview, Preparation, as_piece, make_dataset, prepare
 from .foreign import unwrapped
@@ -197,7 +198,7 @@ def dask_dataset(
         found = client.map(partial(_levels_of, reader, columns), range(len(persisted)), persisted, pure=False)
         levels = merged_levels(filter(None, client.gather(found))) or None
     # This records X's columns, which the workers check their chunks against.
-    row = [levels[column][0] if column in levels else 0.0 for column in range(X.shape[1])] if levels else None
+    row = Schema(None, list(map(levels.get, range(X.shape[1])))).example_row({}) if levels else None
     reader.matrix(dask_values.example(X, row), True, levels)
     read = partial(_read_blocks, reader, checks_values=True, levels=None)
     cluster = Cluster(client, persisted, read, reader.piece_bytes, n_jobs)
