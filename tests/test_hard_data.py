@@ -148,6 +148,14 @@ def test_an_outlying_row_of_numbers_beside_text(l1_ratio):
     assert_matches(model, X, y, best.coef_, best.intercept_)
 
 
+@pytest.mark.parametrize("size", [1e4, 1e5, 1e6])
+def test_an_outlier_whose_whole_loss_is_within_the_tolerance_gets_its_probability(size):
+    X, y = reference.gaussian(11, 200_000, 3, strength=0.0)
+    X[0] *= size
+    model = LogisticRegression(C=1e-7).fit(X, y)
+    assert_matches(model, X, y, *reference.newton(X, y, C=1e-7))
+
+
 def test_an_outlier_in_a_sparse_column_of_years():
     X, y = reference.gaussian(9, 3000, 4)
     X[:, 2] = np.round(1995 + 6 * X[:, 2])

@@ -57,6 +57,7 @@ class Verdict(NamedTuple):
     value: float
     gap: float  # absolute
     is_bound: bool  # whether the gap is a bound, and not an estimate
+    is_shifting: bool  # whether a probability still changes, whatever else was found
 
 
 def shift_limit(relative_gap: float) -> float:
@@ -141,7 +142,7 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
         finding = "far"
     elif effect.n_shifted:
         finding = "shifting"
-    return Verdict(finding, coef, point.value - decrease, gap, is_bound)
+    return Verdict(finding, coef, point.value - decrease, gap, is_bound, effect.n_shifted > 0)
 
 
 def hidden_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, target: float) -> np.ndarray | None:

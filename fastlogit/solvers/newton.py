@@ -213,10 +213,25 @@ class _Newton:
             # Setting rows aside takes several more solves. Iterative ones wait until nothing else is in the way.
             if ladder.rung.kind.is_exact_matrix or verdict.gap <= target:
                 outcome = self._relax(step, target)
-                return outcome if isinstance(outcome, Result) else self._take(step, outcome)
+                if isinstance(outcome, Result):
+                    return self._settle(outcome, step, verdict)
+                return self._take(step, outcome)
         if verdict.finding != "shifting":
             ladder.record_failure()
         return self._take(step)
+
+    def _settle(self, result: Result, step: Step, verdict: finish.Verdict) -> Result | None:
+        """End a fit whose gap was proved without its fading rows, unless their probabilities still change.
+
+        In a long table, the whole loss of such a row can be within the tolerance while its probability is far off.
+        The step can only lower the objective, so the proof still holds after it.
+        """
+        found = self._search(step.direction) if self._settings.max_iter else None
+        if found is None:
+            return result
+        if verdict.is_shifting:
+            return self._take(step, found)
+        return result._replace(coef=found.point.coef, value=found.point.value)
 
     def _end_roughly(self, step: Step) -> Result:
         """End a fit that is only a start. Under L1 the step is taken, since it is what brings features in."""
