@@ -47,7 +47,20 @@ ROUTES = {
     "word counts": (lambda: text(6, 8000, 20_000, tfidf=False), {}, "dual-epochs", 30),
     "word counts, softmax": (lambda: text(6, 8000, 20_000, 5, tfidf=False), {}, "dual-epochs", 45),
     "word counts, named": (lambda: text(6, 8000, 20_000, tfidf=False), {"solver": "newton-cg"}, "newton-cg", 70),
-    "TF-IDF, L1": (lambda: text(7, 8000, 20_000), {"l1_ratio": 1, "C": 3}, "working-set > proximal-cg", 80),
+    "TF-IDF, elastic net": (lambda: text(7, 8000, 20_000), {"l1_ratio": 0.5, "C": 3}, "dual-epochs", 17),
+    "word counts, elastic net": (lambda: text(6, 8000, 20_000, 5, tfidf=False), {"l1_ratio": 0.5}, "dual-epochs", 50),
+    "TF-IDF, L1": (
+        lambda: text(7, 8000, 20_000),
+        {"l1_ratio": 1, "C": 3},
+        "proximal-epochs > working-set > proximal-cg",
+        60,
+    ),
+    "TF-IDF, L1, named": (
+        lambda: text(7, 8000, 20_000),
+        {"l1_ratio": 1, "C": 3, "solver": "newton-cg"},
+        "working-set > proximal-cg",
+        80,
+    ),
 }
 
 

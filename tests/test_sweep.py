@@ -9,7 +9,7 @@ import reference
 from scipy import sparse
 
 from fastlogit import LogisticRegression
-from fastlogit.core import tuning
+from fastlogit.core import threads, tuning
 from fastlogit.solvers import solve
 from fastlogit.solvers.strategy import Stage
 
@@ -99,6 +99,22 @@ def test_by_every_route(start, method, seed, monkeypatch):
     is_sparse = start == "dual-epochs" or (start is None and seed >= 3)
     model = LogisticRegression(C=C, l1_ratio=0.7 * has_l1).fit(sparse.csr_matrix(X) if is_sparse else X, y, weight)
     assert model.strategy_.split(" > ")[0] in (start, method)
+    assert_optimal(model, X, y, weight)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_epochs_under_an_l1_penalty(seed, monkeypatch):
+    monkeypatch.setattr(tuning, "TINY_PASS_WORK", 0)
+    rng = np.random.default_rng(seed)
+    is_tfidf = seed % 4 < 2
+    X, y = reference.text(seed, 200, 500, 2 + seed % 2, length=int(rng.choice([20, 150])), tfidf=is_tfidf)
+    weight = rng.uniform(0, 3, len(y)) if rng.random() < 0.5 else None
+    l1_ratio = 1.0 if seed < 8 else rng.uniform(0.1, 0.4)
+    model = LogisticRegression(C=10 ** rng.uniform(-1, 0.5) * (4 if is_tfidf else 1), l1_ratio=l1_ratio)
+    with threads.split_everything():
+        model.set_params(n_jobs=int(rng.choice([1, 4]))).fit(X, y, weight)
+    assert model.strategy_.startswith("proximal-epochs" if l1_ratio == 1 else "dual-epochs")
+    assert np.count_nonzero(model.coef_[:, np.unique(X.indices)] == 0) > 0
     assert_optimal(model, X, y, weight)
 
 

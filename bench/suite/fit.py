@@ -30,6 +30,7 @@ PROBLEMS = {
     "counts": (partial(problems.text, 30_000, 2**16, unit=False), {"C": 0.1}),
     "hashed": (partial(problems.text, 20_000, 2**24), {"C": 10}),
     "l1-sparse": (partial(problems.text, 50_000, 2**18), {"C": 2, "l1_ratio": 1}),
+    "net-sparse": (partial(problems.text, 20_000, 2**16, 10), {"C": 4, "l1_ratio": 0.5}),
     "frame": (partial(problems.frame, 300_000, (3, 20, 400, 5000, 30_000), n_numeric=2), {}),
     "frame-strong": (partial(problems.frame, 50_000, (3, 20, 400, 5000, 30_000)), {"C": 0.1}),
     "l1-wide": (partial(problems.table, 200, 10_000), {"C": 0.2, "l1_ratio": 1}),

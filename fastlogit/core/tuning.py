@@ -16,6 +16,7 @@ SPARSE_BINARY_ENTRY_WORK = 6.0
 SPARSE_ENTRY_WORK = 12.0  # with several outputs, plus 1 for each
 SPARSE_ROW_WORK = 20.0
 CODE_WORK = 4.0  # for one level of a row, with one output
+ANCHOR_WORK = 6.0  # to move the anchor of one coefficient
 FLOW_WORK = 4.0  # to add up one dual slope
 LINK_ROW_WORK = 20.0  # one compiled link on one score
 

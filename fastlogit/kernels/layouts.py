@@ -22,6 +22,7 @@ add_squares = method("add_squares")
 row_norms = method("row_norms")
 copy_row = method("copy_row")
 write_entries = method("write_entries", forceinline=True)  # only sparse layouts have it
+coefficient = method("coefficient", forceinline=True)  # only Csr and single_rows.Thresholded have it
 
 # The processor follows about this many columns at once with its own prefetching.
 _COLUMNS_AT_ONCE = 16
@@ -178,6 +179,10 @@ class Csr(NamedTuple):
             values[at] = item(self.data, start + at)
         return count
 
+    def coefficient(self, j: int, stored: Any) -> Any:
+        """Return the coefficient of column j, or a vector of them, from what the table holds."""
+        return stored
+
 
 @helper(forceinline=True)
 def lookahead(coef: np.ndarray) -> int:
@@ -205,9 +210,10 @@ def _entry(X: Csr, at: int, squared: bool | None, like: np.ndarray) -> Any:
 
 
 @helper(forceinline=True)
-def _product(X: Csr, at: int, coef: np.ndarray) -> Any:
+def entry_product(X: Csr, at: int, coef: np.ndarray) -> Any:
     """Return a stored value times its column's coefficient."""
-    return cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
+    j = item(X.indices, at)
+    return cast(coef, item(X.data, at)) * coefficient(X, j, item(coef, j))
 
 
 @helper(forceinline=True)
@@ -229,11 +235,11 @@ def row_dot(X: Csr, i: int, coef: np.ndarray, ahead: int, entries_ahead: int = _
     even = odd = cast(coef, 0)  # two sums, so that an addition need not wait for the one before
     while at + 3 < stop:
         _prefetch_four(X, at, ahead, entries_ahead, coef)
-        even += _product(X, at, coef) + _product(X, at + 1, coef)
-        odd += _product(X, at + 2, coef) + _product(X, at + 3, coef)
+        even += entry_product(X, at, coef) + entry_product(X, at + 1, coef)
+        odd += entry_product(X, at + 2, coef) + entry_product(X, at + 3, coef)
         at += 4
     while at < stop:
-        even += _product(X, at, coef)
+        even += entry_product(X, at, coef)
         at += 1
     return even + odd
 
@@ -275,7 +281,8 @@ def row_scores(X: Csr, i: int, coef: np.ndarray, ahead: int, row: np.ndarray) ->
                 later = item(X.indices, at + ahead) * width + k
                 prefetch(coef, later)
                 prefetch(coef, later + count - 1)
-            product = load(coef, item(X.indices, at) * width + k, count, coef) * item(X.data, at)
+            j = item(X.indices, at)
+            product = coefficient(X, j, load(coef, j * width + k, count, coef)) * item(X.data, at)
             sums, other_sums = other_sums, sums + product
         store(row, k, None, sums + other_sums)
 

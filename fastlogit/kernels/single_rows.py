@@ -3,15 +3,46 @@
 Coefficients are shaped (features, outputs). `near` and `following` are rows that will be visited soon.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from . import codes
 from .codes import Codes
 from .jit import by_layout
-from .layouts import Csr, add_outer, add_row, lookahead, row_dot, row_scores
-from .simd import add_item, cast, item, prefetch, splat, store
+from .layouts import Csr, add_outer, add_row, entry_product, lookahead, row_dot, row_scores
+from .simd import Vector, add_item, cast, emit_splat, intrinsic, item, prefetch, splat, store
 
 _FIRST_ENTRIES = 64  # of a row, that are prefetched
+
+
+@intrinsic
+def _soft_threshold(typingctx: Any, value: Any, threshold: Any) -> Any:
+    """Return a number, or each lane of a vector, moved toward zero by up to `threshold`, which has its dtype."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = args[0]
+        high = emit_splat(builder, args[1], value.width) if isinstance(value, Vector) else args[1]
+        low = builder.fneg(high)
+        clipped = builder.select(builder.fcmp_ordered("<", stored, high), stored, high)
+        clipped = builder.select(builder.fcmp_ordered(">", clipped, low), clipped, low)
+        return builder.fsub(stored, clipped)
+
+    return value(value, threshold), generate
+
+
+class Thresholded(NamedTuple):
+    """Sparse rows under an L1 penalty. Scores read the table through a soft threshold; moves add to it as it is."""
+
+    data: np.ndarray
+    indices: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    thresholds: np.ndarray  # of each column
+    stride: int  # between them: 0 if they are all equal, so that only the first is fetched
+
+    def coefficient(self, j: int, stored: Any) -> Any:
+        return _soft_threshold(stored, item(self.thresholds, np.int64(j) * self.stride))
 
 
 def _prefetch_csr(X: Csr, far: int, near: int) -> None:
@@ -45,7 +76,7 @@ def _score_csr_strip(X: Csr, rows: np.ndarray, count: int, coef: np.ndarray, sco
     for r in range(count):
         score = cast(coef, 0)
         for at in range(item(X.starts, item(rows, r)), item(X.stops, item(rows, r))):
-            score += cast(coef, item(X.data, at)) * item(coef, item(X.indices, at))
+            score += entry_product(X, at, coef)
         scores[r] = score
 
 
@@ -56,13 +87,17 @@ def _move_csr_strip(X: Csr, rows: np.ndarray, count: int, multiples: np.ndarray,
             add_item(coef, item(X.indices, at), multiple * cast(coef, item(X.data, at)))
 
 
+def _by_layout(for_sparse: Any, for_codes: Any) -> Any:
+    return by_layout({Csr: for_sparse, Thresholded: for_sparse, Codes: for_codes}, forceinline=True)
+
+
 # Start to fetch the bounds of the row `far`, and the entries of the row `near`.
-prefetch_rows = by_layout({Csr: _prefetch_csr, Codes: codes.prefetch_rows}, forceinline=True)
+prefetch_rows = _by_layout(_prefetch_csr, codes.prefetch_rows)
 # Set `row`, which is padded, to the products of row i with each output's coefficients.
-score_row = by_layout({Csr: _score_csr, Codes: codes.score_row}, forceinline=True)
+score_row = _by_layout(_score_csr, codes.score_row)
 # Add the outer product of row i with `row` to the coefficients.
-move_by_row = by_layout({Csr: _move_csr, Codes: codes.move_by_row}, forceinline=True)
+move_by_row = _by_layout(_move_csr, codes.move_by_row)
 # Set `scores`, which is padded, to the products of the first `count` of `rows` with one output's coefficients.
-score_strip = by_layout({Csr: _score_csr_strip, Codes: codes.score_strip}, forceinline=True)
+score_strip = _by_layout(_score_csr_strip, codes.score_strip)
 # Add multiples of those rows to the coefficients.
-move_by_strip = by_layout({Csr: _move_csr_strip, Codes: codes.move_by_strip}, forceinline=True)
+move_by_strip = _by_layout(_move_csr_strip, codes.move_by_strip)

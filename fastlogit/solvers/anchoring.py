@@ -69,11 +69,11 @@ class ColumnAnchors:
     def _stiffness(self) -> np.ndarray:
         return self._share * self._loads
 
-    def shortened(self) -> Sparse:
-        """Return the matrix for the epochs. It overwrites the last one."""
+    def shortened(self) -> tuple[Sparse, np.ndarray]:
+        """Return the matrix for the epochs, which overwrites the last one, and the factors of its columns."""
         factors = np.ones(self._matrix.shape[1], np.float32)
         factors[self.columns] = 1 / np.sqrt(1 + self._stiffness[:, 0])
-        return self._matrix.scaled(factors, self._values)
+        return self._matrix.scaled(factors, self._values), factors
 
     def coef(self, own: np.ndarray) -> np.ndarray:
         """Return the coefficients of the original columns, from the epochs' own."""
@@ -101,9 +101,12 @@ class ColumnAnchors:
         elif anchors_gap < _LAG_RANGE[0] * rows_gap and is_slow and self._may_raise and self._share < _MOST_SHARE:
             self._wanted_share = _RAISING * self._share
 
-    def advance(self, own: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Move the anchors to the coefficients. Return the epochs' new ones, and whether the stiffness changed."""
-        pulls = self._pulls(own)
+    def advance(self, own: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, bool]:
+        """Move the anchors to the coefficients. Return the new `table`, and whether the stiffness changed.
+
+        The epochs' own coefficients are their table's entries, less what an L1 penalty absorbs.
+        """
+        pulls = self._pulls(own) + (table - own) * np.sqrt(1 + self._stiffness)
         self._anchors = self.coef(own)
         has_changed = self._wanted_share != self._share
         if has_changed:

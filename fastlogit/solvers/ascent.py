@@ -4,6 +4,8 @@ Under a ridge penalty alpha, row i has a dual variable, its slope s_i = q_i - on
 
     w = -sum_i weight_i * s_i * x_i / alpha.
 
+Under an elastic net, that sum is what the table holds, and w is its soft threshold at l1 / alpha (Prox-SDCA).
+
 An epoch visits the rows in random order, and moves each slope toward the one that the row's score implies (SDCA:
 Shalev-Shwartz and Zhang 2013). Each thread works on its own copy of w, with its updates scaled by sigma' so that their
 sum cannot overshoot (CoCoA+: Ma et al. 2015). anchoring.py deals with the intercepts and with common columns.
@@ -24,10 +26,12 @@ from ..kernels.layouts import CACHED_BYTES, ColumnMajor
 from ..kernels.passes import Frame
 from ..kernels.random import shuffle
 from ..kernels.simd import MAX_LANES
+from ..kernels.single_rows import Thresholded
 from .anchoring import ColumnAnchors, InterceptAnchors
 from .problem import Models
 
 RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
+_L1_RELAXATION = 0.5  # the columns that are not in use add nothing to that curvature
 
 _COSINE_PAIRS = 200  # of rows, from which their overlap is judged
 _TYPICAL_ROWS = 500  # that are sampled
@@ -40,12 +44,15 @@ _NO_LABELS = np.empty(0, np.int32)
 
 
 class SparseRows:
-    """Sparse or coded rows as the epochs read them."""
+    """Sparse or coded rows as the epochs read them. Only sparse ones may have `thresholds`, for an L1 penalty."""
 
     shortest_run = 1  # of neighbouring rows that are visited together
 
-    def __init__(self, matrix: Sparse | Coded) -> None:
-        self.layout = matrix.layout
+    def __init__(self, matrix: Sparse | Coded, thresholds: np.ndarray | None = None) -> None:
+        self.layout: Any = matrix.layout
+        if thresholds is not None:
+            self.layout = Thresholded._make((*matrix.layout, thresholds, int(np.ptp(thresholds) > 0)))
+        self.thresholds = thresholds
         self._matrix = matrix
         self._n_features = matrix.shape[1]
         self.norms = matrix.squared_norms
@@ -67,21 +74,28 @@ class SparseRows:
         if not self.takes_strips(width):
             return self.norms
         scratch = np.zeros((self._n_features, 1), np.float32)
-        cosine, height = dual.sample_cosines(self.layout, self.norms, _COSINE_PAIRS, tuning.DUAL_STRIP_SPREAD, scratch)
+        layout = self._matrix.layout
+        cosine, height = dual.sample_cosines(layout, self.norms, _COSINE_PAIRS, tuning.DUAL_STRIP_SPREAD, scratch)
         rows = np.zeros((n_parts, 2 * MAX_LANES), np.int64)  # the margin keeps each thread's cache lines to itself
         return dual.Overlap(self.norms, height, cosine, self._matrix.n_bytes > CACHED_BYTES, rows)
 
-    def features(self, table: np.ndarray) -> np.ndarray:
-        """Return a view of the features' coefficients, shaped (n_features, outputs)."""
-        return table[:-1]
+    def features(self, table: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the coefficients of some columns or of all, shaped (columns, outputs). It may be a view."""
+        stored = table[:-1][columns]
+        if self.thresholds is None:
+            return stored
+        thresholds = self.thresholds[columns, None]
+        return stored - np.clip(stored, -thresholds, thresholds)
 
     def coef(self, table: np.ndarray) -> np.ndarray:
         """Return the coefficients in the solvers' form."""
-        return table.astype(np.float64)
+        return np.vstack([self.features(table), table[-1]], dtype=np.float64)
 
 
 class DenseRows:
     """The same for dense rows. They are centred, which shortens them and takes the intercept out of their way."""
+
+    thresholds = None
 
     def __init__(self, matrix: Matrix, sample: np.ndarray, has_intercept: bool) -> None:
         self.layout = matrix.layout
@@ -110,8 +124,8 @@ class DenseRows:
         values = aligned((n_parts, height, padded(self._n_features)), np.float32, fill=True)
         return dual.Strips(self._frame, values, aligned((n_parts, height + MAX_LANES, height), np.float32))
 
-    def features(self, table: np.ndarray) -> np.ndarray:
-        return table[:-1, : self._n_features].T
+    def features(self, table: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return table[:-1, : self._n_features].T[columns]
 
     def coef(self, table: np.ndarray) -> np.ndarray:
         coef = np.vstack([self.features(table), table[-1, : len(table) - 1]], dtype=np.float64)
@@ -179,15 +193,17 @@ class Ascent:
         self._n_rounds = max(tuning.DUAL_MERGES if merges_often else 1, costs.n_calls(work, n_parts))
         self._alphas = problem.penalty.convexity * models.strengths
         self._columns = _column_anchors(models, self._alphas)
+        self._thresholds = rows.thresholds  # of the original columns
+        self._factors = np.ones(0 if rows.thresholds is None else matrix.shape[1], np.float32)  # that shorten them
         if self._columns:
-            rows = SparseRows(self._columns.shortened())
+            rows = self._shortened(self._columns)
         self._intercepts = InterceptAnchors(models, class_weights, self._alphas, typical(rows.norms))
         self._state = DualState(
             slopes=aligned((n_rows, width), np.float32, fill=True),
             labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
             weights=_row_weights(models),
             gaps=np.zeros(n_rows, np.float32),
-            relaxation=RELAXATION,
+            relaxation=_L1_RELAXATION if problem.penalty.has_l1 else RELAXATION,
             rates=_by_output(self._sigma_prime / self._alphas),
             constant_squares=self._intercepts.squares,
             urgencies=_by_output(np.ones(self._n_models)),
@@ -195,7 +211,7 @@ class Ascent:
         self.n_visits = 0
         # A row that hardly moves its own score has nothing to gain from a second visit.
         self._revisits = rows.norms.mean() > tuning.DUAL_REVISIT_CONDITION * self._alphas.min()
-        self._squares: Any = 0.0  # of each model's coefficients
+        self._penalties: Any = 0.0  # of each model's coefficients, over its alpha
         self._is_settled = False
         self._rows_gaps = np.full(self._n_models, np.inf)  # of the last epoch
         self._rows = rows
@@ -275,13 +291,13 @@ class Ascent:
             self._revisit()
         self._rows_gaps = totals[GAP]
         if not self._is_settled:
-            self._squares = self._squared_coef()
-        values = totals[LOSS] + 0.5 * self._alphas * self._squares
+            self._penalties = self._unit_penalties()
+        values = totals[LOSS] + self._alphas * self._penalties
         self._is_settled = bool((totals[GAP] < _SETTLED_GAP * values).all())
         self._state.urgencies[: self._n_models] = values.min() / values
         if not (anchors := self._columns):
             return totals[GAP], values
-        pulls = anchors.squared_pulls(self._table[anchors.columns])
+        pulls = anchors.squared_pulls(self._rows.features(self._table, anchors.columns))
         whole, shortened = (self._alphas / 2 * self._by_model(own) for own in pulls)
         anchors.observe(float((totals[GAP] / values).sum()), float((shortened / values).sum()))
         return totals[GAP] + whole, values
@@ -289,14 +305,20 @@ class Ascent:
     def _by_model(self, by_output: np.ndarray) -> np.ndarray:
         return by_output.reshape(self._n_models, -1).sum(axis=1)
 
-    def _squared_coef(self) -> Any:
-        """Return the sum of the squares of each model's coefficients."""
+    def _unit_penalties(self) -> Any:
+        """Return each model's penalty, over its alpha."""
         features = self._rows.features(self._table)
         squares = np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
-        if not (anchors := self._columns):
-            return squares
-        own = features[anchors.columns]
-        return squares + self._by_model((anchors.coef(own) ** 2 - own**2).sum(axis=0))
+        if anchors := self._columns:
+            own = features[anchors.columns]
+            squares = squares + self._by_model((anchors.coef(own) ** 2 - own**2).sum(axis=0))
+        if self._rows.thresholds is None:
+            return squares / 2
+        return squares / 2 + self._by_model(self._rows.thresholds @ np.abs(features))
+
+    def _shortened(self, anchors: ColumnAnchors) -> SparseRows:
+        matrix, self._factors = anchors.shortened()
+        return SparseRows(matrix, None if self._thresholds is None else self._thresholds * self._factors)
 
     def _move_anchors(self) -> None:
         """Move all the anchors to where the last epoch has left the coefficients."""
@@ -304,9 +326,10 @@ class Ascent:
         intercepts[:] = self._intercepts.advance(intercepts, self._rows_gaps)
         self._copies[:, -1] = self._table[-1]
         if anchors := self._columns:
-            own, has_changed = anchors.advance(self._table[anchors.columns])
-            self._table[anchors.columns] = self._copies[:, anchors.columns] = own
+            own = self._rows.features(self._table, anchors.columns)
+            stored, has_changed = anchors.advance(own, self._table[anchors.columns])
+            self._table[anchors.columns] = self._copies[:, anchors.columns] = stored
             if has_changed:
-                self._rows = SparseRows(anchors.shortened())
+                self._rows = self._shortened(anchors)
                 self._argument = self._rows.argument(len(self._copies), self._width)
                 self.n_visits += len(self._order) // 2

@@ -49,17 +49,18 @@ class Found(NamedTuple):
 def rows_for_epochs(problem: Problem) -> SparseRows | DenseRows | None:
     """Return the rows as epochs read them, or None if epochs cannot solve this problem at all."""
     local = problem.data.local
-    if (
-        local is None
-        or local.targets.offset.size
-        or not (problem.penalty.is_plain_ridge and problem.family.is_canonical)
-    ):
+    penalty = problem.penalty
+    if local is None or local.targets.offset.size or not (penalty.is_plain_net and problem.family.is_canonical):
         return None
     rows: SparseRows | DenseRows
-    if isinstance(local.matrix, Sparse | Coded):
+    if penalty.has_l1:
+        if not isinstance(local.matrix, Sparse):
+            return None
+        rows = SparseRows(local.matrix, (penalty.l1[:-1, 0] / penalty.convexity).astype(np.float32))
+    elif isinstance(local.matrix, Sparse | Coded):
         rows = SparseRows(local.matrix)
     else:
-        rows = DenseRows(local.matrix, problem.data.stats.sample.to_array(), problem.penalty.fit_intercept)
+        rows = DenseRows(local.matrix, problem.data.stats.sample.to_array(), penalty.fit_intercept)
     return rows if 1 / _NORM_RANGE < rows.norms.mean(dtype=np.float64) < _NORM_RANGE else None
 
 
@@ -91,15 +92,22 @@ def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget:
     return bool(_LEAST_CONDITION < conditions.mean() < limit and conditions.max() <= _WORST_ROW * limit)
 
 
+def are_hopeful(problem: Problem, rows: SparseRows | DenseRows, budget: float) -> bool:
+    """Return whether epochs on these rows may converge within a `budget` of them."""
+    return bool(problem.data.class_weights.all()) and _is_well_conditioned(problem, rows, budget)
+
+
 def from_dual_epochs(problem: Problem, settings: Settings, budget: float) -> Result | None:
     """Run epochs while they may finish within a `budget` of them. Return None if they do not suit the rows."""
     rows = rows_for_epochs(problem)
-    class_weights = problem.data.class_weights
     if isinstance(rows, DenseRows) and rows.is_by_column:
         budget /= 1 + tuning.DUAL_GATHER_OUTPUTS / problem.shape[1]
-    if rows is None or not class_weights.all() or not _is_well_conditioned(problem, rows, budget):
+    if rows is None or not are_hopeful(problem, rows, budget):
         return None
-    found = run_epochs(Models.of(problem), rows, class_weights[None], settings, budget)
+    models = Models.of(problem)
+    # Coefficients of float32 rows are stored in float32. Judging them so saves the pass that would check the rounding.
+    dtype = np.float32 if models.matrix.dtype == np.float32 else np.float64
+    found = run_epochs(models, rows, problem.data.class_weights[None], settings, budget, dtype)
     if not found.gaps[0] <= _USEFUL_GAP:
         return None
     stop: Stop = "converged" if found.is_done[0] else "unfinished"

@@ -94,15 +94,18 @@ def _with_l1(models: Models, dual: DualPoint, primal: Primal, subset: Subset | N
     penalty = models.problem.penalty
     n_models = len(models.strengths)
     n_outputs = models.problem.shape[1]
-    gradient = dual_sums(models.matrix, models.batch, dual, None, has_gradient=True).gradient
+    is_one_pass = subset is None and penalty.convexity > 0  # since the slopes need no shrinking
+    sums = dual_sums(models.matrix, models.batch, dual, primal if is_one_pass else None, has_gradient=True)
+    gradient = sums.gradient
     strengths = models.strengths.repeat(n_outputs)
     ratios, output_ratios = _steepest(gradient, penalty.l1[:, 0], strengths)
     shrinkage = np.ones(n_models)
     if not penalty.convexity:
         shrinkage /= output_ratios.reshape(n_models, -1).max(axis=1, initial=1.0)
     columns, matrix = subset or (np.arange(len(ratios)), models.matrix)
-    dual = DualPoint(dual.slopes, dual.class_factors * shrinkage[:, None])
-    sums = dual_sums(matrix, models.batch, dual, primal, has_gradient=False)
+    if not is_one_pass:
+        dual = DualPoint(dual.slopes, dual.class_factors * shrinkage[:, None])
+        sums = dual_sums(matrix, models.batch, dual, primal, has_gradient=False)
     places = np.full(len(ratios), -1)
     places[columns] = np.arange(len(columns))
     features = np.flatnonzero((places >= 0) | (ratios > 1))  # the others' terms are zero

@@ -60,10 +60,14 @@ class Penalty:
         return float(strengths.min(initial=np.inf))
 
     @cached_property
-    def is_plain_ridge(self) -> bool:
-        """Whether this is one positive L2 strength on all features, and none on the intercept."""
+    def is_plain_net(self) -> bool:
+        """Whether this is one positive L2 strength on all features, with any L1, and nothing on the intercept."""
         is_uniform = self.convexity > 0 and self.l2[:-1].max(initial=0) == self.convexity and not self.l2[-1, 0]
-        return is_uniform and self.is_smooth and self.pinned is None
+        return is_uniform and self.bounds is None and self.pinned is None
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        return self.is_plain_net and not self.has_l1
 
     @cached_property
     def unpenalised_features(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Minimising a problem: choose the strategy, then run its working set, its start and its ladder of methods."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from .newton_cg import NewtonCg
 from .newton_cholesky import NewtonCholesky
 from .problem import Problem
 from .proximal_cg import ProximalCg
+from .proximal_epochs import from_thresholded_epochs
 from .proximal_newton import ProximalNewton
 from .quasi_newton import QuasiNewton
 from .small import solve_small
@@ -60,7 +62,12 @@ def _solve(problem: Problem, start: np.ndarray | None, settings: Settings, is_pa
 def _solve_by_strategy(problem: Problem, start: np.ndarray | None, settings: Settings, is_part: bool) -> Result:
     strategy = _strategy(problem, start, settings)
     if is_part:
-        strategy = strategy._replace(gap=settings.gap, uses_working_set=False)
+        strategy = strategy._replace(gap=settings.gap, tries_thresholds=False, uses_working_set=False)
+    begun = from_thresholded_epochs(problem, settings) if strategy.tries_thresholds else None
+    return _go_on_from(begun, problem, start, settings, partial(_solve_on_columns, strategy, problem))
+
+
+def _solve_on_columns(strategy: Strategy, problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
     if strategy.is_small and (result := from_active_set(problem, start, replace(settings, gap=strategy.gap))):
         return _reported(result, settings)
     if strategy.uses_working_set:
@@ -105,11 +112,24 @@ def _follow(strategy: Strategy, problem: Problem, start: np.ndarray | None, sett
         )
     rungs = [Rung(name, step_work, _METHODS[name]) for name, step_work in strategy.ladder]
     begun = next(filter(None, (_begin(name, strategy, problem, settings) for name in strategy.starts)), None)
+    return _go_on_from(
+        begun, problem, start, settings, lambda coef, left: minimise(problem, coef, rungs, left, strategy.gap)
+    )
+
+
+def _go_on_from(
+    begun: Result | None,
+    problem: Problem,
+    start: np.ndarray | None,
+    settings: Settings,
+    go_on: Callable[[np.ndarray | None, Settings], Result],
+) -> Result:
+    """Return what a start has found if that is done. Otherwise go on from it, or from `start` if that is better."""
     if begun is None:
-        return minimise(problem, start, rungs, settings, strategy.gap)
+        return go_on(start, settings)
     if begun.stop == "converged":
         return begun
     if start is None or not problem.at(start).value < begun.value:
         start = begun.coef
     left = replace(settings, max_iter=settings.max_iter - begun.n_iter)
-    return minimise(problem, start, rungs, left, strategy.gap).after(begun.n_iter, *begun.route)
+    return go_on(start, left).after(begun.n_iter, *begun.route)

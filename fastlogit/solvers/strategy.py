@@ -19,7 +19,8 @@ class Stage(NamedTuple):
 
 class Strategy(NamedTuple):
     gap: float  # to aim for: at most that of the settings
-    is_small: bool  # if so, the whole solve is first tried in compiled code
+    tries_thresholds: bool  # if so, epochs under an L1 penalty come first: they cost less than finding its columns
+    is_small: bool  # if so, the whole solve is tried in compiled code
     uses_working_set: bool  # if so, each subset of the features gets a strategy of its own
     starts: tuple[str, ...]  # "row-space", "dual-epochs" or "subsample". Each may decline, and leave it to the next.
     ladder: tuple[Stage, ...]
@@ -45,7 +46,7 @@ def choose(
 
     exact = Stage("newton-cholesky" if penalty.is_smooth else "proximal-newton", exact_work)
     if settings.method == "newton-cholesky" or takes_all_digits or (is_tiny and settings.method == "auto"):
-        return Strategy(gap, is_small, uses_working_set, (), (exact,))
+        return Strategy(gap, False, is_small, uses_working_set, (), (exact,))
     cg_passes = tuning.SPARSE_CG_PASSES if sizes.is_sparse else tuning.DENSE_CG_PASSES
     cg_work = cg_passes * sizes.pass_work
     fast = _fast_stages(sizes, penalty, family, n_threads, cg_work, settings.method == "newton-cg")
@@ -58,10 +59,11 @@ def choose(
     ):
         name = "safe-newton-cg" if penalty.is_smooth else "safe-proximal-cg"
         safe.insert(0, Stage(name, tuning.SAFE_CG_STEP_PASSES * sizes.pass_work))
-    starts: tuple[str, ...] = ()
-    if settings.takes_shortcuts and not (has_coef and settings.start_is_near):
-        starts = tuple(_starts(sizes, penalty, family, fast[0], has_coef))
-    return Strategy(gap, is_small, uses_working_set, starts, (*fast, *safe))
+    takes_start = settings.takes_shortcuts and not (has_coef and settings.start_is_near)
+    starts = tuple(_starts(sizes, penalty, family, fast[0], has_coef)) if takes_start else ()
+    is_wide_and_sparse = sizes.is_sparse and fast[0].name == "proximal-cg"
+    tries_thresholds = takes_start and is_wide_and_sparse and penalty.has_l1 and penalty.is_everywhere
+    return Strategy(gap, tries_thresholds, is_small, uses_working_set, starts, (*fast, *safe))
 
 
 def _fast_stages(

@@ -19,6 +19,7 @@ from .steps import Result, Settings
 
 _MAX_ROUNDS = 100
 _ENTRY_BYTES = 12  # a value and its column
+_COEFFICIENT_BYTES = 64  # in the arrays of a solve, at least
 # While many violators are missing, the subset's own optimum is not worth reaching. With `share` the violators over
 # the features in use, a round's relative gap is _GAP_FACTOR * share^2.
 _GAP_FACTOR = 0.1
@@ -32,8 +33,11 @@ def _choose(problem: Problem, ranked: np.ndarray, n_needed: int) -> np.ndarray |
     fewest = min(len(ranked), n_needed + max(n_needed // 2, tuning.WORKING_SET_FIRST_SIZE))
     if sizes.is_sparse:  # most of its columns are nearly free, so it takes all that fit
         presence = problem.data.stats.presence
+        # The columns that are left out need none of a solve's arrays, which leaves more room for the copy.
+        saved_bytes = _COEFFICIENT_BYTES * (sizes.n_features - len(ranked)) * sizes.n_outputs
         entries_per_row = max(
-            tuning.WORKING_SET_MAX_SHARE * presence.sum(), tuning.FREE_BYTES / (_ENTRY_BYTES * sizes.n_rows)
+            tuning.WORKING_SET_MAX_SHARE * presence.sum() + saved_bytes / (_ENTRY_BYTES * sizes.n_rows),
+            tuning.FREE_BYTES / (_ENTRY_BYTES * sizes.n_rows),
         )
         count = int(np.searchsorted(presence[ranked].cumsum(), entries_per_row, "right"))
     else:
@@ -58,7 +62,7 @@ def solve_on_working_sets(problem: Problem, start: np.ndarray | None, settings: 
         if not math.isfinite(point.value + point.gradient.sum()):
             return result._replace(stop="overflow")
         proximal.urgency(point.coef, point.gradient, penalty.l1, *penalty.limits, kkt_ratio)
-        is_violator = kkt_ratio > 1
+        is_violator = (kkt_ratio > 1) & (kkt_ratio < np.inf)
         is_violator[columns] = False
         n_violators = int(np.count_nonzero(is_violator))
         if is_final_round and not n_violators:
