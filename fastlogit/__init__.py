@@ -1,7 +1,8 @@
 """Fast logistic regression that is right at its default settings."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .core.lazy import lazy_names
 
 __version__ = "0.1.0"
 __all__ = [
@@ -59,18 +60,10 @@ _HOMES = {
     "load": "io.models",
     "save": "io.models",
     "warmup": "tools.precompile",
+    **{name: name for name in ("inference", "io", "plot", "text")},
 }
-_SUBMODULES = ("inference", "io", "plot", "text")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-        return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, *_SUBMODULES, "__version__"]
+    return [*_HOMES, "__version__"]

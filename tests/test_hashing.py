@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastlogit.core import threads
 from fastlogit.kernels import hashing as kernels
-from fastlogit.text import HashedTfidf, HashingVectorizer, SeenColumns, hashing
+from fastlogit.text import HashedTfidf, HashingVectorizer, SeenColumns, counting
 
 ANALYZERS = ["word", "char", "char_wb"]
 # Final sigma, letters whose lower case changes length, a combining mark, odd spaces, NUL, astral letters.
@@ -64,13 +64,13 @@ def test_every_code_point_is_classed_as_the_regular_expressions_do():
     everything = "".join(map(chr, range(sys.maxunicode + 1)))
     for pattern, kind in ((r"\w", kernels.WORD), (r"\s", kernels.SPACE)):
         expected = [match.start() for match in re.finditer(pattern, everything)]
-        assert np.flatnonzero(hashing._kinds(False) == kind).tolist() == expected
+        assert np.flatnonzero(counting._kinds(False) == kind).tolist() == expected
 
 
 @pytest.mark.parametrize("analyzer", ANALYZERS)
 @pytest.mark.parametrize("n_threads", [1, 2])
 def test_many_batches(analyzer, n_threads, monkeypatch):
-    monkeypatch.setattr(hashing, "_BATCH_CHARACTERS", 500)
+    monkeypatch.setattr(counting, "_BATCH_CHARACTERS", 500)
     monkeypatch.setattr("fastlogit.core.tuning.MIN_PART_WORK", 100)
     with threads.team(n_threads):  # the empty start makes the first estimate of the size too low
         assert_same(["." * 400] * 40 + corpus(200) + [""], analyzer=analyzer, ngram_range=(1, 3))

@@ -19,7 +19,7 @@ from sklearn.utils import murmurhash3_32
 from fastlogit import load, save
 from fastlogit.core import threads
 from fastlogit.kernels import terms as kernels
-from fastlogit.text import HashedTfidf, hashing, tokens
+from fastlogit.text import HashedTfidf, counting, tokens
 
 _spec = importlib.util.spec_from_file_location("rules", Path(__file__).parents[1] / "buildtools" / "characters.py")
 rules = importlib.util.module_from_spec(_spec)
@@ -132,7 +132,7 @@ def test_the_first_term_names_a_shared_bucket_however_the_work_is_split(monkeypa
     rng = np.random.default_rng(0)
     documents = [" ".join(f"w{word}" for word in rng.integers(500, size=9)) for _ in range(200)]
     first = {abs(murmurhash3_32(word)) % 300: word for word in " ".join(documents).split()[::-1]}
-    monkeypatch.setattr(hashing, "_BATCH_CHARACTERS", 200)
+    monkeypatch.setattr(counting, "_BATCH_CHARACTERS", 200)
     features = HashedTfidf(min_df=3, n_features=300)
     with threads.split_everything(), threads.team(2):
         for fitted in (clone(features).fit(documents), clone(features).fit_blocks([documents[:7], documents[7:]])):

@@ -12,7 +12,6 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any, NoReturn
 
 from .. import __version__
@@ -153,16 +152,6 @@ def _check_training_options(parser: argparse.ArgumentParser, arguments: argparse
         parser.error("--sparse-threshold needs --multilabel")
 
 
-def _import_sklearn_without_pandas() -> None:
-    """scikit-learn imports pandas if it is installed, which takes a fifth of the start-up. No command needs it."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]  # Python then treats it as not installed
-        try:
-            import_module("sklearn")
-        finally:
-            del sys.modules["pandas"]
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status.
 
@@ -181,8 +170,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
-        if argv is None:
-            _import_sklearn_without_pandas()
         from ..core import threads  # imported late, so that --help and usage errors are instant
         from . import commands
 

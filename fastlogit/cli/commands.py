@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.pipeline import Pipeline
-
-import fastlogit
 
 from ..core.families import family_for
 from ..estimators.compression import compress_with_blocks
+from ..estimators.lean_logistic import LeanLogisticRegression
+from ..estimators.lean_one_vs_rest import LeanOneVsRestLogisticRegression
+from ..estimators.lean_pipeline import LeanPipeline, steps_of
 from ..io.examples import Examples
-from ..io.models import destination, load, save
-from ..text import HashedTfidf, HashingVectorizer, SeenColumns
+from ..io.models import destination, load_lean, save
+from ..text.lean import LeanHashedTfidf, LeanSeenColumns
 from . import TEXT_C, printable
 from .data import DataFile
 from .indices import aligned, checked_for_weights
@@ -55,7 +54,7 @@ def train(arguments: Namespace) -> None:
         raise ValueError("--stream reads the data many times, so it needs a regular file")
     data = DataFile(arguments, _CHUNK_BYTES, remembered={}, is_text=None, multilabel=arguments.multilabel)
     text_options = _given(arguments, "ngrams", "char_ngrams", "tokenizer", "min_df")
-    features = HashedTfidf(**text_options) if data.is_text else SeenColumns()
+    features = LeanHashedTfidf(**text_options) if data.is_text else LeanSeenColumns()
     if text_options and not data.is_text:
         next(data.blocks())  # a malformed file is the likelier mistake
         raise ValueError(
@@ -78,7 +77,10 @@ def train(arguments: Namespace) -> None:
         else:
             _fit(estimator, X, examples, arguments.cv)
         matrices = [X]
-    model = Pipeline([("features", features), ("classifier", estimator.set_params(verbose=0, n_jobs=None))])
+    # These two were settings of this run, and not of the model.
+    estimator.verbose = 0
+    estimator.n_jobs = None
+    model = LeanPipeline([("features", features), ("classifier", estimator)])
     model.data_options_ = data.remembered()
     save(compress_with_blocks(model, matrices) if arguments.compress else model, target)
 
@@ -89,11 +91,13 @@ def _estimator(arguments: Namespace, is_text: bool) -> Any:
     if not arguments.cv:
         if is_text:
             options.setdefault("C", TEXT_C)
-        kind = fastlogit.OneVsRestLogisticRegression if arguments.multilabel else fastlogit.LogisticRegression
+        kind = LeanOneVsRestLogisticRegression if arguments.multilabel else LeanLogisticRegression
         return kind(**options)
+    from ..estimators.cv import LogisticRegressionCV
+
     if "l1_ratio" in options:
         options["l1_ratios"] = (options.pop("l1_ratio"),)
-    return fastlogit.LogisticRegressionCV(cv=arguments.cv, **options)
+    return LogisticRegressionCV(cv=arguments.cv, **options)
 
 
 def _check_size(arguments: Namespace, path: str, n_features: int, n_classes: int) -> None:
@@ -155,22 +159,31 @@ def _label_name(label: Any) -> str:
 
 def _classifier(path: str) -> tuple[Any, list[str]]:
     """Return the model in a file, and the names of its classes."""
-    model = load(path)
+    model = load_lean(path)
     if not hasattr(model, "classes_"):
         raise ValueError(f"{path} does not hold a fitted classifier")
     return model, [_label_name(label) for label in model.classes_.tolist()]
 
 
+def _takes_text(step: Any) -> bool:
+    if isinstance(step, LeanHashedTfidf | LeanSeenColumns):
+        return isinstance(step, LeanHashedTfidf)
+    from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+
+    return isinstance(step, CountVectorizer | HashingVectorizer)
+
+
 def _open(arguments: Namespace) -> tuple[Any, list[str], DataFile, Iterator[Examples]]:
     """Return the model, the names of its classes, the data file, and its blocks as the model takes them."""
     model, classes = _classifier(arguments.model)
-    first, last = (model[0], model[-1]) if isinstance(model, Pipeline) else (model, model)
-    is_text = isinstance(first, HashedTfidf | HashingVectorizer | CountVectorizer)
+    steps = steps_of(model)
+    first, last = steps[0], steps[-1]
+    is_text = _takes_text(first)
     if is_text and arguments.first_index is not None:
         raise ValueError(f"{arguments.model} was trained on text; leave out --first-index")
     if getattr(first, "input", "content") != "content":
         raise ValueError(f"{arguments.model} takes files as documents; the command line gives it lines")
-    if not is_text and not isinstance(first, SeenColumns) and arguments.first_index is None:
+    if not is_text and not isinstance(first, LeanSeenColumns) and arguments.first_index is None:
         raise ValueError(f"{arguments.model} does not record where LIBSVM indices start; give --first-index 0 or 1")
     remembered = getattr(model, "data_options_", {})
     data = DataFile(arguments, _CHUNK_BYTES, remembered, is_text, getattr(last, "multilabel_", False))

@@ -10,7 +10,7 @@ from ..io.examples import Examples
 from ..io.lines import line_error
 from ..io.svmlight import shifted
 from ..io.svmlight_dialects import WEIGHT_ADVICE
-from ..text import SeenColumns
+from ..text.lean import LeanSeenColumns
 from .data import DataFile
 
 
@@ -41,7 +41,7 @@ def aligned(
     The format does not say whether indices start at 0 or 1. Unless the user does, they are taken to start as they did
     in training, and signs of the contrary are reported.
     """
-    if isinstance(first_step, SeenColumns):
+    if isinstance(first_step, LeanSeenColumns):
         offset = int(not first_step.zero_based)  # the index that training read into column 0
         lowest, highest = (first_step.columns_[[0, -1]] + offset).tolist()
         trained = remembered.get("first_index", min(lowest, 1))

@@ -1,5 +1,6 @@
 """A model's strongest terms, as lines of text."""
 
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -7,28 +8,28 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.pipeline import Pipeline
 
-from ..text import HashedTfidf
+from ..estimators.lean_pipeline import steps_of
+from ..text.lean import LeanHashedTfidf
 from . import printable
 
 _SELECTOR = re.compile("[\ufe0e\ufe0f]")  # a token by itself, which would otherwise print as nothing
 
 
-def _column_names(model: Any, classifier: Any) -> np.ndarray:
+def _column_names(before: list[Any], classifier: Any) -> np.ndarray:
     """Return the terms or names of the classifier's columns, or else their numbers."""
     numbers = np.char.add("#", np.arange(np.shape(classifier.coef_)[-1]).astype(str))
     if hasattr(classifier, "feature_names_in_") or hasattr(classifier, "categories_"):
         return classifier.coef_names_
-    if model is classifier or len(model) == 1:
+    if not before:
         return numbers
-    if isinstance(model[0], HashedTfidf) and not hasattr(model[0], "terms_"):
+    if isinstance(before[0], LeanHashedTfidf) and not hasattr(before[0], "terms_"):
         warnings.warn(
             "this model was saved without its terms, so their hash buckets are shown; train it again to see words",
             stacklevel=1,
         )
     try:
-        return model[:-1].get_feature_names_out()
+        return functools.reduce(lambda names, step: step.get_feature_names_out(names), before, None)
     except AttributeError:  # which is how scikit-learn says that a step has no names
         warnings.warn(
             "a step of this model keeps no names, so the columns' numbers are shown; HashedTfidf keeps its terms",
@@ -50,8 +51,8 @@ def _rows(coef: Any) -> Iterator[np.ndarray]:
 
 def strongest_terms(model: Any, classes: list[str], count: int) -> Iterator[str]:
     """Yield the label, the term and the coefficient of each class's `count` largest positive coefficients."""
-    classifier = model[-1] if isinstance(model, Pipeline) else model
-    names = _column_names(model, classifier)
+    *before, classifier = steps_of(model)
+    names = _column_names([step for step in before if step not in (None, "passthrough")], classifier)
     for label, row in zip(classes, _rows(classifier.coef_), strict=False):
         columns = np.flatnonzero(row > 0)
         if len(columns) > count:

@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the user's own line, and scikit-learn's kinds of complaint, imported only when needed."""
 
 import os
 import sys
@@ -24,3 +24,11 @@ def warn_of_convergence(message: str) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
     warn(message, ConvergenceWarning)
+
+
+def require_fitted(model: object, attribute: str) -> None:
+    """Raise scikit-learn's NotFittedError unless the model has the `attribute` that a fit sets."""
+    if not hasattr(model, attribute):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(model, attribute)

@@ -1,19 +1,22 @@
-"""What all our classifiers share: reading X, predicting, and leaving for scikit-learn."""
+"""What all our classifiers share: reading X, and predicting.
+
+A *lean* class is an estimator without scikit-learn's base classes, whose import would take longer than many a command
+does. The command line uses the lean classes. Each public estimator adds `protocol.py` to one, and no attribute of its
+own, so a model file is the same from either.
+"""
 
 import contextlib
 import copy
 from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
-from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ..core import links, threads
+from ..core.alerts import require_fitted
 from ..core.devices import DeviceMatrix, Place
 from ..core.matrix import Matrix
 from ..data import foreign, streaming, validation
@@ -22,10 +25,8 @@ from ..fitting.device_prediction import device_scores, respond, top_classes
 from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict, predict_top
 from ..fitting.spec import FitSpec
 from . import dispatch
-from .encoders import with_encoder
-from .export import sklearn_model
 from .features import FeatureReader
-from .parameters import SPECIFIED, is_unset, specification, thread_count
+from .parameters import SPECIFIED, specification, thread_count
 
 
 def as_labels(owner: str, y: Any) -> np.ndarray:
@@ -35,7 +36,11 @@ def as_labels(owner: str, y: Any) -> np.ndarray:
     if sparse.issparse(y):
         raise ValueError("y must be a dense 1d array of labels, got a sparse matrix.")
     y = np.asarray(validation.readable(y, "y"))
-    return y if y.ndim == 1 else column_or_1d(y, warn=True)
+    if y.ndim == 1:
+        return y
+    from sklearn.utils.validation import column_or_1d
+
+    return column_or_1d(y, warn=True)
 
 
 class Top(NamedTuple):
@@ -47,7 +52,7 @@ class Top(NamedTuple):
 Mode = int | Top
 
 
-def _predict_chunk(model: "LinearClassifier", mode: Mode, X: Any, offset: Any = None) -> np.ndarray:
+def _predict_chunk(model: "LeanClassifier", mode: Mode, X: Any, offset: Any = None) -> np.ndarray:
     """Return one array, so the two results of `Top` become the fields of its records."""
     out = model._predict(X, offset, mode)
     if not isinstance(mode, Top):
@@ -59,7 +64,7 @@ def _predict_chunk(model: "LinearClassifier", mode: Mode, X: Any, offset: Any = 
     return records
 
 
-class LinearClassifier(ClassifierMixin, FeatureReader):
+class LeanClassifier(FeatureReader):
     """Prediction from `coef_`, `intercept_` and `classes_`, which users may overwrite."""
 
     coef_: Any
@@ -67,19 +72,6 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
     classes_: np.ndarray
     n_jobs: Any
     link: Any = "logit"
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__module__.startswith("fastlogit."):
-            cls.__module__ = "fastlogit"  # pickles name the public path, which stays when files move
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
 
     @contextlib.contextmanager
     def _fitting(self, is_tiny: bool = False) -> Iterator[None]:
@@ -102,6 +94,8 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
 
     def _reader(self) -> streaming.Reader:
         """Return the reader of blocks, which records the first one's features on this estimator."""
+        from sklearn import get_config
+
         working_memory = int(get_config()["working_memory"] * 2**20)
         return streaming.Reader(
             self._read_part, self._find_levels, partial(as_labels, type(self).__name__), working_memory
@@ -138,8 +132,7 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         return super()._read_on_device(X, place, reset)
 
     def _predict(self, X: Any, offset: Any, mode: Mode) -> Any:
-        if not hasattr(self, "coef_"):
-            check_is_fitted(self)
+        require_fitted(self, "coef_")
         if place := dispatch.place_of(X):
             if foreign.device_name(X):
                 return self._predict_on_device(self._read_on_device(X, place, reset=False), offset, mode)
@@ -187,7 +180,7 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         """Return a row that can be predicted, unless one of zeros can."""
         if (schema := self._schema) is None or not schema.categorical:
             return None
-        return schema.example_row(vars(self).get("_estimated_levels", {}))
+        return schema.example_row(self._estimated_levels)
 
     def _apply(self, coef: Any, matrix: Matrix, dtype: Any, offset: Any, mode: Mode) -> Any:
         """Return what a predict method does, from coefficients for the columns of `matrix`."""
@@ -244,79 +237,12 @@ class LinearClassifier(ClassifierMixin, FeatureReader):
         top = self._predict(X, offset, Top(int(k)))
         return (top["label"], top["probability"]) if validation.is_dask(top) else top
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of `predict` on X: the share of the rows, or of their weight, that it labels as y does.
-
-        X may be a Dask collection, and then y and `sample_weight` may be too.
-        """
-        from sklearn.metrics import accuracy_score
-
-        if not validation.is_dask(X):
-            y, predicted = validation.readable(y, "y"), validation.readable(self.predict(X), "The prediction")
-            return accuracy_score(y, predicted, sample_weight=validation.readable(sample_weight, "sample_weight"))
-        from ..data import dask_chunks
-
-        def tally(predicted: np.ndarray, labels: Any, weight: Any) -> tuple[float, float]:
-            """Return the weight of a block's correct rows, and of all its rows."""
-            weight = np.broadcast_to(np.asarray(1.0 if weight is None else weight, np.float64), len(predicted))
-            if not weight.any():
-                return 0.0, 0.0
-            return accuracy_score(np.asarray(labels), predicted, normalize=False, sample_weight=weight), weight.sum()
-
-        check_is_fitted(self)
-        if y is None or sparse.issparse(y):
-            self._labels(y)  # raises
-        companions = {"y": y, "sample_weight": sample_weight}
-        tallies = dask_chunks.summarise_rows(self.predict, tally, X, companions, self._example_row())
-        correct, total = np.sum(tallies, axis=0)
-        if not total:
-            raise ValueError("A score needs at least one row whose weight is not zero.")
-        return float(correct / total)
-
-    def sparsify(self) -> Self:
-        """Store `coef_` as a SciPy CSR matrix."""
-        check_is_fitted(self)
-        self.__dict__.update(foreign.host_arrays(self.__dict__))
-        self.coef_ = sparse.csr_matrix(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Store `coef_` as a NumPy array."""
-        check_is_fitted(self)
-        self.coef_ = self._dense_coef()
-        return self
-
     def _dense_coef(self) -> np.ndarray:
         coef = validation.readable(self.coef_, "coef_")
         return coef.toarray() if sparse.issparse(coef) else np.asarray(coef)
 
-    def _sklearn_parameters(self) -> dict[str, Any]:
-        """Return `alpha`, `l1_ratio` and any other parameters of the equivalent scikit-learn model."""
-        return {}
 
-    def to_sklearn(self) -> Any:
-        """Return a fitted `sklearn.linear_model.LogisticRegression` that predicts the same.
-
-        A model with categorical columns gives a Pipeline that one-hot encodes them first.
-        """
-        check_is_fitted(self)
-        if not links.is_logit(self.link):
-            raise ValueError(f"scikit-learn has only the logit link, and this model has link={self.link!r}.")
-        return dispatch.on_host(self)._exported(self._dense_coef())
-
-    def _sklearn_model(self, coef: Any, names: np.ndarray | None) -> Any:
-        fitted = (coef, self.intercept_, self.classes_, getattr(self, "n_iter_", 0))
-        return sklearn_model(self._sklearn_parameters(), *fitted, names)
-
-    def _exported(self, coef: Any) -> Any:
-        """Return scikit-learn's model with these coefficients, after an encoder if any column is categorical."""
-        if (schema := self._schema) is None or not schema.categorical:
-            return self._sklearn_model(coef, vars(self).get("feature_names_in_"))
-        estimated = vars(self).get("_estimated_levels", {})
-        return with_encoder(schema, estimated, lambda order: self._sklearn_model(coef[:, order], None))
-
-
-class ExactClassifier(LinearClassifier):
+class LeanExactClassifier(LeanClassifier):
     """The estimators that go through the fit driver, and share `LogisticRegression`'s parameters."""
 
     solver: str
@@ -330,20 +256,8 @@ class ExactClassifier(LinearClassifier):
     upper_bounds: Any = None
     reference_class: Any = None
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        is_binary = self.solver == "liblinear" or not links.is_logit(self.link) or getattr(self, "firth", False)
-        tags.classifier_tags.multi_class = not is_binary
-        return tags
-
     def _specification(self) -> FitSpec:
         return specification({name: getattr(self, name, False) for name in SPECIFIED})
 
     def _result_dtype(self, X: Any) -> Any:
         return np.float64 if self.solver == "liblinear" else super()._result_dtype(X)  # as in scikit-learn
-
-    def _shared_with_sklearn(self) -> dict[str, Any]:
-        names = ["fit_intercept", "class_weight", "tol", "max_iter", "random_state"]
-        if self.solver == "liblinear":
-            names += ["solver", "intercept_scaling"]
-        return {name: getattr(self, name) for name in names if not is_unset(getattr(self, name))}

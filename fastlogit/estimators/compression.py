@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
-from ..core.alerts import warn
-from ..text import HashedTfidf, SeenColumns
-from .base import LinearClassifier
+from ..core.alerts import require_fitted, warn
+from ..text.lean import LeanColumns, LeanHashedTfidf
+from .base import LeanClassifier
+from .lean_pipeline import steps_of
 
 # The limits below were set on the corpora of bench/text_corpora.py.
 _FREE_LOSS = 0.001  # the share of the total effect that is always given up
@@ -70,22 +69,22 @@ def compress(model: Any, X: Any = None, *, keep: float | None = None) -> Any:
     """
     if X is None:
         return compress_with_blocks(model, None, keep)
-    has_steps = isinstance(model, Pipeline) and len(model) > 1
+    has_steps = len(steps_of(model)) > 1
     return compress_with_blocks(model, map(model[:-1].transform, [X]) if has_steps else [X], keep)
 
 
 def compress_with_blocks(model: Any, blocks: Iterable[Any] | None, keep: float | None = None) -> Any:
     """Do as `compress`, given the classifier's own training input in blocks of rows. It reads them only if needed."""
-    *before, classifier = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    if not isinstance(classifier, LinearClassifier):
+    *before, classifier = steps_of(model)
+    if not isinstance(classifier, LeanClassifier):
         raise TypeError(f"compress takes a fastlogit classifier or a Pipeline that ends in one, got {classifier!r}.")
     if keep is not None and not (isinstance(keep, Real) and 0 < keep <= 1):
         raise ValueError(f"keep must be a share above 0 and at most 1, got {keep!r}.")
-    check_is_fitted(classifier)
+    require_fitted(classifier, "coef_")
     coef = classifier.coef_
     coef = sparse.csc_array(coef) if sparse.issparse(coef) else np.atleast_2d(coef)
     features: Any = before[-1] if before else None
-    has_columns = isinstance(features, HashedTfidf | SeenColumns)
+    has_columns = isinstance(features, LeanColumns)
 
     spread = None
     if hasattr(features, "idf_"):
@@ -117,10 +116,10 @@ def compress_with_blocks(model: Any, blocks: Iterable[Any] | None, keep: float |
         kept = kept[:, used]
         before[-1]._keep(used)
         small.n_features_in_ = len(used)
-        if isinstance(features, HashedTfidf):
+        if isinstance(features, LeanHashedTfidf):
             before[-1].idf_ = _quantised(before[-1].idf_)
     small.coef_ = _smallest_form(kept)
-    if not isinstance(model, Pipeline):
+    if model is classifier:
         return small
     pipeline = copy.copy(model)
     pipeline.steps = [(name, step) for (name, _), step in zip(model.steps, [*before, small], strict=True)]

@@ -27,7 +27,7 @@ from ..fitting.folds import fit_folds
 from ..fitting.spec import Strength
 from ..kernels.families import Targets
 from . import parameters, reporting
-from .base import ExactClassifier
+from .protocol import ExactClassifier
 from .scoring import HeldOut, fold_scorer, knowing_classes
 
 _DEFAULT_COUNT = 10

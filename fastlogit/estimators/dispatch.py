@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 
 from ..core.devices import COPY_TO_HOST, Array, DeviceMatrix, Place
 from ..data import foreign
@@ -18,9 +17,11 @@ _FOLLOW_X = ("coef_", "intercept_", "n_iter_")
 
 def place_of(values: Any) -> Place | None:
     """Return where another library's array is, if dispatch is on."""
-    if type(values) is np.ndarray or not (foreign.is_foreign(values) and get_config()["array_api_dispatch"]):
+    if type(values) is np.ndarray or not foreign.is_foreign(values):
         return None
-    return Place.of(values)
+    from sklearn import get_config
+
+    return Place.of(values) if get_config()["array_api_dispatch"] else None
 
 
 def moved(values: Any, place: Place | None) -> Any:

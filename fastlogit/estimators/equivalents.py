@@ -13,8 +13,9 @@ from ..data.categorical import is_listed
 from ..text.hashing import HashingVectorizer
 from . import export
 from .cv import LogisticRegressionCV
+from .lean_one_vs_rest import names_classes
 from .logistic import LogisticRegression
-from .one_vs_rest import OneVsRestLogisticRegression, _names_classes
+from .one_vs_rest import OneVsRestLogisticRegression
 from .sgd import SGDLogisticRegression
 
 # These change the optimum, and scikit-learn has nothing like them.
@@ -52,7 +53,7 @@ def _lost_parameters(ours: Any) -> list[str]:
         lost.append("firth")
     if isinstance(ours, OneVsRestLogisticRegression):
         lost += [name for name in ("C", "alpha") if np.ndim(getattr(ours, name))]
-        lost += ["class_weight"] * _names_classes(ours.class_weight)
+        lost += ["class_weight"] * names_classes(ours.class_weight)
     return lost
 
 

@@ -1,12 +1,12 @@
 """How an estimator reads X, and what it remembers of X's columns."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from ..core.coded import Coded
 from ..core.devices import DeviceMatrix, Place
@@ -23,10 +23,18 @@ _FEW_CODES = 2**15  # so small a table becomes sparse rows, and shares their com
 _SCHEMAS: WeakKeyDictionary[Any, Schema] = WeakKeyDictionary()
 
 
-class FeatureReader(BaseEstimator):
+def _validated(model: Any, X: Any, reset: bool, **options: Any) -> Any:
+    """Run scikit-learn's general checks. They cost more than a small fit, so they are kept for what needs them."""
+    from sklearn.utils.validation import validate_data
+
+    return validate_data(model, X, reset=reset, **options)
+
+
+class FeatureReader:
     categorical_features: Any = categorical.FROM_DTYPE  # also of a model that was pickled without this parameter
     _takes_levels = True
-    _estimated_levels: dict[int, np.ndarray]  # see `categorical.matched_matrix`
+    # See `categorical.matched_matrix`. An estimator has a value of its own only if a categorical column is unpenalised.
+    _estimated_levels: Mapping[int, np.ndarray] = MappingProxyType({})
 
     def _read(self, X: Any, reset: bool, is_prediction: bool = False) -> tuple[Matrix, Any]:
         """Return X as a matrix, and the dtype of results. Records its columns if `reset`, else checks them."""
@@ -45,7 +53,6 @@ class FeatureReader(BaseEstimator):
         is_listed = bool(levels) or "categories_" in vars(self)
         is_listed |= reset and categorical.is_listed(self.categorical_features)
         names = None
-        # scikit-learn's general checks cost more than a small fit, so they are kept for what needs them.
         if not is_listed and validation.is_plain(X):
             self._note_columns(X, None, reset)
         elif not is_listed and (frame := frames.numeric_frame(X)):
@@ -59,7 +66,7 @@ class FeatureReader(BaseEstimator):
             elif sparse.issparse(X):
                 validation.check_structure(X)
             options = {"dtype": [np.float64, np.float32], "accept_sparse": True, "ensure_all_finite": False}
-            X = validate_data(self, X, reset=reset, **options)
+            X = _validated(self, X, reset, **options)
         matrix = validation.as_matrix(X)
         if names:
             matrix.schema = Schema(names)
@@ -102,7 +109,7 @@ class FeatureReader(BaseEstimator):
         if levels is not None:
             self._adopt(categorical.schema_of(table, levels))
         assert self._schema is not None
-        estimated = vars(self).get("_estimated_levels", {}) if is_prediction else {}
+        estimated = self._estimated_levels if is_prediction else {}
         return categorical.matched_matrix(table, self._schema, estimated, remedy)
 
     def _categorical_columns(self, table: Table) -> list[int]:
@@ -145,7 +152,7 @@ class FeatureReader(BaseEstimator):
         known = vars(self).get("feature_names_in_")
         has_same_names = names == (None if known is None else list(known))
         if not (is_quick and has_same_names and X.shape[1] == getattr(self, "n_features_in_", X.shape[1])):
-            validate_data(self, X, reset=reset, skip_check_array=True)
+            _validated(self, X, reset, skip_check_array=True)
 
     def _forget_columns(self) -> None:
         for name in _COLUMN_ATTRIBUTES:

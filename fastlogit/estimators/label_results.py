@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 
-from ..core.alerts import warn
+from ..core.alerts import warn, warn_of_convergence
 from ..core.matrix import Matrix
 from ..data.dataset import require_memory
 from ..fitting.driver import Fit, Fits
@@ -130,10 +129,9 @@ class LabelResults:
                 cause = f"because of {message}"
             else:
                 cause = reporting.stop_cause(fit.result, spec)
-            warn(
+            warn_of_convergence(
                 f"{np.count_nonzero(~self.converged):,} of {n_labels:,} fits failed to converge, for "
-                f"{listed(~self.converged)}; see converged_. The first failed {cause}",
-                ConvergenceWarning,
+                f"{listed(~self.converged)}; see converged_. The first failed {cause}"
             )
         doubts = Diagnosis(collinear=self._collinear, is_partial=bool(self._is_partial.any()))
         reporting.warn_of_doubts(doubts, feature_names, f"The fit of {listed(self._is_partial)}")

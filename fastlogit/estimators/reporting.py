@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
-from sklearn.exceptions import ConvergenceWarning
 
-from ..core.alerts import warn
+from ..core.alerts import warn, warn_of_convergence
 from ..core.families import Family
 from ..fitting.driver import Fit, Fitter
 from ..fitting.spec import FitSpec
@@ -109,9 +108,9 @@ def warn_of(fit: Fit, fitter: Fitter, subject: str = "The fit") -> None:
     found = fit.diagnosis
     if found.separation:
         cause = separation_message(found, fitter.dataset.backend.family, names, fit.strength.alpha > 0)
-        warn(f"{subject} failed to converge because of {cause}", ConvergenceWarning)
+        warn_of_convergence(f"{subject} failed to converge because of {cause}")
     elif not fit.converged:
-        warn(f"{subject} failed to converge {stop_cause(fit.result, fitter.spec)}", ConvergenceWarning)
+        warn_of_convergence(f"{subject} failed to converge {stop_cause(fit.result, fitter.spec)}")
     warn_of_doubts(found, names, subject)
 
 

@@ -14,8 +14,9 @@ from ..data.targets import require_two_classes
 from ..fitting import sgd
 from ..solvers.sgd.schedule import Schedule
 from ..solvers.sgd.state import Model
-from .base import LinearClassifier, Mode
+from .base import Mode
 from .parameters import choice, flag, number, seed, thread_count
+from .protocol import LinearClassifier
 
 _RATES = ("auto", "constant", "optimal", "invscaling", "adaptive")
 _ELASTIC_NET_L1_RATIO = 0.15  # scikit-learn's default

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import sklearn
 from scipy import sparse
 
 
@@ -36,12 +35,20 @@ class GrowingCsr:
         larger[: self._size] = array[: self._size]
         return larger
 
-    def finish(self, n_columns: int) -> Any:
-        """Return the matrix, of the class that scikit-learn is set to use. Rows must be sorted and unique."""
+    def finish(self, n_columns: int) -> sparse.csr_array:
+        """Return the matrix. Rows must be sorted and unique."""
         for array in (self._indices, self._data):
             array.resize(self._size, refcheck=False)
         indptr = np.concatenate(self._ends).astype(sparse.get_index_dtype(maxval=self._size))
-        kind = sparse.csr_array if sklearn.get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        matrix = kind((self._data, self._indices, indptr), shape=(len(indptr) - 1, n_columns))
+        matrix = sparse.csr_array((self._data, self._indices, indptr), shape=(len(indptr) - 1, n_columns))
         matrix.has_canonical_format = True
         return matrix
+
+
+def in_sklearn_class(X: sparse.csr_array) -> Any:
+    """Return sorted and unique rows, with no copy, in the class that scikit-learn is set to give its users."""
+    from sklearn import get_config
+
+    matrix = X if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix(X)
+    matrix.has_canonical_format = True
+    return matrix

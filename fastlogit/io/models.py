@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import os
+import pkgutil
 import re
 import shutil
 import uuid
@@ -46,6 +47,16 @@ _CLASSES = {
     ),
 }
 _HOMES = {name: module for module, names in _CLASSES.items() for name in names.split()}
+# What the command line holds in place of these classes, so that it need not import scikit-learn.
+_LEAN_FORMS = {
+    "HashedTfidf": "fastlogit.text.lean.LeanHashedTfidf",
+    "SeenColumns": "fastlogit.text.lean.LeanSeenColumns",
+    "LogisticRegression": "fastlogit.estimators.lean_logistic.LeanLogisticRegression",
+    "LogisticRegressionCV": "fastlogit.estimators.base.LeanExactClassifier",  # which only predicts
+    "OneVsRestLogisticRegression": "fastlogit.estimators.lean_one_vs_rest.LeanOneVsRestLogisticRegression",
+    "Pipeline": "fastlogit.estimators.lean_pipeline.LeanPipeline",
+}
+_LEAN_NAMES = {form: name for name, form in _LEAN_FORMS.items()}
 _CONTAINERS = ("ColumnTransformer", "FeatureUnion", "Pipeline")  # whose first parameter has no default
 # Types that select columns, and that the name of a dtype would not bring back.
 _TYPES = {
@@ -72,7 +83,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     TypeError
         If the model holds something that only pickle could store, such as a function. The message names it.
     """
-    if not _is_known(model):
+    if not _stored_name(model):
         raise TypeError(f"Cannot save a {_full_name(model)}; save takes fastlogit's models and common transformers.")
     with _replacing(destination(path)) as file, zipfile.ZipFile(file, "w") as archive:
         arrays = Arrays(archive)
@@ -100,6 +111,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     FormatError
         A ValueError, if the file is not a model, is damaged or is in a newer format.
     """
+    return _load(path, allows_lean=False)
+
+
+def load_lean(path: str | os.PathLike[str]) -> Any:
+    """Do as `load`, but return a model such as the command line trains in its lean form."""
+    return _load(path, allows_lean=True)
+
+
+def _load(path: str | os.PathLike[str], allows_lean: bool) -> Any:
     name = os.fspath(path)
     with open(path, "rb") as file:
         foreign = FormatError(f"{name}: not a fastlogit model file")
@@ -118,7 +138,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                         f"{name}: the format is version {header['version']}, newer than the {VERSION} that "
                         f"fastlogit {__version__} reads; upgrade fastlogit"
                     )
-                return _decode({"estimator": header["model"]["estimator"]}, Arrays(archive))
+                model = {"estimator": header["model"]["estimator"]}
+                return _decode(model, Arrays(archive), allows_lean and _has_lean_form(model))
         except FormatError:
             raise
         except _DAMAGE as error:
@@ -163,8 +184,26 @@ def _class_named(name: str) -> Any:
     return getattr(import_module(_HOMES[name]), name)
 
 
-def _is_known(value: Any) -> bool:
-    return type(value).__name__ in _HOMES and type(value) is _class_named(type(value).__name__)
+def _stored_name(value: Any) -> str | None:
+    """Return the name by which a file knows the class of `value`, if it does."""
+    name = type(value).__name__
+    return name if name in _HOMES and type(value) is _class_named(name) else _LEAN_NAMES.get(_full_name(value))
+
+
+def _has_lean_form(model: Any) -> bool:
+    """Return whether a description is that of a Pipeline of two steps, and needs nothing of scikit-learn."""
+
+    def is_lean(step: Any, names: tuple[str, ...]) -> bool:
+        match step:
+            case {"tuple": [_, {"estimator": [name, state]}]}:
+                return name in names and _REQUESTS not in state
+        return False
+
+    match model:
+        case {"estimator": ["Pipeline", {"steps": [features, classifier]} as state]} if _REQUESTS not in state:
+            classifiers = ("LogisticRegression", "LogisticRegressionCV", "OneVsRestLogisticRegression")
+            return is_lean(features, ("HashedTfidf", "SeenColumns")) and is_lean(classifier, classifiers)
+    return False
 
 
 def _full_name(value: Any) -> str:
@@ -192,13 +231,13 @@ def _state(model: Any) -> dict[str, Any]:
 
 def _set_state(model: Any, state: dict[str, Any]) -> None:
     """Undo `_state`."""
-    from sklearn import config_context
+    if requests := state.pop(_REQUESTS, None):
+        from sklearn import config_context
 
-    requests = state.pop(_REQUESTS, {})
-    with config_context(enable_metadata_routing=True):
-        for method, request in requests.items():
-            getattr(model, f"set_{method}_request")(**request)
-    if type(model).__module__.startswith("fastlogit"):
+        with config_context(enable_metadata_routing=True):
+            for method, request in requests.items():
+                getattr(model, f"set_{method}_request")(**request)
+    if type(model).__module__.startswith("fastlogit") and hasattr(model, "__setstate__"):
         model.__setstate__(state)  # which upgrades an older state, as it does for a pickle
     else:
         vars(model).update(state)  # scikit-learn's method would warn that the state has no version
@@ -244,9 +283,9 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
         return {"type": np.dtype(value).name}
     if kind is np.random.RandomState and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937":
         return {"random_state": inner(state)}
-    if _is_known(value):
+    if stored_name := _stored_name(value):
         state = {name: inner(item, f".{name}") for name, item in _state(value).items()}
-        return {"estimator": [kind.__name__, state]}
+        return {"estimator": [stored_name, state]}
     if kind.__name__ == "NAType" and kind.__module__.startswith("pandas"):
         return {"missing": "pandas"}
     if kind.__module__.startswith("scipy.stats"):
@@ -266,9 +305,9 @@ def _encode(value: Any, arrays: Arrays, where: str) -> Any:
     )
 
 
-def _decode(node: Any, arrays: Arrays) -> Any:
+def _decode(node: Any, arrays: Arrays, is_lean: bool) -> Any:
     def inner(item: Any) -> Any:
-        return _decode(item, arrays)
+        return _decode(item, arrays, is_lean)
 
     if isinstance(node, list):
         return [inner(item) for item in node]
@@ -317,7 +356,7 @@ def _decode(node: Any, arrays: Arrays) -> Any:
             return family if arguments is None else family(*inner(arguments[0]), **inner(arguments[1]))
         case "estimator", [name, state]:
             # Built with its defaults first, so that a parameter added since the file was written has one.
-            kind = _class_named(name)
+            kind = pkgutil.resolve_name(_LEAN_FORMS[name]) if is_lean else _class_named(name)
             model = kind([]) if name in _CONTAINERS else kind()
             _set_state(model, {key: inner(item) for key, item in state.items()})
             return model

@@ -14,7 +14,7 @@ from scipy import sparse
 from ..core import threads
 from ..kernels import svmlight as kernels
 from .examples import Examples
-from .growing import GrowingCsr
+from .growing import GrowingCsr, in_sklearn_class
 from .lines import BLOCK_BYTES, Chunk, FormatError, Source, name_of, quoted, read_chunks
 from .svmlight_dialects import WEIGHT_ADVICE, other_format, split_counts, split_weights
 
@@ -205,7 +205,7 @@ def _as_data(rows: Rows, n_features: int, zero_based: bool, multilabel: bool = F
     if multilabel:
         labels = iter(y.tolist())
         y = [tuple(itertools.islice(labels, count)) for count in rows.examples.label_counts.tolist()]
-    data = SvmlightData((shifted(rows.examples.inputs, zero_based - 1, n_features), y))
+    data = SvmlightData((in_sklearn_class(shifted(rows.examples.inputs, zero_based - 1, n_features)), y))
     data.zero_based = zero_based
     data.n_features = n_features
     data.qid = rows.qid
@@ -213,12 +213,12 @@ def _as_data(rows: Rows, n_features: int, zero_based: bool, multilabel: bool = F
     return data
 
 
-def shifted(X: Any, shift: int, n_features: int) -> Any:
+def shifted(X: sparse.csr_array, shift: int, n_features: int) -> sparse.csr_array:
     """Move column i of X, which is ours to overwrite, to column i + shift, and return `n_features` columns."""
     if shift:
         X.indices += shift
     width = max(n_features, X.shape[1] + shift)
-    X = type(X)((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
+    X = sparse.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
     X.has_canonical_format = True
     return X[:, :n_features] if width > n_features else X
 

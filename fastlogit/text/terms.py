@@ -5,16 +5,16 @@ ten times the memory, and most of a second to load.
 """
 
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ..core import threads
 from ..kernels import terms as kernels
 from ..kernels.hashing import LANES, PADDING
 from ..kernels.terms import Spans
-from . import tokens
-from .hashing import HashingVectorizer, tally
+from . import counting, tokens
 
 
 def _lines(spans: Spans, places: np.ndarray) -> np.ndarray:
@@ -61,27 +61,26 @@ class Glossary:
         return take_lines(np.concatenate(self._lines), places)
 
 
-class TermCounter(HashingVectorizer):
+class TermCounter(NamedTuple):
     """Counts terms as `HashedTfidf`'s parameters define them, and tells `glossary` of each in the documents' order."""
 
-    def __init__(
-        self,
-        splitter: str,
-        ngrams: int,
-        char_ngrams: tuple[int, int] | None,
-        n_features: int,
-        glossary: Glossary | None,
-    ) -> None:
-        super().__init__(n_features=int(n_features), norm=None, alternate_sign=False)
-        self.splitter = splitter
-        self.ngrams = int(ngrams)
-        self.char_ngrams = char_ngrams
-        self.glossary = glossary
+    tokenizer: str
+    ngrams: int
+    char_ngrams: tuple[int, int] | None
+    n_features: int
+    glossary: Glossary | None
 
-    def _count_all(self, batches: list[list[str]], width: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        def count(texts: list[str]) -> tuple[list[_Hashed], tuple[np.ndarray, np.ndarray]]:
+    def transform(self, X: Any) -> sparse.csr_array:
+        documents = counting.listed(X)
+        if not counting.are_strings(documents):
+            counting.refuse_missing(documents)
+            documents = counting.decoded(documents, lambda text: text.decode() if isinstance(text, bytes) else text)
+        return counting.as_rows(documents, self._count_all, self.n_features)
+
+    def _count_all(self, batches: list[list[str]], width: int) -> list[counting.Tally]:
+        def count(texts: list[str]) -> tuple[list[_Hashed], counting.Tally]:
             kinds = self._terms(texts)
-            counts = tally(np.concatenate([hashed.keys for hashed in kinds]), len(texts), signed=False)
+            counts = counting.tally(np.concatenate([hashed.keys for hashed in kinds]), len(texts), signed=False)
             return kinds if self.glossary else [], counts
 
         results = threads.each(count, batches, width)
@@ -93,10 +92,11 @@ class TermCounter(HashingVectorizer):
 
     def _terms(self, texts: list[str]) -> list[_Hashed]:
         """Return a batch's runs of tokens, and then any pieces of words."""
-        if self.splitter == "unicode":
+        if self.tokenizer == "unicode":
             units, heads = tokens.split(texts)
         else:
-            text, starts, heads, _ = self._split([unicodedata.normalize("NFC", text) for text in texts])
+            composed = [unicodedata.normalize("NFC", text) for text in texts]
+            text, starts, heads, _ = counting.split(composed, "word", lowercase=True)
             units = Spans(text, starts[: heads[-1]], starts[1 : heads[-1] + 1] - 1)
         counts = np.diff(heads)
         starts, stops, keys = np.empty((3, counts @ np.minimum(counts, max(self.ngrams, 2))), np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 from ..kernels import terms as kernels
 from ..kernels.hashing import PADDING
 from ..kernels.terms import Spans
-from .hashing import as_lines
+from .counting import as_lines
 
 
 @functools.cache
