@@ -167,7 +167,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # labels leave as they came, whatever the locale
     if argv is None:  # the process is ours, and its imports make many objects but no garbage
-        gc.set_threshold(200_000)
+        gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
     try:
         from ..core import threads  # imported late, so that --help and usage errors are instant

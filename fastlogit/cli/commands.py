@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core.families import family_for
+from ..data.factorising import factorise
 from ..estimators.compression import compress_with_blocks
 from ..estimators.lean_logistic import LeanLogisticRegression
 from ..estimators.lean_one_vs_rest import LeanOneVsRestLogisticRegression
@@ -120,13 +121,6 @@ def _rows(X: Any, examples: Examples) -> tuple[Any, ...]:
     return X[examples.owners], examples.labels, examples.shares * (1.0 if weights is None else weights[examples.owners])
 
 
-def _numbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted distinct labels, and each label's place among them, without sorting all the strings."""
-    classes = np.array(sorted(set(labels.tolist())), labels.dtype)
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    return classes, np.array([places[label] for label in labels.tolist()], np.int64)
-
-
 def _fit(estimator: Any, X: Any, examples: Examples, n_folds: int | None) -> None:
     if n_folds and len(examples.labels) > X.shape[0]:
         estimator.set_params(cv=_splits(examples, n_folds)).fit(*_rows(X, examples)).set_params(cv=n_folds)
@@ -139,7 +133,7 @@ def _splits(examples: Examples, n_folds: int) -> list[tuple[np.ndarray, np.ndarr
     from sklearn.model_selection import StratifiedKFold
 
     owners = examples.owners
-    codes = _numbered(examples.labels)[1]
+    codes = factorise(examples.labels).codes
     by_rarity = np.lexsort((np.bincount(codes)[codes], owners))
     rarest = codes[by_rarity[np.searchsorted(owners, np.arange(len(examples.lines)))]]
     held_out = (np.isin(owners, test) for _, test in StratifiedKFold(n_folds).split(rarest, rarest))
@@ -147,7 +141,7 @@ def _splits(examples: Examples, n_folds: int) -> list[tuple[np.ndarray, np.ndarr
 
 
 def _fit_labels(estimator: Any, X: Any, examples: Examples) -> None:
-    classes, codes = _numbered(examples.labels)
+    classes, codes = factorise(examples.labels)
     Y = sparse.csr_array((np.ones(len(codes), np.bool_), (examples.owners, codes)), shape=(X.shape[0], len(classes)))
     estimator.fit(X, Y, examples.row_weights)
     estimator.classes_ = classes  # the fit has only numbered the columns

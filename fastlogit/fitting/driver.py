@@ -14,7 +14,6 @@ from ..backends.base import Backend
 from ..core.alerts import warn_of_convergence
 from ..core.matrix import NO_VALUES
 from ..data.dataset import Dataset
-from ..inference import firth
 from ..inference.separation import Diagnosis, diagnose
 from ..solvers.linesearch import ROUNDING
 from ..solvers.penalty import Penalty, elastic_net
@@ -186,6 +185,8 @@ class Fitter:
         return self._diagnoses[is_penalised]
 
     def _fit_firth(self, problem: Problem, start: np.ndarray | None, settings: Settings) -> tuple[Result, Diagnosis]:
+        from ..inference import firth  # which imports scipy.special, and so is left out of other fits
+
         data = problem.data
         weight_scale = self.dataset.weight_scale
         has_intercept = self.spec.fit_intercept

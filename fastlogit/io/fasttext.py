@@ -1,19 +1,23 @@
 """fastText's format: `__label__x some text` on each line."""
 
+import itertools
 import re
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .examples import Documents, Examples, joined, with_labels
+from .examples import Examples, joined, with_labels
 from .lines import Chunk, FormatError, Source, format_suffix, line_error, name_of, quoted, read_chunks
 
 PREFIX = "__label__"
 NO_LABEL = f"no word starts with {PREFIX}"
 _LABEL = re.compile(rf"(?<!\S){PREFIX}(\S*)", re.ASCII)  # fastText splits at ASCII white space only
 LABEL = re.compile(_LABEL.pattern.encode())
+# The label that starts a line, if any, and the rest. Files that were joined keep their byte-order marks.
+_LINE = re.compile(rb"(?:\xef\xbb\xbf)?(?:%b(\S+) ?)?(.*)\n" % PREFIX.encode())
 _CHUNK_BYTES = 1 << 20
 _COMMA = re.compile("[,;\uff0c]")
 _JOINER = re.compile(r"[,;\uff0c|:\s]")
@@ -54,35 +58,48 @@ def parse(chunks: Iterable[Chunk], labelled: bool = True) -> Iterator[Examples]:
     for chunk in chunks:
         chunk.require_line_feeds()
         block = _documents(chunk, labelled)
-        counts.update(block.labels.tolist())
-        first_lines = dict(zip(block.labels[::-1], block.lines[block.owners[::-1]].tolist(), strict=True)) | first_lines
+        labels = block.labels.tolist()
+        counts.update(labels)
+        if len(counts) > len(first_lines):
+            # Of a key's several values a dict keeps the last, so the lines go in backwards.
+            first_lines = dict(zip(labels[::-1], block.lines[block.owners[::-1]].tolist(), strict=True)) | first_lines
         yield block
     if counts:
         _check_joined_labels(chunk.name, counts, first_lines)
 
 
 def _documents(chunk: Chunk, labelled: bool) -> Examples:
-    documents = Documents()
-    lines = chunk.text.replace(b"\0", b" ").split(b"\n")[:-1]
-    for number, line in enumerate(lines, chunk.first_line):
+    labels, texts = _labels_and_texts(chunk)
+    if not labelled:
+        labels = [()] * len(texts)
+    counts = np.fromiter(map(len, labels), np.int64, len(labels))
+    names = np.array(list(itertools.chain.from_iterable(labels)), object)
+    is_row = (counts > 0) | np.fromiter(map(bool, texts), np.bool_, len(texts)) | (not labelled)
+    lines = chunk.first_line + np.flatnonzero(is_row)
+    owners = np.repeat(np.arange(len(lines)), counts[is_row])
+    if (is_nameless := names == "").any():
+        raise line_error(chunk.name, lines[owners[is_nameless.argmax()]], f"{PREFIX} is not followed by a name")
+    return Examples(list(itertools.compress(texts, is_row.tolist())), names, owners, lines, is_row)
+
+
+def _labels_and_texts(chunk: Chunk) -> tuple[list[tuple[str, ...]], list[str]]:
+    """Return the distinct labels and the text of each line. Only lines with a later label are taken one by one."""
+    pairs = _LINE.findall(chunk.text.replace(b"\0", b" "))
+    firsts = [first for first, _ in pairs]
+    try:
         # Decoding by line keeps one emoji from making a whole chunk four bytes a character.
-        text = chunk.decoded(line, number).removeprefix("\ufeff")  # files that were joined keep their marks
-        first = _LABEL.match(text)
-        if first and not ("_" in (rest := text[first.end() :]) and PREFIX in rest):
-            labels: Iterable[str] = (first[1],)
-            text = rest
-        elif PREFIX in text:
-            labels = dict.fromkeys(_LABEL.findall(text))
-            text = _LABEL.sub("", text)
-        elif labelled and not text.strip():
-            documents.add_blank()
-            continue
-        else:
-            labels = ()
-        if labelled and "" in labels:
-            raise line_error(chunk.name, number, f"{PREFIX} is not followed by a name")
-        documents.add(number, text.strip(), labels if labelled else ())
-    return documents.finish()
+        texts = [rest.decode() for _, rest in pairs]
+        as_labels = {first: (sys.intern(first.decode()),) if first else () for first in set(firsts)}
+    except UnicodeDecodeError:
+        for number, line in enumerate(chunk.text.split(b"\n"), chunk.first_line):
+            chunk.decoded(line, number)  # raises, and names the line
+        raise
+    labels: list[tuple[str, ...]] = [as_labels[first] for first in firsts]
+    # The search for one character is the quicker, and rules out most lines.
+    for at in [at for at, text in enumerate(texts) if "_" in text and PREFIX in text]:
+        labels[at] = tuple(dict.fromkeys([*labels[at], *map(sys.intern, _LABEL.findall(texts[at]))]))
+        texts[at] = _LABEL.sub("", texts[at])
+    return labels, list(map(str.strip, texts))
 
 
 def _check_joined_labels(name: str, counts: Counter[str], first_lines: dict[str, int]) -> None:
