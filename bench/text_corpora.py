@@ -1,4 +1,4 @@
-"""The `corpora` job of text_jobs.py: the command line's defaults on six public corpora, beside fastText.
+"""The `corpora` and `times` jobs of text_jobs.py: the command line's defaults on six public corpora, and fastText's.
 
 The folder holds text/NAME.tsv.xz (label, text) and multilabel/NAME.tsv.xz (labels with commas, text, split), each with
 a header line. Every time is that of a new process, from the file to the saved model.
@@ -68,6 +68,13 @@ def timed(*command: Any, repeats: int = 1, line: bytes | None = None) -> Run:
     return Run(*map(statistics.median, zip(*runs, strict=True)))
 
 
+def warm_time(*arguments: Any, repeats: int, line: bytes | None = None) -> Run:
+    """Time one of our commands, after a first run that compiles whatever is not cached."""
+    command = [sys.executable, "-m", "fastlogit", *arguments]
+    timed(*command, line=line)
+    return timed(*command, repeats=repeats, line=line)
+
+
 def read(data: Path, name: str) -> tuple[Rows, Rows]:
     """Return the training rows, shuffled, and the test rows."""
     path = data / ("multilabel" if name in MULTI_LABEL else "text") / f"{name}.tsv.xz"
@@ -117,16 +124,13 @@ def precisions(model: Any, test: Rows) -> tuple[float, float]:
 
 def measure_ours(train: Path, test: Rows, options: list[str], repeats: int) -> Run:
     """Print the figures of the whole model and of the compressed one. Return the former's time."""
-    command = [sys.executable, "-m", "fastlogit"]
     runs, sizes, scores = [], [], []
     for extra in ([], ["--compress"]):
         path = train.with_name("model")
-        arguments = [*command, "train", train, "-o", path, *options, *extra]
-        timed(*arguments)  # compiles whatever is not cached
-        runs.append(timed(*arguments, repeats=repeats))
+        runs.append(warm_time("train", train, "-o", path, *options, *extra, repeats=repeats))
         sizes.append(path.stat().st_size)
         scores.append(precisions(fastlogit.load(path), test))
-        answer = timed(*command, "predict", path, "-", repeats=repeats, line=b"one short line\n")
+        answer = warm_time("predict", path, "-", repeats=repeats, line=b"one short line\n")
         print(
             f"  {' '.join(['train', *options, *extra])}: {scores[-1][0]:.4f} at 1, {scores[-1][1]:.4f} at 5, "
             f"{sizes[-1] / 1e6:.2f} MB, {runs[-1]}; one line in {answer}"
@@ -149,6 +153,12 @@ def measure_fasttext(python: str, folder: Path, train: Rows, test: Rows, prepare
         results.append((at_1, run))
         print(f"    {settings}: {at_1:.4f} at 1, {at_5:.4f} at 5, {run}")
     return max(results)[1]
+
+
+def time_training(data: Path, name: str, folder: Path, repeats: int) -> None:
+    """Print the time of `fastlogit train` at its defaults, and nothing else."""
+    path = write(folder / "train", read(data, name)[0])
+    print(f"{name}: {warm_time('train', path, '-o', folder / 'model', repeats=repeats)}", flush=True)
 
 
 def measure(data: Path, name: str, folder: Path, fasttext: str | None, repeats: int) -> None:

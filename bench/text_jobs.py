@@ -4,8 +4,10 @@
     python bench/text_jobs.py read [FILE]
     python bench/text_jobs.py train [TRAIN TEST] [--ngrams 2] [--processes] [--fasttext PYTHON]
     python bench/text_jobs.py corpora FOLDER [NAME ...] [--fasttext PYTHON]
+    python bench/text_jobs.py times FOLDER [NAME ...]
 
 `corpora` measures the accuracy, size and time of the command line's defaults; text_corpora.py describes its folder.
+`times` measures only the time of `fastlogit train` on the same corpora.
 `read` takes a LIBSVM file; the others take fastText's format, with one label first on each line.
 Without files, data is generated. Each peer runs once, and fastlogit three times, of which the median counts.
 """
@@ -143,14 +145,17 @@ def train_job(arguments: argparse.Namespace, folder: Path) -> None:
 
 def corpora_job(arguments: argparse.Namespace, folder: Path) -> None:
     if not arguments.files:
-        sys.exit("corpora needs the folder of the data")
+        sys.exit(f"{arguments.job} needs the folder of the data")
     data, *names = arguments.files
     for name in names or [*text_corpora.SINGLE_LABEL, *text_corpora.MULTI_LABEL]:
-        text_corpora.measure(Path(data), name, folder, arguments.fasttext, arguments.repeats)
+        if arguments.job == "times":
+            text_corpora.time_training(Path(data), name, folder, arguments.repeats)
+        else:
+            text_corpora.measure(Path(data), name, folder, arguments.fasttext, arguments.repeats)
 
 
 def main() -> None:
-    jobs = {"hash": hash_job, "read": read_job, "train": train_job, "corpora": corpora_job}
+    jobs = {"hash": hash_job, "read": read_job, "train": train_job, "corpora": corpora_job, "times": corpora_job}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("files", nargs="*")
@@ -158,7 +163,7 @@ def main() -> None:
     parser.add_argument("--ngrams", type=int, help="default: 2 for hash, 1 for train")
     parser.add_argument("--processes", action="store_true", help="time new processes, with their imports")
     parser.add_argument("--fasttext", metavar="PYTHON", help="an interpreter that has the fasttext package")
-    parser.add_argument("--repeats", type=int, default=3, help="fastlogit's timed runs in `corpora` (default: 3)")
+    parser.add_argument("--repeats", type=int, default=3, help="fastlogit's timed runs on each corpus (default: 3)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         jobs[arguments.job](arguments, Path(folder))

@@ -144,3 +144,11 @@ def test_any_cells_survive_any_chunk_size(separator):
         examples = joined(tables.read_delimited(chunks, "a", tables.Columns(), ",", has_header=True))
         assert examples.inputs == texts
         assert examples.lines.tolist() == np.cumsum([2] + [text.count("\n") + 1 for text in texts[:-1]]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "labels"),
+    [("['a', 2]", ["a", "2"]), ("[...]", ["[...]"]), ("[1],[2]", ["[1]", "[2]"]), ("[{}]", ["[{}]"])],
+)
+def test_only_a_flat_list_in_a_cell_is_read_as_one(cell, labels):
+    assert list(tables.Columns(label_separator=",").labels_in(cell)) == labels

@@ -21,13 +21,18 @@ FORMATS = ("fasttext", "libsvm", "csv", "tsv", "jsonl", "parquet")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def escaped(characters: re.Pattern[str], text: str) -> str:
+    """Write each of the `characters` as Python would in a string, such as `\\x1b`."""
+    return characters.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def printable(text: str) -> str:
     """Escape the characters that would end a line, or that a terminal would obey, and halves of characters.
 
     Predicted labels are data for other programs, so no-break spaces, joiners and the like must leave as they came.
     That is why this escapes less than `inference.tables.printable`.
     """
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    return escaped(_CONTROL, text)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -166,7 +171,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _check_training_options(parser, arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # labels leave as they came, whatever the locale
-    if argv is None:  # the process is ours, and its imports make many objects but no garbage
+    if argv is None:
+        # The process is ours. Its imports make many objects but no garbage, so collections then and at exit find none.
         gc.set_threshold(1_000_000)
         atexit.register(gc.freeze)
     try:

@@ -67,7 +67,7 @@ def train(arguments: Namespace) -> None:
         features.fit_blocks(survey.inputs(data.blocks()))
         _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
         estimator.fit_blocks(_Passes(lambda: (_rows(features.transform(part.inputs), part) for part in data.blocks())))
-        matrices: Iterable[Any] = _Passes(lambda: (features.transform(part.inputs) for part in data.blocks()))
+        matrices: Iterable[Any] = (features.transform(part.inputs) for part in data.blocks())
     else:
         (examples,) = data.blocks(whole=True)
         X = features.fit_transform(*survey.inputs([examples]))
@@ -134,6 +134,7 @@ def _splits(examples: Examples, n_folds: int) -> list[tuple[np.ndarray, np.ndarr
 
     owners = examples.owners
     codes = factorise(examples.labels).codes
+    # Sorted by document and then by how common the label is, each document's first label is its rarest.
     by_rarity = np.lexsort((np.bincount(codes)[codes], owners))
     rarest = codes[by_rarity[np.searchsorted(owners, np.arange(len(examples.lines)))]]
     held_out = (np.isin(owners, test) for _, test in StratifiedKFold(n_folds).split(rarest, rarest))
@@ -215,6 +216,7 @@ def predict(arguments: Namespace) -> None:
             fields = names[columns].tolist()
             if arguments.proba:
                 fields = list(map("{}\t{:.6g}".format, fields, np.exp(logs[rows, columns]).tolist()))
+            # Each record up to this batch's last row prints the fields between two bounds. A blank one has none.
             stop = places[start + len(logs) - 1] + 1
             bounds = np.searchsorted(places[start + rows], np.arange(n_printed, stop + 1)).tolist()
             sys.stdout.write("\n".join(["\t".join(fields[a:b]) for a, b in itertools.pairwise(bounds)]) + "\n")

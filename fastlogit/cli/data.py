@@ -83,6 +83,7 @@ class DataFile:
     def _chunks(self, progress: bool) -> Iterator[Chunk]:
         """Yield the file's chunks, with a bar on a terminal once reading has taken a second."""
         is_hidden = not progress or (not self._labelled and sys.stdout.isatty())
+        # With disable=None, tqdm shows the bar only on a terminal.
         with tqdm(desc="reading", unit="B", unit_scale=True, leave=False, delay=1, disable=is_hidden or None) as bar:
             for chunk in read_chunks(sys.stdin.buffer if self.path == "-" else self.path, self._chunk_bytes):
                 yield chunk
@@ -109,6 +110,7 @@ class DataFile:
         return b""
 
     def _find_format(self, is_text: bool | None) -> str:
+        """Go by a first line that only one format can have, then by the name, then by a header, then by the model."""
         if self._is_parquet():
             return "parquet"
         start = self._start()
@@ -119,16 +121,18 @@ class DataFile:
         if not self._has_table_options():
             if _FASTTEXT_ROW.match(first):
                 return "fasttext"
+            # For a model of text, a line such as `10:30 at 5` must still be a document. So there a LIBSVM row is known
+            # only by a label and several pairs.
             if row and not has_label and (not is_text or (row[1] and row["pairs"].count(b":") > 1)):
-                return "libsvm"  # for a model of text, a line such as `10:30 at 5` must still be a document
+                return "libsvm"
         if re.match(rb'\s*\{\s*"', first) and not has_label:
             return "jsonl"
-        if named and (is_text is not False or not re.fullmatch(rb"[-+\d.\s]*", first)):
+        is_lone_label = is_text is False and re.fullmatch(rb"[-+\d.\s]*", first)  # a LIBSVM row with no features
+        if named and not is_lone_label:
             return named
         cells = re.split(r'"?[,;\t]"?', first.decode(errors="replace").strip('"').casefold())
-        if self._has_table_options() or (
-            len(cells) > 1 and (self._options["text_column"] or "text").casefold() in cells
-        ):
+        is_header = len(cells) > 1 and (self._options["text_column"] or "text").casefold() in cells
+        if is_header or self._has_table_options():
             return "csv"
         return "fasttext" if is_text or (is_text is None and fasttext.LABEL.search(start)) else "libsvm"
 
@@ -170,6 +174,7 @@ class DataFile:
         )
         width, chunks = split_counts(chunks)
         self.states_counts = width is not None
+        # A chunk that is parsed alone is the whole of its matrix, which then needs no spare room.
         for group in [chunks] if whole else ([chunk._replace(done=1.0)] for chunk in chunks):
             examples = svmlight.parse(group, rules).examples
             yield examples._replace(labels=examples.labels.astype(np.int64)) if self._labelled else examples

@@ -17,7 +17,7 @@ from .data import DataFile
 def checked_for_weights(blocks: Iterator[Examples], name: str, classes: list[str]) -> Iterator[Examples]:
     """Warn if each row without a label has an index that is a class, so that it could start with `label:weight`."""
     indices = [int(label) for label in classes if label.isdecimal()]
-    is_doubtful = None
+    is_doubtful = None  # until a row without a label is met; once False, it stays so
     for examples in blocks:
         is_unlabelled = examples.label_counts == 0
         if is_unlabelled.any() and is_doubtful is not False:
@@ -44,9 +44,9 @@ def aligned(
     if isinstance(first_step, LeanSeenColumns):
         offset = int(not first_step.zero_based)  # the index that training read into column 0
         lowest, highest = (first_step.columns_[[0, -1]] + offset).tolist()
-        trained = remembered.get("first_index", min(lowest, 1))
+        trained = remembered.get("first_index", min(lowest, 1))  # where the training file's indices started
         width = highest + 1 - offset
-    else:  # a bare estimator, for which the user must state it
+    else:  # the model does not record where indices start, so the user has stated it
         offset = trained = highest = stated or 0
         width = first_step.n_features_in_
     first = trained if stated is None else stated

@@ -1,6 +1,5 @@
 """A model's strongest terms, as lines of text."""
 
-import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from scipy import sparse
 
 from ..estimators.lean_pipeline import steps_of
 from ..text.lean import LeanHashedTfidf
-from . import printable
+from . import escaped, printable
 
 _SELECTOR = re.compile("[\ufe0e\ufe0f]")  # a token by itself, which would otherwise print as nothing
 
@@ -29,7 +28,10 @@ def _column_names(before: list[Any], classifier: Any) -> np.ndarray:
             stacklevel=1,
         )
     try:
-        return functools.reduce(lambda names, step: step.get_feature_names_out(names), before, None)
+        names: Any = None
+        for step in before:
+            names = step.get_feature_names_out(names)
+        return names
     except AttributeError:  # which is how scikit-learn says that a step has no names
         warnings.warn(
             "a step of this model keeps no names, so the columns' numbers are shown; HashedTfidf keeps its terms",
@@ -59,5 +61,5 @@ def strongest_terms(model: Any, classes: list[str], count: int) -> Iterator[str]
             values = row[columns]
             columns = columns[values >= np.partition(values, -count)[-count]]
         for column in columns[np.argsort(-row[columns], kind="stable")[:count]]:
-            term = _SELECTOR.sub(lambda match: ascii(match[0])[1:-1], printable(str(names[column])))
+            term = escaped(_SELECTOR, printable(str(names[column])))
             yield f"{printable(label)}\t{term}\t{row[column]:.3g}"

@@ -99,6 +99,7 @@ class Scores:
         is_found = is_among(rows, columns)
         self._counts.add(truth, columns, is_found, None)
         if self._multilabel:
+            # A row's predicted and true labels are the same if their numbers add up to twice those that they share.
             sizes = np.bincount(rows, minlength=n_rows) + np.bincount(owners, minlength=n_rows)
             self._n_exact += int(np.count_nonzero(sizes == 2 * np.bincount(owners, is_found, n_rows)))
         else:

@@ -41,7 +41,7 @@ def records(chunks: Iterator[Chunk], expected: str) -> Iterator[Iterator[Record]
     chunks = itertools.chain(seen, chunks)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": True}
-    is_settled = separator != "\t"
+    is_settled = separator != "\t"  # only in TSV may quotes be plain; the first chunk that has one decides
     pending: deque[str] = deque()
     line = 1  # of the next record
 
@@ -73,7 +73,7 @@ def records(chunks: Iterator[Chunk], expected: str) -> Iterator[Iterator[Record]
                 if _has_plain_quotes(pending, n_separators, dialect):
                     dialect["quoting"] = csv.QUOTE_NONE
         while pending:
-            before = line
+            before = line  # a new reader counts its lines from 0
             reader = csv.reader(feed(), **dialect)
             yield block(len(pending))
 

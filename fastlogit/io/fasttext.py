@@ -114,14 +114,17 @@ def _check_joined_labels(name: str, counts: Counter[str], first_lines: dict[str,
         )
         return line_error(name, first_lines[label], cause)
 
+    # A label's head is what stands before its first comma, colon or other joiner.
     heads = {label: _JOINER.split(label, 1)[0] for label in counts if _JOINER.search(label)}
     with_commas = [label for label in heads if _COMMA.search(label)]
     for label in heads:
         if PREFIX in label or (_COMMA.search(label) and format_suffix(name) in (".csv", ".tsv")):
             raise error(label)
+    # Most rows have a label with a comma, and a few heads each have many endings.
     is_common = 2 * sum(counts[label] for label in with_commas) > counts.total()
     if is_common and len(with_commas) >= 3 * len({heads[label] for label in with_commas}):
         raise error(with_commas[0])
+    # Otherwise it is only suspicious: a comma, a head that is a label too, or one that starts several rare labels.
     used_once = Counter(head for label, head in heads.items() if counts[label] == 1)
     for label, head in heads.items():
         if _COMMA.search(label) or head in counts or used_once[head] >= 3:

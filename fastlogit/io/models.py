@@ -115,7 +115,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def load_lean(path: str | os.PathLike[str]) -> Any:
-    """Do as `load`, but return a model such as the command line trains in its lean form."""
+    """Do as `load`, but return a model that `train` wrote in its lean form, which needs no scikit-learn."""
     return _load(path, allows_lean=True)
 
 
@@ -191,7 +191,7 @@ def _stored_name(value: Any) -> str | None:
 
 
 def _has_lean_form(model: Any) -> bool:
-    """Return whether a description is that of a Pipeline of two steps, and needs nothing of scikit-learn."""
+    """Return whether a description is that of a model that `train` wrote, and still needs nothing of scikit-learn."""
 
     def is_lean(step: Any, names: tuple[str, ...]) -> bool:
         match step:
@@ -200,9 +200,12 @@ def _has_lean_form(model: Any) -> bool:
         return False
 
     match model:
-        case {"estimator": ["Pipeline", {"steps": [features, classifier]} as state]} if _REQUESTS not in state:
-            classifiers = ("LogisticRegression", "LogisticRegressionCV", "OneVsRestLogisticRegression")
-            return is_lean(features, ("HashedTfidf", "SeenColumns")) and is_lean(classifier, classifiers)
+        case {"estimator": ["Pipeline", {"steps": [features, classifier], "data_options_": _} as state]}:
+            return (
+                _REQUESTS not in state
+                and is_lean(features, ("HashedTfidf", "SeenColumns"))
+                and is_lean(classifier, ("LogisticRegression", "LogisticRegressionCV", "OneVsRestLogisticRegression"))
+            )
     return False
 
 

@@ -59,7 +59,7 @@ class Rows(NamedTuple):
 
     examples: Examples
     qid: np.ndarray
-    lowest: int  # index
+    lowest: int  # of the indices
     highest: int
 
 
@@ -177,6 +177,7 @@ class SvmlightBlocks:
 
 
 def _layout(like: Any, n_features: Any, zero_based: Any, dtype: Any) -> tuple[Any, Any]:
+    """Check the arguments, and return the `n_features` and `zero_based` that they ask for."""
     if like is not None:
         if n_features is not None or zero_based != "auto":
             raise ValueError("Give either like, or n_features and zero_based.")
@@ -195,6 +196,7 @@ def _layout(like: Any, n_features: Any, zero_based: Any, dtype: Any) -> tuple[An
 def _resolved(
     n_features: int | None, zero_based: Any, lowest: int, highest: int, stated_width: int | None
 ) -> tuple[int, bool]:
+    """Return `n_features` and `zero_based`, taking from the file's range of indices those that were left open."""
     if zero_based == "auto":
         zero_based = lowest == 0 or highest < 0 or (stated_width is not None and highest < stated_width)
     return n_features or max(highest + zero_based, stated_width or 1), zero_based
@@ -284,12 +286,12 @@ def _parse_chunk(chunk: Chunk, rules: Rules) -> list[_Piece]:
 def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
     text = np.frombuffer(chunk.text, np.uint8)[start:stop]
     n_lines, n_colons = kernels.count_marks(text)
-    labels, rows, state = np.empty(n_lines), np.empty((3, n_lines), np.int64), np.zeros(6, np.int64)
-    indices, data, deferred = (
-        np.empty(n_colons, np.int32),
-        np.empty(n_colons),
-        np.empty((n_colons, 3), np.int32),
-    )
+    labels = np.empty(n_lines)
+    rows = np.empty((3, n_lines), np.int64)
+    state = np.zeros(6, np.int64)
+    indices = np.empty(n_colons, np.int32)
+    data = np.empty(n_colons)
+    deferred = np.empty((n_colons, 3), np.int32)  # the entry, start and stop of each value that is left to `float`
     status = kernels.parse_rows(text, labels, rows, indices, data, deferred, state)
     at, n_rows, n_deferred, unsorted, lowest, highest = state.tolist()
     if status != kernels.DONE:
@@ -321,6 +323,7 @@ def _parse_piece(chunk: Chunk, start: int, stop: int, rules: Rules) -> _Piece:
         X.sort_indices()
         indices, data = X.indices, X.data
         if not X.has_canonical_format:
+            # The first entry that repeats the index before it, and does not start a row.
             entry = np.setdiff1d(np.flatnonzero(indices[1:] == indices[:-1]) + 1, ends)[0]
             has_label = label_counts[np.searchsorted(ends, entry, side="right")]
             raise entry_error(entry, f"index {indices[entry]} appears twice" + ("" if has_label else WEIGHT_ADVICE))

@@ -15,7 +15,7 @@ from .examples import Documents, Examples
 from .lines import Chunk, FormatError, line_error, quoted
 
 _CACHED_CELLS = 1 << 12
-_MOST_BATCH_ROWS = 1 << 14  # of Parquet, whose stated sizes are too low where a text is repeated
+_MOST_BATCH_ROWS = 1 << 14  # Parquet's stated sizes are too low where a text is repeated, so rows are limited too
 
 
 class Columns(NamedTuple):
@@ -67,7 +67,9 @@ def _listed(cell: str, separator: str) -> list[Any]:
     if cell.startswith("[") and cell.endswith("]"):
         with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             # An array is written without commas, and Python would join its strings.
-            return list(ast.literal_eval(cell.replace("' '", "', '").replace("'\n '", "', '")))
+            items = ast.literal_eval(cell.replace("' '", "', '").replace("'\n '", "', '"))
+            if all(isinstance(item, str | int | float | None) for item in items):
+                return list(items)
     return cell.split(separator)
 
 
@@ -100,15 +102,16 @@ def read_delimited(
         for line, cells in block:
             is_blank = not (cells and cells[0].strip()) and not "".join(cells).strip()
             if not names:
-                if is_blank or cells == ["sep=", ""]:  # a hint for Excel
+                if is_blank or cells == ["sep=", ""]:  # a line such as `sep=;` tells Excel the separator
                     continue
                 names = cells if has_header else [str(place + 1) for place in range(len(cells))]
                 advice = "; the first line must name the columns, or else give --no-header" * has_header
                 text, label = columns.find(names, f"{name}, line {line}", advice)
+                # A row may leave out the last columns if they have no name and are not read.
                 width = max(place + 1 for place, cell in enumerate(cells) if cell.strip() or place in (text, label))
                 if has_header:
                     continue
-            if is_blank and not (cells == [""] and width == 1):  # that is how an empty text is written
+            if is_blank and not (cells == [""] and width == 1):  # in a table of one column, `""` is an empty text
                 documents.add_blank()
                 continue
             if len(cells) < width or (len(cells) > len(names) and "".join(cells[len(names) :]).strip()):
@@ -133,9 +136,9 @@ def read_json_lines(chunks: Iterable[Chunk], columns: Columns) -> Iterator[Examp
             record = _json_object(chunk, line, number)
             if text is None:
                 keys = list(record)
-                text, label = (
-                    None if at is None else keys[at] for at in columns.find(keys, f"{chunk.name}, line {number}")
-                )
+                text_place, label_place = columns.find(keys, f"{chunk.name}, line {number}")
+                text = keys[text_place]
+                label = None if label_place is None else keys[label_place]
             if text not in record:
                 raise line_error(chunk.name, number, f"the object has no key {text!r}")
             try:

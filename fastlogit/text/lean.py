@@ -13,15 +13,12 @@ from ..kernels import tfidf as kernels
 from .terms import Glossary, TermCounter, take_lines
 
 _LONGEST_PIECE = 10
-# A table over all columns beats sorting or searching when there is an entry for every so many columns.
+# A table over all the columns is faster than sorting the entries, unless there are more columns than this for each.
 _COLUMNS_PER_ENTRY = 32
 
 
 class LeanColumns:
     """Counts the rows that use each column, and keeps the columns that enough of them use."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
 
     def _matrix(self, X: Any) -> Any:
         raise NotImplementedError
@@ -54,6 +51,7 @@ class LeanColumns:
         return self._as_output(self._features(self._matrix(X)))
 
     def _as_output(self, X: sparse.csr_array) -> Any:
+        """Return the features in the class that the caller expects."""
         return X
 
     def _fit_blocks(self, blocks: Iterable[Any]) -> Any:
@@ -61,7 +59,9 @@ class LeanColumns:
         return self._fit(map(self._matrix, blocks))
 
     def _fit(self, matrices: Iterable[Any]) -> Any:
-        columns, uses, n_rows = np.empty(0, np.int32), np.empty(0, np.int64), 0
+        columns = np.empty(0, np.int32)
+        uses = np.empty(0, np.int64)
+        n_rows = 0
         X: Any = None
         for X in matrices:
             if X.shape[1] <= _COLUMNS_PER_ENTRY * X.nnz:
@@ -71,20 +71,23 @@ class LeanColumns:
                 counts = table[used]
             else:
                 used, counts = np.unique(X.indices, return_counts=True)
-            if n_rows:
+            if n_rows:  # add the counts of the earlier blocks
                 used, places = np.unique(np.append(columns, used), return_inverse=True)
                 counts = np.bincount(places, np.append(uses, counts))
-            columns, uses, n_rows = used.astype(np.int32), counts, n_rows + X.shape[0]
+            columns = used.astype(np.int32)
+            uses = counts
+            n_rows += X.shape[0]
         self._learn(columns, uses, n_rows)
         return X
 
     def _features(self, X: Any) -> Any:
         """Renumber the columns of X, which is ours to overwrite, and drop those not in `columns_`."""
+        # The table gives each input column its output column plus 1, or 0 if it is dropped.
         if X.shape[1] <= _COLUMNS_PER_ENTRY * X.nnz:
             columns = self.columns_[: np.searchsorted(self.columns_, X.shape[1])]
             table = np.zeros(X.shape[1], np.int32)
             table[columns] = np.arange(1, len(columns) + 1, dtype=np.int32)
-        else:
+        else:  # X is too wide for such a table, so first close the gaps between its columns
             used, X.indices[:] = np.unique(X.indices, return_inverse=True)
             places = np.searchsorted(self.columns_, used)
             table = ((places + 1) * (self.columns_.take(places, mode="clip") == used)).astype(np.int32)
@@ -133,7 +136,7 @@ class LeanHashedTfidf(LeanColumns):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A model that was pickled or saved before there was a choice of terms keeps the ones that it had."""
-        super().__setstate__({"tokenizer": "sklearn", "char_ngrams": None} | state)
+        vars(self).update({"tokenizer": "sklearn", "char_ngrams": None} | state)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return each column's term, as an array of strings. `input_features` is ignored.
