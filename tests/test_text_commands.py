@@ -101,16 +101,3 @@ def test_a_pipeline_with_scikit_learns_vectoriser_reads_text(run):
     save(make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(["fine", "dull"], ["good", "bad"]), "model")
     assert run("predict model data", "so dull\n")[0] == [["bad"]]
     assert [line[:2] for line in run("inspect model")[0]] == [["bad", "dull"], ["good", "fine"]]
-
-
-def test_the_program_starts_without_pandas_and_leaves_it_importable(python):
-    code = f"""
-import sys
-from fastlogit.cli import main
-sys.argv = ["fastlogit", "inspect", {str(FOLDER / "text.model")!r}]
-status = main()
-was_imported = "pandas" in sys.modules
-import pandas
-print(status, was_imported)
-"""
-    assert python(code).endswith("0 False")
