@@ -304,7 +304,7 @@ def test_released_pickles_give_their_intervals(name):
 def test_released_pickles_open_without_the_private_classes_they_name():
     script = f"""
 import pathlib, pickle
-from fastlogit.inference import firth, information
+from fastlogit.inference import firth, information, summary
 for name in ("Space", "Factor", "_Uncentred"):
     vars(information).pop(name, None)
 print(pickle.loads(pathlib.Path({str(RELEASED)!r}).read_bytes())["no intercept"].conf_int().shape)

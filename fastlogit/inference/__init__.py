@@ -12,3 +12,7 @@ if TYPE_CHECKING:
     from .summary import MarginalEffects, Summary
 
 __getattr__ = lazy_names(__name__, {"JointTests": "joint_tests", "MarginalEffects": "summary", "Summary": "summary"})
+
+
+def __dir__() -> list[str]:
+    return __all__
