@@ -220,3 +220,27 @@ def test_many_rare_levels():
     assert ours.n_decided == table[np.isinf(log_odds)].to_numpy().sum()
     assert_allclose(ours.coef[1:], log_odds[1:] - log_odds[0], atol=1e-9)
     assert_allclose(np.nan_to_num(ours.std_err[1:], nan=np.inf), np.sqrt(variances[1:] + variances[0]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("oddity", "seed"),
+    [("ignored outliers", seed) for seed in (1, 5, 105)]
+    + [("heavy tails", seed) for seed in (11, 195, 287)]
+    + [("tiny weights", seed) for seed in (882, 2390)],
+)
+def test_rows_that_the_fit_gets_far_wrong_hide_no_separation(oddity, seed):
+    rng = np.random.default_rng(seed)
+    n_classes, n_features = (2, 12) if seed % 3 else (3, 6)
+    X = rng.normal(size=(60, n_features)) * (rng.random((60, n_features)) < rng.choice([0.07, 0.15, 0.3]))
+    y = rng.integers(n_classes, size=60)
+    weight = 1.0 * rng.integers(3, size=60)
+    if oddity == "ignored outliers":
+        X[weight == 0] *= 1e4
+    elif oddity == "heavy tails":
+        X *= np.exp(2 * rng.normal(size=X.shape))
+    else:
+        weight *= 10.0 ** rng.integers(-9, 1, size=60)
+    rows = np.flatnonzero(weight)
+    is_raised = raisable(margins_of(sm.add_constant(X)[rows], y[rows], n_classes)).reshape(-1, n_classes)
+    summary = LogisticRegression(C=np.inf).fit(X, y, weight).summary(X, y, weight)
+    assert_allclose(summary.n_decided, weight[rows] @ (is_raised.sum(axis=1) == n_classes - 1))

@@ -17,7 +17,7 @@ from ..backends.base import Backend, Rows
 from ..backends.memory import Memory
 from ..core.families import row_weights
 from .information import Space
-from .overlap_proof import WARM, loose_directions, moved_margins, rivals, separating_mixtures
+from .overlap_proof import WARM, all_moved_margins, loose_directions, rivals, separating_mixtures
 
 _MAX_ROUNDS = 20  # of one-sided columns; Newton's method finds what they leave
 _CHUNK_ENTRIES = 2**20
@@ -79,10 +79,9 @@ def find(data: Backend, intercept: bool, coef: np.ndarray | None) -> Decided:
     rows = np.flatnonzero(is_aside.any(axis=0))
     if not len(rows) or not len(overlap.loose.noise):
         return Decided(live, stages)
-    chunks = list(moved_margins(matrix.take_rows(rows), targets.y[rows], is_aside[:, rows], data.family, overlap.loose))
-    if not chunks:
-        return Decided(live, stages)
-    places, changes = map(np.concatenate, zip(*chunks, strict=True))
+    places, changes = all_moved_margins(
+        matrix.take_rows(rows), targets.y[rows], is_aside[:, rows], data.family, overlap.loose
+    )
     found, _ = separating_mixtures(overlap.loose, changes)
     if not len(found.raised):
         return Decided(live, stages)

@@ -29,7 +29,7 @@ ROUGH = 0.5
 WARM = 1e-2  # for a search that starts from a converged fit
 THOROUGH = 1e-7
 _FAINT = 1e-9  # a probability below this is lost in the rounding of the sums
-_FAR = 1e4  # an offset that makes a probability exactly zero
+_FAR = 1e300  # an offset that makes a probability exactly zero, however wrong an outlier's score is
 _LEVEL = 1e-5  # of the columns' spread: a margin that moves less is unmoved. Ten times Factor's resolution.
 _CENTRE_ROUNDING = 1e-13
 _MAX_STEPS = 200
@@ -63,12 +63,13 @@ def rivals(y: np.ndarray, weight: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 def loose_directions(
-    matrix: Matrix, y: np.ndarray, live: np.ndarray, space: Space, patience: float, start: np.ndarray | None = None
+    matrix: Matrix, y: np.ndarray, live: np.ndarray, space: Space, decrement: float, start: np.ndarray | None = None
 ) -> Overlap:
     """Return margins that overlap, and the directions that leave them all unmoved.
 
     It fits a plain logit to the margins `live`, and sets aside those that run away, until the rest provably overlap.
-    That needs the null space of each Hessian, which is why it is not the solvers' Newton loop.
+    Margins are set aside only once Newton's decrement has fallen to `decrement`. The proof needs the null space of each
+    Hessian, which is why this is not the solvers' Newton loop.
     """
     family = family_for(len(live))
     all_margins = live
@@ -94,11 +95,13 @@ def loose_directions(
         probabilities = family.probabilities(scores + offset)
         changes = family.class_scores(matrix.scores(move))
         falls = (probabilities * changes).sum(axis=0) - changes  # of each probability, as a share of it
-        is_runaway = live & (~(falls < SHORT) | (probabilities < _FAINT))
+        # A row that is surely right has no curvature for the step to see, and neither has one that is surely wrong.
+        is_faint = np.minimum(probabilities, probabilities[own]) < _FAINT
+        is_runaway = live & (~(falls < SHORT) | is_faint)
         if not is_runaway.any():
             total_curvature = (probabilities * (1 - probabilities)).sum() / len(live)
             return Overlap(_null_directions(factor, space, total_curvature), live, coef)
-        if -step @ gradient > patience and (found := search(problem, point, move)):
+        if -step @ gradient > decrement and (found := search(problem, point, move)):
             point = found.point
             coef = point.coef
         else:
@@ -138,6 +141,15 @@ def moved_margins(
             yield np.column_stack([rival, rows[at]])[is_moved], changes[is_moved]
 
 
+def all_moved_margins(
+    matrix: Matrix, y: np.ndarray, live: np.ndarray, family: Family, directions: Directions
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the chunks of `moved_margins` as one, which is empty if no margin moves."""
+    empty = (np.empty((0, 2), np.intp), np.empty((0, len(directions.noise))))
+    places, changes = zip(empty, *moved_margins(matrix, y, live, family, directions), strict=True)
+    return np.concatenate(places), np.concatenate(changes)
+
+
 def separating_mixtures(loose: Directions, changes: np.ndarray) -> tuple[Mixtures, Factor]:
     """Return the mixtures of directions that separate, as coefficients, given the changes of the margins they move.
 
@@ -170,9 +182,6 @@ def _separating_span(changes: np.ndarray) -> Mixtures:
         if not 0 < len(loose.noise) < span.shape[1]:
             break
         span = combine(span, loose.coef[:-1, 0])
-        chunks = list(moved_margins(matrix, y, live, Binary(), loose))
-        if not chunks:
-            break
-        places, changes = map(np.concatenate, zip(*chunks, strict=True))
+        places, changes = all_moved_margins(matrix, y, live, Binary(), loose)
         raised = raised[places[:, 1]]
     return Mixtures(span[:, :0], np.zeros(len(span)), raised[:0])
