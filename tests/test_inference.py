@@ -105,6 +105,14 @@ def test_weights_offsets_and_both_informations(link, container):
     )
 
 
+@pytest.mark.parametrize("size", [1e-12, 1 / 3, 1e7 / 3])
+def test_weights_of_any_size_add_up_to_the_observations(size):
+    X, y = draw(300)
+    summary = LogisticRegression(C=np.inf).fit(X, y, size).summary(X, y, size)
+    assert summary.n_obs == float(f"{300 * size:.1g}")
+    assert_close(summary.bic, 4 * np.log(300 * size) - 2 * size * summarise(X, y).log_likelihood)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_weights_count_rows(n_classes):
     X, y = draw(200, 3, n_classes)

@@ -141,3 +141,11 @@ def test_every_chain_of_remedies_ends_in_a_table(options, is_complete):
             follow(options | change, [*tried, options])
 
     follow(options, [])
+
+
+def test_a_class_with_no_weight_adds_nothing_to_the_null_model():
+    X, y = draw(3)
+    weight = 1.0 * (y != 1)
+    summary = LogisticRegression().fit(X, y, weight).summary(X, y, weight)
+    counts = np.bincount(y)[[0, 2]]
+    assert_allclose(summary.null_log_likelihood, counts @ np.log(counts / counts.sum()))

@@ -23,7 +23,7 @@ from .estimate import Estimate
 from .firth import OrthonormalModel
 from .firth_profiles import Profiles
 from .information import Factor, Space
-from .likelihood import Likelihood
+from .likelihood import Likelihood, intercept_only_loss
 from .row_sums import gram, sandwich_meat
 from .summary import FirthSummary, MarginalEffects, PenalisedSummary, Summary
 from .terms import Terms
@@ -31,7 +31,7 @@ from .terms import Terms
 MAX_PARAMETERS = 8000  # a covariance of 0.5 GB, which takes several times that to compute
 _NULL_GAP = 1e-14  # relative: the null model is fitted to rounding error
 _UNEXPLAINED_SHARE = 1e-9  # of a constant's sum of squares: columns that leave less of it span that constant
-_N_OBS_DECIMALS = 8  # so that weights that add to a whole number show as one
+_N_OBS_DIGITS = 13  # significant ones, so that weights that add to a whole number show as one
 _KEPT_BYTES = 2**24  # of X: up to this, a summary keeps a copy and leaves the marginal effects until they are read
 
 
@@ -78,8 +78,7 @@ class Analysis(Likelihood):
         """Return the loss and the rank of the model with no features: only any offset and any constant."""
         has_constant = self.intercept or self._has_constant()
         if has_constant and not self.targets.offset.size:
-            totals = self.data.class_weights
-            return float(-totals @ np.log(totals / totals.sum())), len(self.space.outputs)
+            return intercept_only_loss(self.data.class_weights.tolist()), len(self.space.outputs)
         blank = Memory(Rows(Dense(np.zeros((len(self.weight), 1))), self.targets), self.family)
         problem = Problem(blank, elastic_net(1, 0.0, fit_intercept=has_constant))
         if not self._has_reference:
@@ -150,7 +149,7 @@ class Analysis(Likelihood):
         """Return how many observations rows of these weights are. A group counts as one."""
         if self.groups:
             weight = weight / self.groups.counts.sum(axis=1)[self.groups.rows]
-        return round(self.dataset.weight_scale * float(weight.sum()), _N_OBS_DECIMALS)
+        return float(f"{self.dataset.weight_scale * weight.sum():.{_N_OBS_DIGITS}g}")
 
     def _goodness_of_fit(self, loss: float, rank: int) -> dict[str, Any]:
         """Return the summary's fields that follow from the back end's `loss` at the optimum."""

@@ -1,5 +1,7 @@
 """The likelihood of rows in memory, with any L2 penalty: its information, and its maximum to full precision."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,12 @@ CHEAP_DECREMENT = 1e-20
 _LARGEST_LAST_DECREMENT = 1e-4  # more is left only where the maximum is a kink
 _MAX_ITER = 200
 _LARGEST_EFFECT = 1e3  # of a column on the scores: a fit with a larger one has drifted
+
+
+def intercept_only_loss(class_weights: Sequence[float]) -> float:
+    """Return the loss of the model that gives each class its share of the weight as its probability."""
+    total = sum(class_weights)
+    return -sum(weight * math.log(weight / total) for weight in class_weights if weight)
 
 
 class _Step(NamedTuple):

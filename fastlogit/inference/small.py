@@ -4,7 +4,6 @@ It gives what analysis.py gives for two classes, an intercept, and no weights, o
 declines, and leaves the fit to that.
 """
 
-import math
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from ..core.matrix import NO_OFFSET, NO_VALUES, Dense, Matrix
 from ..kernels.families import Targets
 from .effects import Effects
 from .estimate import Estimate
-from .likelihood import CHEAP_DECREMENT
+from .likelihood import CHEAP_DECREMENT, intercept_only_loss
 from .summary import MarginalEffects, Summary
 from .terms import Terms
 
@@ -47,9 +46,9 @@ def summary(matrix: Matrix, y: np.ndarray, coef: np.ndarray, names: list[str], r
     step = variance @ gradient
     variances = variance.diagonal()
     uncentring = np.concatenate([-centre, [1.0]])
-    is_regular = (variances * information.diagonal()).max() < _LARGEST_INFLATION and (
-        variances @ uncentring**2
-    ) * information[-1, -1] < _LARGEST_CENTRE**2
+    inflation = (variances * information.diagonal()).max()
+    squared_centres = (variances @ uncentring**2) * information[-1, -1]  # their sum, each in its column's spreads
+    is_regular = inflation < _LARGEST_INFLATION and squared_centres < _LARGEST_CENTRE**2
     if is_singular or not (is_regular and step @ gradient <= CHEAP_DECREMENT):
         return None
     step[-1] = uncentring @ step
@@ -57,9 +56,10 @@ def summary(matrix: Matrix, y: np.ndarray, coef: np.ndarray, names: list[str], r
     estimate = Estimate(coef[:, None], centre, True, _ONE_OUTPUT, variance, np.empty((n_features + 1, 0)))
     loss = float(terms.loss.sum())
     n_positive = int(np.count_nonzero(y))
-    null_loss = -sum(count * math.log(count / n_rows) for count in (n_positive, n_rows - n_positive))
+    null_loss = intercept_only_loss((n_rows - n_positive, n_positive))
     return Summary(
         coef=np.concatenate([coef[-1:], coef[:-1]]),
+        # This is `estimate.std_err()` for one output. Its generality would add a twentieth to the summary's time.
         std_err=np.sqrt(np.concatenate([[uncentring @ variance @ uncentring], variances[:-1]])),
         names=["intercept", *names],
         classes=None,
