@@ -220,6 +220,16 @@ def test_integer_codes_are_levels_in_any_numeric_type():
         model.predict(pd.DataFrame({"id": ["7"]}))
 
 
+@pytest.mark.parametrize("levels", [pd.to_timedelta([1, 2], unit="D"), pd.to_datetime([1, 2], unit="ns", utc=True)])
+def test_pandas_times_match_their_levels_as_objects(levels):
+    y = np.arange(40) % 2
+    frame = pd.DataFrame({"time": pd.Categorical(levels[y])})
+    model = LogisticRegression().fit(frame, y)
+    assert_array_equal(model.predict(frame), y)
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_array_equal(model.predict(frame.astype(object).to_numpy()), y)
+
+
 def test_dates_and_intervals_are_levels(tmp_path):
     rng = np.random.default_rng(0)
     days = np.datetime64("2020-01-01") + rng.integers(3, size=100)
@@ -307,6 +317,16 @@ def test_a_sparse_model_of_many_levels_scores_few_rows_on_several_threads():
         matrix, _ = model._read(frame, reset=False)
         assert len(matrix.layout.indices) == matrix.n_entries  # prediction renumbers every stored entry
         assert_allclose(model.sparsify().decision_function(frame), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("columns", [["n0", "n1"], ["n0", "c0", "n1"]])
+def test_a_series_of_factors_is_matched_by_its_labels_if_they_are_the_columns(columns):
+    frame, y = make_frame()
+    frame = frame[columns]
+    factors = [100.0, 10.0, 1.0][: len(columns)]
+    expected = LogisticRegression(penalty_factor=factors).fit(frame, y).coef_
+    for series in (pd.Series(factors), pd.Series(factors, columns), pd.Series(factors, columns)[::-1]):
+        assert_array_equal(LogisticRegression(penalty_factor=series).fit(frame, y).coef_, expected)
 
 
 def test_factors_and_bounds_by_name():

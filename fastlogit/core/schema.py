@@ -14,6 +14,7 @@ _PLAIN = {str, int, float, bool, type(None)}
 
 
 def _key(level: Any) -> Any:
+    level = getattr(level, "asm8", level)  # pandas' times and durations as NumPy's, in UTC and with their nanoseconds
     if isinstance(level, datetime.datetime) and level.tzinfo is not None:
         level = level.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(level, datetime.date):
@@ -107,9 +108,15 @@ class Schema:
 
     def by_coefficient(self, name: str, given: Any, default: float) -> Any:
         """Return the parameter `name` with an entry for each coefficient, if it is `given` by name or by column."""
-        if not isinstance(given, Mapping):
-            is_by_column = np.shape(given)[-1:] == (len(self.categories),)
-            return np.repeat(given, np.diff(self.starts), axis=-1) if is_by_column else given
+        if isinstance(given, Mapping):
+            return self._by_name(name, given, default)
+        if self.names is not None and hasattr(given, "keys") and set(given.keys()) == set(self.names):
+            given = given[list(self.names)]  # a pandas Series or frame, whose labels may be in another order
+        if self.categorical and np.shape(given)[-1:] == (len(self.categories),):
+            return np.repeat(np.asarray(given), np.diff(self.starts), axis=-1)
+        return given
+
+    def _by_name(self, name: str, given: Mapping[Any, Any], default: float) -> np.ndarray:
         runs: dict[Any, Any] = {self.column_name(column): self.run(column) for column in range(len(self.categories))}
         levels = {} if given.keys() <= runs.keys() else {own: at for at, own in enumerate(self.coef_names())}
         values = np.full(len(self), default)
