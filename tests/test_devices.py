@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import reference
 import sklearn
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -19,7 +20,7 @@ from test_sweep import L1_ROUTES, SHAPES, SMOOTH_ROUTES, assert_optimal, force_r
 from threadpoolctl import threadpool_limits
 
 import fastlogit
-from fastlogit import LogisticRegression, logistic_path
+from fastlogit import LogisticRegression, logistic_path, plot
 from fastlogit.backends.base import GramRequest, Rows, StepQuestion
 from fastlogit.backends.device import backend_of
 from fastlogit.core import tuning
@@ -230,6 +231,8 @@ def test_a_path(l1_ratio):
     assert_allclose(path.alphas, expected.alphas, rtol=1e-6)
     assert_allclose(get(path.coefs), expected.coefs, atol=1e-5)
     assert_allclose(get(path.intercepts), expected.intercepts, atol=1e-5)
+    line, expected_line = (plot.coefficient_path(own, Figure().subplots(), top=8).lines[0] for own in (path, expected))
+    assert_allclose(line.get_ydata(), expected_line.get_ydata(), atol=1e-5)
 
 
 @each_family

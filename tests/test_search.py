@@ -7,6 +7,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, config_context
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path, plot
@@ -93,10 +94,10 @@ def test_class_missing_from_a_fold(n_classes):
 
 def test_plots_draw_the_data(capsys):
     X, y = reference.gaussian(0, 200, 3)
-    path = logistic_path(pd.DataFrame(X, columns=["$a^$", "_b", "c"]), y, alphas=5)
+    path = logistic_path(pd.DataFrame(X, columns=["$a^$", "_b", "c\x1b"]), y, alphas=5)
     ax = plot.coefficient_path(path, plt.subplots()[1])
     ax.figure.canvas.draw()
-    assert {text.get_text() for text in ax.get_legend().get_texts()} == {"$a^$", "_b", "c"}
+    assert {text.get_text() for text in ax.get_legend().get_texts()} == {"$a^$", "_b", "c\\x1b"}
     assert_array_equal(ax.lines[0].get_ydata(), path.coefs[:, 0, np.abs(path.coefs[-1]).argmax()])
     model = LogisticRegressionCV(verbose=1).fit(X, y)
     assert "50/50" in capsys.readouterr().err
@@ -104,3 +105,25 @@ def test_plots_draw_the_data(capsys):
     assert_allclose(curve.get_ydata(), model.scores_.mean(axis=0)[0])
     assert mark.get_xdata()[0] == model.C_
     plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore:Only one class is present")
+def test_the_validation_curve_leaves_out_a_fold_with_no_score():
+    X, y = reference.gaussian(0, 200, 3)
+    folds = [*KFold(2).split(X), (np.arange(200), np.flatnonzero(y))]
+    model = LogisticRegressionCV(Cs=3, cv=folds, scoring="roc_auc").fit(X, y)
+    assert np.isnan(model.scores_[2]).all()
+    assert_allclose(plot.validation_curve(model).lines[0].get_ydata(), model.scores_[:2, 0].mean(axis=0))
+    plt.close("all")
+
+
+def test_plots_name_what_they_need():
+    X, y = reference.gaussian(0, 200, 3)
+    with pytest.raises(TypeError, match="result of logistic_path"):
+        plot.coefficient_path(LogisticRegression())
+    with pytest.raises(ValueError, match="'top'"):
+        plot.coefficient_path(logistic_path(X, y, alphas=2), top=-1)
+    with pytest.raises(TypeError, match="LogisticRegressionCV"):
+        plot.validation_curve(LogisticRegression())
+    with pytest.raises(NotFittedError):
+        plot.validation_curve(LogisticRegressionCV())

@@ -26,7 +26,8 @@ def coefficients(summary: Any, ax: Any = None) -> Any:
     if not hasattr(summary, "conf_int") or not hasattr(summary, "names"):
         raise TypeError(f"Expected the result of model.summary(X, y), got a {type(summary).__name__}.")
     first = int(getattr(summary, "has_intercept", False))
-    names, coef = summary.names[first:], np.atleast_2d(summary.coef)[:, first:]
+    names = summary.names[first:]
+    coef = np.atleast_2d(summary.coef)[:, first:]
     bounds = summary.conf_int().reshape(len(coef), -1, 2)[:, first:]
     defined = np.isfinite(bounds).all(axis=2)
     if ax is None:
@@ -45,7 +46,7 @@ def coefficients(summary: Any, ax: Any = None) -> Any:
     remarks = np.select([np.isinf(coef).any(axis=0), ~defined.all(axis=0)], [" (infinite)", " (undetermined)"], "")
     labels = [printable(name) + remark for name, remark in zip(names, remarks.tolist(), strict=True)]
     ax.set_yticks(range(len(names)), labels, parse_math=False)
-    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     ax.spines[["top", "right", "left"]].set_visible(False)
     link = getattr(summary, "link", None)
