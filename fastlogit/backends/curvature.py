@@ -1,7 +1,7 @@
 """The Hessian of rows in memory, held as each row's curvature: its products, its moments and its Gram matrices."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Pr
 
 CHUNK_NUMBERS = 2**16  # NumPy works on this many scores, or entries of X, at a time
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
-HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
+_HARMLESS_LOGIT_MOVE = 0.04  # between two classes; in a softmax, both of their scores may change by half of it
 _HARMLESS_MOVE = 5e-4  # the same for any link: the cloglog's curvature underflows before it falls faster
 _CANCELLATION = 1e-13  # the relative rounding error of a sum of squares
 
@@ -46,6 +46,33 @@ def score_chunks(scores: np.ndarray) -> list[slice]:
     n_outputs, n_rows = scores.shape
     height = max(CHUNK_NUMBERS // n_outputs, 1)
     return [slice(start, start + height) for start in range(0, n_rows, height)]
+
+
+def harmless_move(family: Family) -> float:
+    """Return the change of score up to which a row counts for nothing in a `StepEffect`."""
+    return _HARMLESS_LOGIT_MOVE / min(family.n_outputs, 2) if family.is_canonical else _HARMLESS_MOVE
+
+
+class RowEffects(NamedTuple):
+    """What each row adds to a `StepEffect`."""
+
+    is_shifted: Any
+    model_error: Any
+    fading: Any  # (n_outputs, n_rows): the second derivatives that fade, and zero for the others
+
+
+def row_effects(changes: Any, shifts: Any, limits: Any, diagonal: Any, next_diagonal: Any, xp: Any = np) -> RowEffects:
+    """Judge a step's `changes` of the scores and `shifts` of the slopes, in the array library `xp`.
+
+    The diagonals are the second derivatives before and after it. A slope is the weight times the probability's error
+    under the logit, and changes no less under other links. So `limits` are the weights times the allowed shift.
+    """
+    is_settled = xp.max(xp.abs(shifts), axis=0) <= limits
+    is_fading = next_diagonal < FADING_SHARE * diagonal
+    moves = xp.max(xp.abs(changes), axis=0)
+    error_shares = xp.where(xp.any(is_fading, axis=0) | (moves > 0.5), 1.0, (2 * moves) ** 2)  # see StepEffect
+    decreases = xp.abs(xp.sum(shifts * changes, axis=0))
+    return RowEffects(~is_settled, decreases * error_shares, xp.where(is_fading, diagonal, 0.0))
 
 
 class RowCurvature(Curvature):
@@ -131,28 +158,27 @@ class RowCurvature(Curvature):
         family = data.family
         moves = np.empty(data.matrix.shape[0])
         product = self._multiply(data.plan, question.direction, moves).copy()
-        harmless = HARMLESS_LOGIT_MOVE / min(family.n_outputs, 2) if family.is_canonical else _HARMLESS_MOVE
         n_shifted = 0
         model_error = 0.0
         fading_diagonal: Any = 0.0
         # Only the few rows that move far are examined further. The negation also takes in any NaN.
-        for rows, some in data.chunks(np.flatnonzero(~(moves <= harmless))):
+        for _, some in data.chunks(np.flatnonzero(~(moves <= harmless_move(family)))):
             some.count_passes(1)
             scores = some.matrix.scores(self.coef, some.targets.offset)
             before = family.row_terms(scores, some.targets)
             changes = some.matrix.scores(question.direction)
             after = family.row_terms(scores + changes, some.targets)
-            # A slope is the weight times the probability's error under the logit, and changes no less under others.
-            shifts = np.abs(after.slopes - before.slopes)
-            is_settled = shifts.max(axis=0) <= question.shift_limit * row_weights(some.targets)
-            n_shifted += int(np.count_nonzero(~is_settled))
-            diagonal = family.diagonal(before.curvature, some.targets.weight)
-            is_fading = family.diagonal(after.curvature, some.targets.weight) < FADING_SHARE * diagonal
-            decreases = np.abs(np.einsum("ij,ij->j", after.slopes - before.slopes, changes))
-            error_shares = np.where(is_fading.any(axis=0), 1.0, np.minimum(2 * moves[rows], 1) ** 2)  # see StepEffect
-            model_error += float(decreases @ error_shares)
-            if is_fading.any():
-                fading_diagonal += _centred_diagonal(some, diagonal * is_fading, question.centre)
+            effects = row_effects(
+                changes,
+                shifts=after.slopes - before.slopes,
+                limits=question.shift_limit * row_weights(some.targets),
+                diagonal=family.diagonal(before.curvature, some.targets.weight),
+                next_diagonal=family.diagonal(after.curvature, some.targets.weight),
+            )
+            n_shifted += int(np.count_nonzero(effects.is_shifted))
+            model_error += float(effects.model_error.sum())
+            if effects.fading.any():
+                fading_diagonal += _centred_diagonal(some, effects.fading, question.centre)
         return StepEffect(product, n_shifted, model_error, fading_diagonal, self._faded_diagonal(question))
 
     def _faded_diagonal(self, question: StepQuestion) -> Any:

@@ -11,8 +11,8 @@ from ..core.costs import Sizes
 from ..core.device_families import DeviceFamily
 from ..core.devices import Array, DeviceMatrix, Place, fetch, scores_of, sums_of
 from ..core.families import Family
-from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
-from .curvature import HARMLESS_LOGIT_MOVE
+from .base import FADED_RATIO, Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
+from .curvature import harmless_move, row_effects
 from .device_grams import Weigh, exact_grams, sampled_grams
 
 
@@ -132,7 +132,6 @@ class DeviceCurvature(Curvature):
         xp = self._xp
         family = data.device_family
         coef, direction = data.place.put(self.coef), data.place.put(question.direction)
-        harmless = HARMLESS_LOGIT_MOVE / min(data.family.n_outputs, 2)
         product: Array = 0.0
         n_shifted: Array = 0.0
         model_error: Array = 0.0
@@ -143,19 +142,22 @@ class DeviceCurvature(Curvature):
             scores = chunk.scores(coef)
             changes = scores_of(chunk.values, direction)
             product = product + sums_of(xp, chunk.values, family.apply_curvature(stored, chunk.weight, changes))
-            moves = xp.max(xp.abs(changes), axis=0)
-            is_far = ~(moves <= harmless)  # the negation also takes in any NaN
+            is_far = ~(
+                xp.max(xp.abs(changes), axis=0) <= harmless_move(data.family)
+            )  # the negation also takes in any NaN
             before = family.terms(scores, chunk.y, chunk.weight)
             after = family.terms(scores + changes, chunk.y, chunk.weight)
-            shifts = after.slopes - before.slopes
-            is_settled = xp.max(xp.abs(shifts), axis=0) <= question.shift_limit * chunk.weight
-            n_shifted = n_shifted + xp.sum(xp.astype(is_far & ~is_settled, xp.float64))
-            diagonal = family.diagonal(before.curvature, chunk.weight)
-            is_fading = is_far & (family.diagonal(after.curvature, chunk.weight) < FADING_SHARE * diagonal)
-            error_shares = xp.where(xp.any(is_fading, axis=0) | (moves > 0.5), 1.0, (2 * moves) ** 2)  # see StepEffect
-            errors = xp.abs(xp.sum(shifts * changes, axis=0)) * error_shares
-            model_error = model_error + xp.sum(xp.where(is_far, errors, 0.0))
-            fading_parts.append(xp.where(is_fading, diagonal, 0.0))
+            effects = row_effects(
+                changes,
+                shifts=after.slopes - before.slopes,
+                limits=question.shift_limit * chunk.weight,
+                diagonal=family.diagonal(before.curvature, chunk.weight),
+                next_diagonal=family.diagonal(after.curvature, chunk.weight),
+                xp=xp,
+            )
+            n_shifted = n_shifted + xp.sum(xp.astype(is_far & effects.is_shifted, xp.float64))
+            model_error = model_error + xp.sum(xp.where(is_far, effects.model_error, 0.0))
+            fading_parts.append(xp.where(is_far, effects.fading, 0.0))
         fading = data.place.joined(fading_parts)
         faded = self._faded(question.origin)
         sums = data.place.fetch_all(product, n_shifted, model_error, xp.sum(fading), xp.sum(faded))

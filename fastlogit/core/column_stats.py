@@ -5,6 +5,7 @@ keeps running statistics, because it never sees all of its rows.
 """
 
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,19 @@ def make_frame(centre: np.ndarray, scale: np.ndarray) -> Frame:
     padded_centre[: len(centre)] = centre
     padded_scale[: len(centre)] = scale
     return Frame(padded_centre, padded_scale)
+
+
+def _rough_medians(values: Any, xp: Any = np) -> Any:
+    """Return each column's median over a few of the rows, in the array library `xp`."""
+    few = values[:: max(values.shape[0] // _MEDIAN_ROWS, 1), :]
+    return xp.sort(few, axis=0)[few.shape[0] // 2, :]
+
+
+def _log_sums(distances: Any, xp: Any = np) -> tuple[Any, Any]:
+    """Return how many of each column's distances are not zero, and the sum of their logarithms."""
+    is_apart = distances > 0
+    counts = xp.sum(xp.astype(is_apart, xp.float64), axis=0)
+    return counts, xp.sum(xp.log(xp.where(is_apart, distances, 1.0)), axis=0)
 
 
 class ColumnStats:
@@ -71,9 +85,8 @@ class ColumnStats:
     def centre(self) -> np.ndarray:
         """A median of each column."""
         columns, values = self._common
-        few = values[:: max(len(values) // _MEDIAN_ROWS, 1)]
         centre = np.zeros(self._matrix.shape[1])
-        centre[columns] = np.sort(few, axis=0)[len(few) // 2]
+        centre[columns] = _rough_medians(values)
         return centre
 
     @cached_property
@@ -102,9 +115,7 @@ class ColumnStats:
 
     @cached_property
     def _logs(self) -> tuple[np.ndarray, np.ndarray]:
-        """How many of each common column's distances are not zero, and the sum of their logarithms."""
-        is_apart = self._distances > 0
-        return is_apart.sum(axis=0), np.log(self._distances + ~is_apart).sum(axis=0)
+        return _log_sums(self._distances)
 
     @cached_property
     def scale(self) -> np.ndarray:
@@ -156,16 +167,12 @@ class DeviceStats(ColumnStats):
         assert isinstance(self.sample, DeviceMatrix)
         xp = self.sample.place.xp
         values = xp.astype(self.sample.values, xp.float64)
-        few = values[:: max(values.shape[0] // _MEDIAN_ROWS, 1), :]
-        centre = xp.sort(few, axis=0)[few.shape[0] // 2, :]
+        centre = _rough_medians(values, xp)
         distances = xp.sort(xp.abs(values - centre), axis=0)
         extremes = distances[-1, :]
         rest = xp.sum(distances[:-1, :] ** 2, axis=0)
         squares = rest + extremes**2
         squares = xp.where((extremes**2 > _OUTLYING_SHARE * squares) & (rest > 0), rest, squares)
-        is_apart = distances > 0
-        counts = xp.sum(xp.astype(is_apart, xp.float64), axis=0)
-        logs = xp.sum(xp.log(xp.where(is_apart, distances, 1.0)), axis=0)
-        fetched = self.sample.place.fetch_all(centre, extremes, squares, counts, logs)
+        fetched = self.sample.place.fetch_all(centre, extremes, squares, *_log_sums(distances, xp))
         self.centre, self._extremes, self._squares = fetched[:3]
         self._logs = (fetched[3], fetched[4])
