@@ -17,12 +17,12 @@ from functools import partial
 import numpy as np
 import sklearn
 import torch
-from peers import best_time, objective, read
+from measures import GAP, best_time, objective
+from peers import read
 from sklearn import linear_model
 
 import fastlogit
 
-GAP = 1e-6
 TOLERANCES = 10.0 ** -np.arange(2, 11)
 SOLVERS = ("lbfgs", "newton-cg")  # scikit-learn 1.9 has only the first on a device
 # Rows, features, classes and dtype.

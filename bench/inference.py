@@ -10,7 +10,6 @@ python bench/inference.py tables FOLDER        # NAME.json beside NAME.csv
 
 import argparse
 import json
-import time
 import warnings
 from decimal import Decimal
 from functools import partial
@@ -18,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from measures import best_time
 
 from fastlogit import LogisticRegression
 from fastlogit.fitting import driver
@@ -37,30 +37,26 @@ def generate(name, n_rows=None, seed=0):
     return X, (X @ rng.standard_normal(n_features) / np.sqrt(n_features) + noise > 0.5).astype(int)
 
 
-def best_time(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def least_seconds(function, repeats=3):
+    return best_time(function, 0, repeats)[0]
 
 
 def check_time(model, X, y):
     """Return the seconds that a fit spends looking for separation and collinearity."""
     with mock.patch.object(driver, "diagnose", wraps=driver.diagnose) as spy:
         model.fit(X, y)
-    return best_time(lambda: driver.diagnose(*spy.call_args.args))
+    return least_seconds(lambda: driver.diagnose(*spy.call_args.args)) if spy.called else 0.0
 
 
 def ours(name):
     X, y = generate(name)
     model = LogisticRegression(C=np.inf, link="probit" if name == "probit" else "logit")
-    fit, summary = best_time(lambda: model.fit(X, y)), best_time(lambda: model.summary(X, y))
+    fit = least_seconds(lambda: model.fit(X, y))
+    summary = least_seconds(lambda: model.summary(X, y))
     checks = check_time(model, X, y)
     print(f"{name}: fit {fit:.3f} s (checks {checks:.4f}), summary {summary:.3f} s, both {fit + summary:.3f} s")
     if name == "probit":
-        logit = best_time(lambda: LogisticRegression(C=np.inf).fit(X, y))
+        logit = least_seconds(lambda: LogisticRegression(C=np.inf).fit(X, y))
         print(f"  a probit fit costs {fit / logit:.2f} logit fits of the same data")
 
 
@@ -68,11 +64,9 @@ def statsmodels(name):
     import statsmodels.api as sm
 
     X, y = generate(name)
-    design, kind = (
-        sm.add_constant(X),
-        {"logit": sm.Logit, "probit": sm.Probit, "multinomial": sm.MNLogit}[name],
-    )
-    seconds = best_time(lambda: kind(y, design).fit(disp=0).summary(), 1)
+    design = sm.add_constant(X)
+    kind = {"logit": sm.Logit, "probit": sm.Probit, "multinomial": sm.MNLogit}[name]
+    seconds = least_seconds(lambda: kind(y, design).fit(disp=0).summary(), 1)
     print(f"{name}: statsmodels fit and summary {seconds:.2f} s")
 
 
@@ -106,7 +100,7 @@ def levels():
         X, y = with_levels(has_rare_levels)
         with warnings.catch_warnings(action="ignore"):
             summary, errors = with_ours(X, y), with_glum(X, y)
-            own, peer = (best_time(partial(job, X, y)) for job in (with_ours, with_glum))
+            own, peer = (least_seconds(partial(job, X, y)) for job in (with_ours, with_glum))
         errors *= np.sqrt(1 - len(errors) / len(y))  # undoes glum's small-sample correction
         difference = np.nanmedian(np.abs(summary.std_err / errors - 1))
         print(
@@ -123,8 +117,8 @@ def small():
         X, y = generate("logit", n_rows)
         X = X[:, :8].copy()
         design = sm.add_constant(X)
-        own = best_time(lambda X=X, y=y: LogisticRegression(C=np.inf).fit(X, y).summary(X, y).std_err, 1000)
-        peer = best_time(lambda design=design, y=y: sm.Logit(y, design).fit(disp=0).bse, 1000)
+        own = least_seconds(lambda X=X, y=y: LogisticRegression(C=np.inf).fit(X, y).summary(X, y).std_err, 1000)
+        peer = least_seconds(lambda design=design, y=y: sm.Logit(y, design).fit(disp=0).bse, 1000)
         print(f"{n_rows:,} x 8: {1e6 * own:.0f} us, statsmodels {1e6 * peer:.0f} us, {peer / own:.1f}x")
 
 

@@ -11,19 +11,19 @@ import multiprocessing
 import os
 import tempfile
 import threading
-import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from measures import GAP, best_time, objective
 from scipy import sparse
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 from sklearn import config_context
 
 from fastlogit import LogisticRegression
 
 CAP = 2 * 10**9
-GAP = 1e-6
 
 
 def dense_block(seed, n_rows, n_features, n_classes=2):
@@ -49,17 +49,9 @@ def text_block(seed, n_rows, n_features, n_classes=2):
     return X, (scores - scores.mean(axis=0) + random.gumbel(size=scores.shape)).argmax(axis=1)
 
 
-def objective(coef, intercept, X, y, alpha=1.0, l1_ratio=0.0):
-    scores = X @ np.atleast_2d(coef).T + intercept
-    scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
-    penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
-    return (logsumexp(scores, axis=1) - scores[np.arange(len(y)), y]).sum() + alpha * penalty
-
-
 def timed(function, *args):
-    start = time.perf_counter()
-    result = function(*args)
-    return result, time.perf_counter() - start
+    """Return the seconds of one call, and its result."""
+    return best_time(partial(function, *args), budget=0)
 
 
 class Files:
@@ -76,8 +68,8 @@ def fit_under_cap(files):
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     with config_context(working_memory=16):
         LogisticRegression().fit_blocks([dense_block(0, 50_000, 100)])  # compile
-    model, seconds = timed(LogisticRegression().fit_blocks, files)
-    _, reading = timed(lambda: sum(1 for _ in files))
+    seconds, model = timed(LogisticRegression().fit_blocks, files)
+    reading, _ = timed(lambda: sum(1 for _ in files))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     print(f"fit {seconds:.1f} s, {model.n_passes_:.0f} passes, peak resident {peak:.0f} MB", flush=True)
     print(f"reading the files once takes {reading:.1f} s", flush=True)
@@ -124,10 +116,10 @@ def agree(options):
             X, y = X[order], y[order]
             blocks = [(X[at : at + 10_000], y[at : at + 10_000]) for at in range(0, n_rows, 10_000)]
             for l1_ratio in (0.0, 0.5):
-                whole, in_memory = timed(LogisticRegression(l1_ratio=l1_ratio).fit, X, y)
+                in_memory, whole = timed(LogisticRegression(l1_ratio=l1_ratio).fit, X, y)
                 with config_context(working_memory=128):  # so that the blocks are not simply gathered
-                    model, seconds = timed(LogisticRegression(l1_ratio=l1_ratio).fit_blocks, blocks)
-                ours, best = (objective(m.coef_, m.intercept_, X, y, 1.0, l1_ratio) for m in (model, whole))
+                    seconds, model = timed(LogisticRegression(l1_ratio=l1_ratio).fit_blocks, blocks)
+                ours, best = (objective(X, y, None, 1.0, l1_ratio, m.coef_, m.intercept_) for m in (model, whole))
                 print(
                     f"{name:8}{n_classes:7}{l1_ratio:10}{model.n_passes_:8.0f}{ours / best - 1:19.1e}"
                     f"{seconds:11.2f} s{in_memory:8.2f} s"
@@ -143,7 +135,7 @@ def race_dask_ml(X, y, gap_of, solvers):
         for max_iter in (2, 4, 5, 6, 8, 12, 20, 40, 100):  # stopped at the optimum, which no user could do
             peer = Peer(C=1e12, solver=solver, tol=1e-12, max_iter=max_iter)
             with warnings.catch_warnings(action="ignore"):
-                _, seconds = timed(peer.fit, X, y)
+                seconds, _ = timed(peer.fit, X, y)
             gap = gap_of(np.asarray(peer.coef_), peer.intercept_)
             print(f"dask-ml {solver}, max_iter={max_iter}: {seconds:.2f} s, gap {gap:.1e}", flush=True)
             best = min(best, seconds) if gap <= GAP else best
@@ -163,23 +155,24 @@ def on_dask(options):
     y = da.concatenate([da.from_delayed(block[1], shape[:1], int) for block in made])
     local = dask.compute(X, y)
     model = LogisticRegression(C=np.inf)
-    optimum = objective(model.fit(*local).coef_, model.intercept_, *local, alpha=0)
+    loss = partial(objective, *local, None, np.inf, 0.0)
+    optimum = loss(model.fit(*local).coef_, model.intercept_)
 
     def gap_of(coef, intercept):
-        return objective(coef, intercept, *local, alpha=0) / optimum - 1
+        return loss(coef, intercept) / optimum - 1
 
     layout = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**layout, silence_logs=50) as cluster, Client(cluster) as client:
         X, y = dask.persist(X, y)
         wait([X, y])
-        seconds = min(timed(model.fit, X, y)[1] for _ in range(4))  # the first loads the kernels
+        seconds, _ = best_time(partial(model.fit, X, y), budget=0, repeats=4)  # the first loads the kernels
         gap = gap_of(model.coef_, model.intercept_)
         print(f"{X.shape}: fastlogit {seconds:.3f} s, {model.n_passes_:.0f} rounds, gap {gap:.1e}", flush=True)
         if options.solvers and importlib.util.find_spec("dask_ml"):
             best = race_dask_ml(X, y, gap_of, options.solvers)
             print(f"dask-ml's best: {best:.2f} s, {best / seconds:.1f}x", flush=True)
         threading.Timer(seconds / 2, os.kill, (min(client.run(os.getpid).values()), 9)).start()
-        _, seconds = timed(model.fit, X, y)
+        seconds, _ = timed(model.fit, X, y)
         print(f"with a worker killed: {seconds:.2f} s, gap {gap_of(model.coef_, model.intercept_):.1e}")
 
 

@@ -10,7 +10,6 @@ that ends within 1e-6 of the optimum, and runs in a forked process so that it ca
 import argparse
 import contextlib
 import multiprocessing
-import time
 import warnings
 from functools import partial
 from importlib import import_module
@@ -18,24 +17,15 @@ from importlib.util import find_spec
 
 import joblib
 import numpy as np
+from measures import GAP, best_time, objective
 from scipy import sparse
 from sklearn import linear_model
 from suite import problems
 
 import fastlogit
 
-GAP = 1e-6
 TOLERANCES = [10 ** (-k / 2) for k in range(4, 21)]
-
-
-def best_time(function, budget=0.15):
-    """Return the least time of repeated calls, and the last result."""
-    times = []
-    while not times or (sum(times) < budget and len(times) < 2000):
-        start = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - start)
-    return min(times), result
+_SHORT = 0.15  # seconds: a peer that takes less is timed again, for this long
 
 
 def _serve(pipe, functions):
@@ -64,15 +54,6 @@ def in_child(functions, patience, subject=None):
     finally:
         child.kill()
         child.join()
-
-
-def objective(X, y, weight, C, l1_ratio, coef, intercept):
-    coef = np.atleast_2d(coef).astype(np.float64)
-    scores = (X if sparse.issparse(X) else np.asarray(X)) @ coef.T + intercept
-    scores = np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores
-    losses = np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), np.unique(y, return_inverse=True)[1]]
-    penalty = l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
-    return np.sum(losses * (1 if weight is None else weight)) + penalty / C
 
 
 def fitted(model, *data):
@@ -106,14 +87,16 @@ def _skglm(X, y, weight, C, l1_ratio, tol):
 
 def rivals(X, y, weight, C, l1_ratio):
     """Return the peers that can solve this problem, likely winners first."""
-    n_classes, is_sparse = len(np.unique(y)), sparse.issparse(X)
+    n_classes = len(np.unique(y))
+    is_sparse = sparse.issparse(X)
     small = X.shape[1] * (n_classes if n_classes > 2 else 1) <= 2000
     has_cd = "alpha" in linear_model.LogisticRegression().get_params()  # scikit-learn 1.10
     if l1_ratio:
         solvers = (["newton-cd-gram"] * small + ["newton-cd"]) * has_cd + ["saga"]
     else:
         solvers = ["newton-cholesky"] * small + ["newton-cg", "lbfgs"] + ["saga"] * is_sparse
-    found, plain = {}, n_classes == 2 and weight is None and np.asarray(y).dtype.kind == "i" and np.inf > C
+    found = {}
+    plain = n_classes == 2 and weight is None and np.asarray(y).dtype.kind == "i" and np.inf > C
     if plain and find_spec("liblinear") and l1_ratio in (0, 1) and isinstance(X, sparse.csr_matrix):
         found["LIBLINEAR"] = _liblinear
     if plain and find_spec("skglm") and l1_ratio and (is_sparse or isinstance(X, np.ndarray)):
@@ -142,17 +125,21 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
         subject = solve if solve is _liblinear else X
         patience = 1.5 * least + 2 * scoring + 0.5
-        for tol, (seconds, gap) in zip(
-            TOLERANCES, in_child([partial(attempt, t) for t in TOLERANCES], patience, subject), strict=False
-        ):
+        attempts = [partial(attempt, tol) for tol in TOLERANCES]
+        reached = None
+        for tol, (seconds, gap) in zip(TOLERANCES, in_child(attempts, patience, subject), strict=False):
             if gap <= GAP:
-                seconds = min(
-                    [seconds]
-                    + [s for s, _ in in_child([partial(attempt, tol, 0.15)] * (seconds < 0.15), 9 + patience, subject)]
-                )
-                leader, least = (name, seconds) if seconds < least else (leader, least)
+                reached = tol
             if gap <= GAP or seconds > 1.3 * least + 0.02:
                 break
+        if reached is None:
+            continue
+        if seconds < _SHORT:  # the first child has ended by now, so it takes no core from this one
+            for again, _ in in_child([partial(attempt, reached, _SHORT)], 9 + patience, subject):
+                seconds = min(seconds, again)
+        if seconds < least:
+            leader = name
+            least = seconds
     return ours, value(*solution) / optimum - 1, leader, least
 
 

@@ -9,7 +9,8 @@ import sys
 import warnings
 
 import numpy as np
-from peers import best_time, objective, read
+from measures import best_time, objective
+from peers import read
 from sklearn import linear_model
 from sklearn.model_selection import StratifiedKFold
 
