@@ -114,7 +114,6 @@ class Blocks(Chunked):
     def __init__(self, stream: Stream, survey: Survey, recipe: Recipe, memory: float) -> None:
         super().__init__(survey, recipe, memory, tuning.READ_BYTE_WORK * survey.n_bytes)
         self._stream = stream
-        self._memory = memory
 
     @property
     def n_passes(self) -> float:

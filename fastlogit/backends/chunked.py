@@ -123,6 +123,7 @@ class Chunked(Backend):
         self.survey = survey
         self.recipe = recipe
         self.family = recipe.family
+        self._memory = memory
         self._sample = recipe.backend(recipe.narrow(survey.sample), memory)
         growth = survey.n_rows / self._sample.sizes.n_rows
         self.matrix_bytes = growth * self._sample.matrix.n_bytes

@@ -152,7 +152,6 @@ class Workers(Chunked):
     def __init__(self, cluster: Cluster, survey: Survey, recipe: Recipe, memory: float) -> None:
         super().__init__(survey, recipe, memory, fetch_work=tuning.DASK_ROUND_WORK * len(cluster.shares))
         self._cluster = cluster
-        self._memory = memory
         self._shares = cluster.shares
         if recipe.columns is not None:  # the workers keep a narrowed copy
             self._shares = cluster.submit("columns", partial(_narrow, recipe), cluster.shares)

@@ -33,6 +33,10 @@ class _Filed(NamedTuple):
     dtype: np.dtype
 
 
+def _place(record: Record) -> tuple[int, int, int]:
+    return record.fold, record.ratio, record.numbers[0]
+
+
 class Archive:
     """Any thread may add fits. `memory` is how many bytes of coefficients are held in memory."""
 
@@ -69,7 +73,7 @@ class Archive:
 
     def __iter__(self) -> Iterator[Record]:
         """Yield the records in the order of the grid. Those on file are read one at a time."""
-        for record, filed in sorted(self._entries, key=lambda entry: (*entry[0][:2], entry[0].numbers[0])):
+        for record, filed in sorted(self._entries, key=lambda entry: _place(entry[0])):
             if filed:
                 assert self._file
                 self._file.seek(filed.position)

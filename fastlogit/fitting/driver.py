@@ -158,7 +158,7 @@ class Fitter:
 
     def narrowed(self, strength: Strength) -> "tuple[Baseline, Fitter] | None":
         """Return the levels that a fit leaves at zero and the fitter of the other coefficients, if there are any."""
-        if self.dataset.schema is None:
+        if self.dataset.schema is None or not self.dataset.schema.categorical:
             return None
         is_penalised = strength.alpha > 0
         if is_penalised not in self._narrowed:

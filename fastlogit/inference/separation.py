@@ -37,14 +37,26 @@ from .overlap_proof import (
     separating_mixtures,
 )
 
+
+class _SampleRule(NamedTuple):
+    """How many rows a sample has at least."""
+
+    per_coefficient: int
+    in_all: int
+
+    def size(self, data: Backend) -> int:
+        return max(self.per_coefficient * data.sizes.n_coefficients, self.in_all)
+
+
 _NONE = np.empty(0, np.intp)
 _SAFE_PIVOT = 1e-9  # below this, a separating direction could hide in the rounding of a Newton step
 _SAMPLE_SHARE = 1 / 48  # a sample this small can still absorb the gradient of a converged fit
-_PROOF_SAMPLE = (4, 1000)  # rows for each coefficient, and in all, at least
-_SEARCH_SAMPLE = (10, 2000)  # the same, for loose directions. Few rows often separate by chance.
+_PROOF_SAMPLE = _SampleRule(4, 1000)
+_SEARCH_SAMPLE = _SampleRule(10, 2000)  # for loose directions. Few rows often separate by chance.
 _SAMPLE_GROWTH = 4
 _MAX_DIRECTIONS = 512  # examined over all rows when they are too many to hold
 _LEAST_MARGIN = 1e-6  # that counts as positive
+_BYTES_PER_ENTRY = 64  # of scratch, when the signs of sparse entries are counted
 
 _RIDGES = (1e-5, 1e-8)  # for a column whose usual entries have size 1
 _RIDGE_SETTINGS = Settings(gap=1e-13, max_iter=200, stops_if_vanished=False)
@@ -79,10 +91,6 @@ def diagnose(problem: Problem, coef: np.ndarray) -> Diagnosis:
     return found._replace(separating=columns[found.separating], collinear=_NONE)
 
 
-def _sample_size(data: Backend, rule: tuple[int, int]) -> int:
-    return max(rule[0] * data.sizes.n_coefficients, rule[1])
-
-
 def _sample(data: Backend, n_rows: int) -> Backend | None:
     return data if data.whole and 2 * n_rows > data.sizes.n_rows else data.sample(min(n_rows, data.sizes.n_rows))
 
@@ -113,7 +121,7 @@ def _is_wide_and_sparse(data: Backend) -> bool:
 
 def _diagnose_likelihood(problem: Problem, coef: np.ndarray) -> Diagnosis:
     data = problem.data
-    n_rows = max(_sample_size(data, _PROOF_SAMPLE), int(_SAMPLE_SHARE * data.sizes.n_rows))
+    n_rows = max(_PROOF_SAMPLE.size(data), int(_SAMPLE_SHARE * data.sizes.n_rows))
     if _is_wide_and_sparse(data):
         n_rows = data.sizes.n_rows
     sample = _sample(data, n_rows) if _is_affordable(data, n_rows) else None
@@ -151,7 +159,7 @@ def _search(data: Backend, sample: Backend, space: Space, coef: np.ndarray) -> D
     """Find the directions that ever larger samples leave loose, until they are few enough to examine."""
     n_rows = sample.sizes.n_rows
     if 2 * n_rows < data.sizes.n_rows:
-        n_rows = _sample_size(data, _SEARCH_SAMPLE)
+        n_rows = _SEARCH_SAMPLE.size(data)
         sample = _sample(data, n_rows) or sample
     while True:
         is_whole = sample is data
@@ -203,10 +211,15 @@ def _tally(data: Backend, directions: Directions) -> _Tally:
 
 
 def _separates_all(data: Backend, coef: np.ndarray) -> bool:
+    """Return whether every margin is positive at `coef`. A few rows can usually deny it, and save a pass."""
     directions = Directions(coef[..., None], np.full(1, _LEAST_MARGIN))
-    few = _sample(data, _PROOF_SAMPLE[1])
-    tallies = (_tally(rows, directions) for rows in ([data] if few is None or few is data else [few, data]))
-    return all(tally.n_raised[0] >= tally.n_margins for tally in tallies)
+
+    def separates(rows: Backend) -> bool:
+        tally = _tally(rows, directions)
+        return bool(tally.n_raised[0] >= tally.n_margins)
+
+    few = _sample(data, _PROOF_SAMPLE.in_all)
+    return (few is None or few is data or separates(few)) and separates(data)
 
 
 def leading_columns(data: Backend, coef: np.ndarray) -> np.ndarray:
@@ -269,7 +282,7 @@ def _signs_by_class(piece: Backend) -> Sums:
     n_classes = piece.family.n_classes
     n_features = matrix.shape[1]
     counts = np.zeros((2, n_features * n_classes))
-    height = max(int(piece.sizes.memory) // 64 * matrix.shape[0] // (matrix.n_entries + 1), 1)
+    height = max(int(piece.sizes.memory) // _BYTES_PER_ENTRY * matrix.shape[0] // (matrix.n_entries + 1), 1)
     live = np.flatnonzero(row_weights(targets))
     for start in range(0, len(live), height):
         rows = live[start : start + height]

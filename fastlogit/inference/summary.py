@@ -187,8 +187,9 @@ class Summary(_Estimates):
         df = np.zeros(len(self._levels), np.int64)
         for at, (_, columns, reference) in enumerate(self._levels):
             places = [own[is_defined[own]] for own in firsts[:, None] + columns]
-            if any(len(own) > (reference is None) for own in places):
-                statistic[at], df[at] = self._joint_test(places, reference is not None)
+            has_reference = reference is not None
+            if any(len(own) + has_reference >= 2 for own in places):  # a test compares two levels at least
+                statistic[at], df[at] = self._joint_test(places, has_reference)
         return JointTests(
             names=[name for name, _, _ in self._levels], statistic=statistic, df=df, test=self._JOINT_TEST
         )
