@@ -7,7 +7,6 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, config_context
-from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, logistic_path, plot
@@ -125,5 +124,5 @@ def test_plots_name_what_they_need():
         plot.coefficient_path(logistic_path(X, y, alphas=2), top=-1)
     with pytest.raises(TypeError, match="LogisticRegressionCV"):
         plot.validation_curve(LogisticRegression())
-    with pytest.raises(NotFittedError):
+    with pytest.raises(TypeError, match="a fitted"):
         plot.validation_curve(LogisticRegressionCV())

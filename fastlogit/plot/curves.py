@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from ..data.foreign import readable
 from ..estimators.cv import LogisticRegressionCV
@@ -65,9 +64,8 @@ def validation_curve(model: LogisticRegressionCV, ax: Any = None) -> Any:
 
     Returns the matplotlib Axes.
     """
-    if not isinstance(model, LogisticRegressionCV):
-        raise TypeError(f"Expected fastlogit's LogisticRegressionCV, got {model!r}.")
-    check_is_fitted(model)
+    if not (isinstance(model, LogisticRegressionCV) and hasattr(model, "scores_")):
+        raise TypeError(f"Expected a fitted fastlogit.LogisticRegressionCV, got {model!r}.")
     scores = model.scores_
     if isinstance(scores, dict):  # the legacy layout
         scores = np.atleast_3d(next(iter(scores.values()))).swapaxes(1, 2)
