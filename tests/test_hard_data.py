@@ -176,3 +176,17 @@ def test_offsets_that_make_the_loss_tiny_are_not_separation(margin):
     assert model.converged_
     assert_allclose(np.append(model.coef_, model.intercept_), best, atol=2e-3)
     assert_array_equal(model.predict(X, offset=margin * signs), y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("value", [1.0, 0.1, 3.0])
+def test_a_constant_column_beside_the_intercept_changes_nothing(value, n_classes):
+    for seed in range(10):
+        X, y = reference.gaussian(seed, 100, 2, n_classes)
+        padded = np.column_stack([X, np.full(len(y), value)])
+        plain = LogisticRegression(C=np.inf).fit(X, y)
+        with pytest.warns(match="collinear in column 2"):
+            model = LogisticRegression(C=np.inf).fit(padded, y)
+        assert_allclose(model.coef_[:, -1], 0, atol=1e-4)
+        assert_allclose(model.predict_proba(padded), plain.predict_proba(X), atol=1e-9)
+        assert_allclose(model.summary(padded, y).log_likelihood, plain.summary(X, y).log_likelihood)

@@ -24,6 +24,8 @@ _INFLATED = 2.5  # a column's curvature-weighted mean square, over that of the r
 # Every column is given this much variance, over its squared centre. A constant column's centred gradient is rounding
 # error, which over no curvature would be a huge step.
 _LEAST_VARIANCE_SHARE = 1e-22
+# A column with no variance at all gets more. With only the least, its coefficient drifts until the scores lose digits.
+_CONSTANT_VARIANCE_SHARE = 1e-8
 
 
 class Hessian(NamedTuple):
@@ -81,7 +83,8 @@ def build(
         by_output = blocks[0].reshape(family.n_outputs, size, family.n_outputs, size)
         hessians.stiffen_shifts(penalty.l2, is_idle, np.empty(family.n_outputs), by_output)
     ridge = penalty.l2.repeat(family.n_outputs, axis=1)
-    ridge[:-1] += (_LEAST_VARIANCE_SHARE * centre * centre)[:, None] * diagonal[-1]
+    variance_shares = np.where(diagonal[:-1] == 0, _CONSTANT_VARIANCE_SHARE, _LEAST_VARIANCE_SHARE)
+    ridge[:-1] += variance_shares * (centre * centre)[:, None] * diagonal[-1]
     for block, values in zip(blocks, to_blocks(ridge, len(blocks)), strict=True):
         np.einsum("ii->i", block)[:] += values
     if (free := penalty.free(family.n_outputs)) is not None:
