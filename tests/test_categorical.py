@@ -151,6 +151,18 @@ def test_the_default_fit_reaches_scikit_learns_optimum(n_classes, C):
     assert objective(ours) <= objective(reference) * (1 + 1e-6)
 
 
+@pytest.mark.parametrize(("l1_ratio", "start"), [(0.5, "dual-epochs"), (1.0, "proximal-epochs")])
+def test_an_l1_penalty_on_many_levels_starts_with_epochs(l1_ratio, start):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 600, (12_000, 4))
+    y = rng.normal(size=(600, 4))[codes, np.arange(4)].sum(axis=1) + rng.logistic(size=len(codes)) > 0
+    model = LogisticRegression(l1_ratio=l1_ratio, categorical_features=[0, 1, 2, 3]).fit(codes, y)
+    X = OneHotEncoder().fit_transform(codes)
+    best = linear_model.LogisticRegression(l1_ratio=l1_ratio, solver="saga", tol=1e-7, max_iter=3000).fit(X, y)
+    assert model.strategy_.startswith(start)
+    assert_allclose(model.predict_proba(codes), best.predict_proba(X), atol=5e-3)
+
+
 @pytest.mark.parametrize(("n_numeric", "route", "most_passes"), [(0, "dual-epochs", 20), (4, "newton-cg", 40)])
 def test_large_tables_take_few_passes(n_numeric, route, most_passes):
     frame, y = make_frame(60_000, (2, 30, 300, 3000))

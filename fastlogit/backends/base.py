@@ -227,6 +227,10 @@ class Backend(ABC):
         """Return the same as `fold`, as all the `local` rows, each weighted by how often it is among `rows`."""
         raise NotImplementedError("Only rows in memory can be divided into folds.")
 
+    def as_sparse(self) -> "Backend | None":
+        """Return the same `local` rows as sparse ones, unless they are dense, or the copy would be large."""
+        return None
+
     def row_space(self) -> RowSpace | None:
         """Return the rows in a basis of their span, if this back end can."""
         return None

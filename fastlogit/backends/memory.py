@@ -10,7 +10,7 @@ from ..core import tuning
 from ..core.column_stats import ColumnStats
 from ..core.costs import Sizes
 from ..core.families import Family, row_weights, take_targets
-from ..core.matrix import NO_VALUES, Dense, Matrix
+from ..core.matrix import NO_VALUES, Dense, Matrix, Sparse
 from ..core.pass_plan import PassPlan
 from ..kernels import passes
 from ..kernels.families import Targets
@@ -33,6 +33,7 @@ from .row_space import Basis, find_basis
 
 _NO_FRAME = Frame(NO_VALUES, NO_VALUES)
 _MOST_DENSE_CHUNKS = 64  # into which `chunks` cuts all the rows, so that the interpreter's share stays small
+_SPARSE_ENTRY_BYTES = 16  # a value, its column, and the value's copy in a shortened column
 LEVERAGE_FLOOR = 0.25  # of a typical row's squared norm: rows near the centre still inform the intercept
 LARGEST_LEVERAGE = 1e100
 
@@ -240,6 +241,14 @@ class Memory(Backend):
 
     def map_sum(self, job: Callable[["Memory"], Sums]) -> Sums:
         return job(self)
+
+    def as_sparse(self) -> "Memory | None":
+        if isinstance(self.matrix, Sparse):
+            return self
+        if not self.matrix.is_sparse or _SPARSE_ENTRY_BYTES * self.matrix.n_entries > tuning.CODED_COPY_BYTES:
+            return None
+        self.count_passes(1)
+        return self._derived(self.matrix.to_sparse(), self.targets)
 
     @cached_property
     def _basis(self) -> Basis | None:

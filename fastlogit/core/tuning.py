@@ -75,6 +75,7 @@ EMPTY_MAX_USED_SHARE = 0.7  # at most this share of the columns is in use
 
 CODED_SPARSE_SHARE = 1 / 3
 CODED_SAMPLE_ROWS = 500  # from which that share is judged
+CODED_COPY_BYTES = 2**26  # that a copy of all its columns may take, for epochs under an L1 penalty
 
 # ---- Choosing a method
 

@@ -41,14 +41,19 @@ _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
 _PRODUCTS_BEFORE_FACES = 12
 _FACE_ROUNDS = 6
+_TIGHTENING = 0.03  # of the aim on a face, after each refusal. Short solves would only creep along a flat valley.
+_MOST_TIGHTENING = 1e-4
 
 
 class ProximalCg(ProductMethod):
     _rate = _FIRST_RATE
+    _tightening = 1.0
 
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         penalty = problem.penalty
+        if self._last_decrease < target:  # the finish has refused a step that met the solve's own test
+            self._tightening = max(self._tightening * _TIGHTENING, _MOST_TIGHTENING)
         preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         coef = point.coef.copy()
@@ -61,7 +66,8 @@ class ProximalCg(ProductMethod):
         gain, is_finished = self._descend(operator, state, target)
         decrease += gain
         if self._is_safe:
-            decrease += self._descend_faces(operator, preconditioner, state, max(target, _TRUNCATION**2 * decrease))
+            aim = max(self._tightening * target, _TRUNCATION**2 * decrease)
+            decrease += self._descend_faces(operator, preconditioner, state, aim)
         self._record(operator, decrease, is_finished)
         direction = uncentre_step(coef - point.coef, centre)
         if self._barrier:

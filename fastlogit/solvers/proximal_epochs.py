@@ -29,6 +29,8 @@ _ENOUGH_RIDGE = 0.02  # of the problem's own, for plain epochs
 _MOMENTUM = 0.45
 _MOMENTUM_DELAY = 3  # after t epochs it is at most t / (t + this)
 _MOST_EPOCHS = 60
+_RATE_EPOCHS = 5
+_SLOW_RATE = 0.6  # the epochs end once that many shrink the gap by less
 _GAP = 1e-5  # relative, at which the epochs end
 # With few coefficients in use an exact Hessian is cheap, and takes over sooner: at a gap of _FEW_GAP over their count.
 _FEW_COEFFICIENTS = 1000
@@ -55,28 +57,34 @@ class _ProximalAscent(Ascent):
 def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | None:
     """Run epochs under a penalty with an L1 term: plain ones if its ridge is enough, and otherwise proximal ones."""
     penalty = problem.penalty
-    local = problem.data.local
-    if local is None or not isinstance(local.matrix, Sparse):
+    if (data := problem.data.as_sparse()) is None:
         return None
-    unit = float(penalty.l1[:-1].mean()) * math.sqrt(typical(local.matrix.squared_norms))
+    copied = Problem(data, penalty)
+    matrix = Models.of(copied).matrix
+    assert isinstance(matrix, Sparse)
+    unit = float(penalty.l1[:-1].mean()) * math.sqrt(typical(matrix.squared_norms))
     if penalty.is_plain_net and penalty.convexity >= _ENOUGH_RIDGE * unit:
-        return dual.from_dual_epochs(problem, settings, tuning.DUAL_MAX_EPOCHS)
+        return dual.from_dual_epochs(copied, settings, tuning.DUAL_MAX_EPOCHS)
     ridge = _RIDGE * unit
     l2 = penalty.l2 + ridge
     l2[-1] = 0.0  # a start may leave out the intercept's penalty
-    net = Problem(problem.data, replace(penalty, l2=l2))
+    net = Problem(data, replace(penalty, l2=l2))
     rows = dual.rows_for_epochs(net)
     if not (isinstance(rows, SparseRows) and dual.are_hopeful(net, rows, _MOST_EPOCHS)):
         return None
     ascent = _ProximalAscent(net, rows, ridge / net.penalty.convexity, settings.seed)
     ascent.epoch()
+    history: list[float] = []
     for n_epochs in range(_MOST_EPOCHS):
         distance, n_used = ascent.move_anchor(min(n_epochs / (n_epochs + _MOMENTUM_DELAY), _MOMENTUM))
         gaps, values = ascent.epoch()
         gap = (gaps[0] + 0.5 * ridge * distance) / values[0]
         if not gap > (_GAP if n_used > _FEW_COEFFICIENTS else _FEW_GAP / max(n_used, 1)):
             break
-    problem.data.count_passes(ascent.n_visits / local.matrix.shape[0])
+        history.append(gap)
+        if n_epochs >= 2 * _RATE_EPOCHS and min(history) > _SLOW_RATE * min(history[:-_RATE_EPOCHS]):
+            break
+    data.count_passes(ascent.n_visits / matrix.shape[0])
     coef = problem.balance(ascent.coef(np.float64))
     value = problem.at(coef).value
     return Result(coef, value, math.inf, 0, "unfinished", ROUTE) if math.isfinite(value) else None

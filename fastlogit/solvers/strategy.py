@@ -62,7 +62,8 @@ def choose(
     takes_start = settings.takes_shortcuts and not (has_coef and settings.start_is_near)
     starts = tuple(_starts(sizes, penalty, family, fast[0], has_coef)) if takes_start else ()
     is_wide_and_sparse = sizes.is_sparse and fast[0].name == "proximal-cg"
-    tries_thresholds = takes_start and is_wide_and_sparse and penalty.has_l1 and penalty.is_everywhere
+    has_thresholds = penalty.has_l1 and penalty.is_everywhere and penalty.bounds is None and family.is_canonical
+    tries_thresholds = takes_start and is_wide_and_sparse and has_thresholds
     return Strategy(gap, tries_thresholds, is_small, uses_working_set, starts, (*fast, *safe))
 
 
