@@ -112,8 +112,11 @@ def coef_norms(part: int, n_parts: int, table: np.ndarray, l1: float, l2: float,
 
 
 @kernel
-def average_copies(part: int, n_parts: int, copies: np.ndarray) -> None:
-    """Set every row of `copies` to their mean."""
+def average_copies(part: int, n_parts: int, copies: np.ndarray, momentum: float, last_mean: np.ndarray) -> None:
+    """Set every row of `copies` to their mean.
+
+    Unless `last_mean` is empty, add `momentum` times the mean's move from there, and store the new mean in it.
+    """
     size = copies.shape[1]
     start, stop = share(part, n_parts, size)
     for at in range(start, stop, lanes(copies)):
@@ -121,5 +124,10 @@ def average_copies(part: int, n_parts: int, copies: np.ndarray) -> None:
         moves = splat(copies, 0)
         for copy in range(1, len(copies)):
             moves += load(copies, copy * size + at, stop - at, copies) - first
+        merged = first + moves * (1 / len(copies))
+        if last_mean.size:
+            move = merged - load(last_mean, at, stop - at, copies)
+            store(last_mean, at, stop - at, merged)
+            merged += move * momentum
         for copy in range(len(copies)):
-            store(copies, copy * size + at, stop - at, first + moves * (1 / len(copies)))
+            store(copies, copy * size + at, stop - at, merged)

@@ -2,6 +2,12 @@
 
 The steps are in kernels/sgd.py. This file shuffles the rows, hands them to the threads in rounds, and averages
 the threads' replicas after each round (local SGD, Stich 2019).
+
+The mean of P replicas has moved only as far as one of them, which saw a P-th of the rows. Where columns correlate,
+that loses most of an epoch's progress. Nesterov's momentum on the means restores it (block momentum, Chen and Huo
+2016): a momentum of 1 - 1 / gain lengthens a steady move `gain` times. The gain is P times the rate's factor, so it
+ends as the rate falls, and the last rounds keep the lower noise of a plain mean. The first moves are far from steady,
+so after k rounds the gain is at most (k + 2) / 3, as in Nesterov's own schedule.
 """
 
 import math
@@ -23,6 +29,7 @@ from .state import State
 _BATCH_ROWS = 16  # one vector of float32 scores
 _ONE_BATCH_ROWS = 64  # so few rows are one batch, which makes their fit independent of their order
 _GROWTH = 1.7  # the summed rates grow at most as this power of the epochs, so that early ones are forgotten
+_MAX_SHARED_FACTOR = 0.5  # of the measured rate: the most that replicas keep to the end, to stay at the cap
 _MAX_L2_TOTAL = 1e30  # beyond this the table is rescaled
 _MAX_CHECKED_ROWS = 256  # scored to see whether the last step diverged
 _MARGIN = 32  # entries that keep threads off each other's cache lines
@@ -89,6 +96,10 @@ class Epochs:
             _copies(state.counters, self._split.n_parts),
             _copies(state.average, self._split.n_parts),
         )
+        self._n_merges = 0
+        self._last_means = None
+        if self._split.has_momentum:
+            self._last_means = (self._replicas.tables[0].flatten(), state.counters.copy())
         mean_weight = rows.weight.sum() / len(order) if len(rows.weight) else 1.0
         self._zero_model_loss = math.log(rows.family.n_classes) * max(mean_weight, TINY)
 
@@ -130,7 +141,9 @@ class Epochs:
         counters[:, sgd.LOSS] = 0.0
         if automatic:
             counters[:, sgd.MAX_RATE] = self._max_rate(epoch)
-            counters[:, sgd.MEAN_RATE_FACTOR] = (first_factor + last_factor) / 2
+            # This decides whether the epoch runs at the cap, which grows with the replicas. Many decide as two would.
+            mean_factor = (first_factor + last_factor) / 2
+            counters[:, sgd.MEAN_RATE_FACTOR] = max(mean_factor, min(mean_factor * n_parts / 2, _MAX_SHARED_FACTOR))
         centred = self._state.centred_columns if len(self._state.average) else ()
         sums_before = self._replicas.averages[0, centred] if len(centred) else None
 
@@ -196,11 +209,30 @@ class Epochs:
         )
         if self._split.n_parts == 1:
             return
-        for copies in self._replicas:
-            if n_parts == 1:
+        if n_parts == 1:
+            for copies in self._replicas:
                 copies[1:] = copies[0]
-            elif copies.size:
-                threads.run(sgd_sweeps.average_copies, threads.parts(copies.size), copies.reshape(n_parts, -1))
+        else:
+            last_factor = this_round.rate_factor - this_round.factor_decay * (stop - start) / n_parts
+            self._n_merges += 1
+            gain = min(n_parts * last_factor, (self._n_merges + 2) / 3)
+            self._merge(momentum=1 - 1 / max(gain, 1.0))
+
+    def _merge(self, momentum: float) -> None:
+        """Set each replica to their mean, moved on by `momentum` if the split has any."""
+        tables, counters, averages = self._replicas
+        _average(counters)
+        _average(averages)
+        if self._last_means is None:
+            _average(tables)
+            return
+        last_table, last_counters = self._last_means
+        _average(tables, momentum, last_table)
+        moves = counters[0] - last_counters
+        last_counters[:] = counters[0]
+        # With the table, these make up the model. The other counters describe the steps, and keep their mean.
+        for entries in (sgd.L1, sgd.L2, slice(sgd.INTERCEPTS, sgd.INTERCEPTS + self._state.n_outputs)):
+            counters[:, entries] += momentum * moves[entries]
 
     def _run_shared_batch(self, start: int, stop: int, factor: float) -> None:
         """Take one step on order[start:stop], in as many calls as keep each short."""
@@ -232,6 +264,14 @@ class Epochs:
 def _oriented(table: np.ndarray, matrix: Matrix) -> np.ndarray:
     """Swap between the state's orientation of the table and the kernels'."""
     return table if matrix.is_sparse else table.T
+
+
+def _average(copies: np.ndarray, momentum: float = 0.0, last_mean: np.ndarray | None = None) -> None:
+    """Run `average_copies` on stacked copies of any shape."""
+    if copies.size:
+        last_mean = np.empty(0, copies.dtype) if last_mean is None else last_mean
+        flat = copies.reshape(len(copies), -1)
+        threads.run(sgd_sweeps.average_copies, threads.parts(copies.size), flat, momentum, last_mean)
 
 
 def _copies(array: np.ndarray, count: int) -> np.ndarray:

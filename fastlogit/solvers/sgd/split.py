@@ -22,6 +22,7 @@ class Split(NamedTuple):
     shares_batches: bool  # each batch is divided; otherwise each thread takes whole batches
     step_rows: int  # the most rows in one thread's step
     round_rows: int  # rows between two averagings of the replicas
+    has_momentum: bool = False  # in those averagings; see epochs.py
 
     def n_calls(self, n_rows: int) -> int:
         """Return the number of kernel calls in a divided batch of `n_rows`."""
@@ -77,14 +78,15 @@ def split_epoch(matrix: Matrix, table: np.ndarray, n_rows: int, batch_rows: int,
         max_parts = tuning.FREE_PARTS + matrix.n_bytes // (tuning.SUMS_BYTES_RATIO * table.nbytes)
 
     n_parts = n_rounds = 1
+    repaid_rounds = work / (tuning.SGD_ROUND_WORK_PER_MERGE * merge_work + tuning.SGD_ROUND_WORK)  # times the parts
     if schedule.automatic and batch_rows <= max_step_rows:
         n_repaid = 1 + int(work // (tuning.SGD_LOCAL_WORK_PER_MERGE * merge_work))
-        n_parts = min(threads.parts(work / 2), n_repaid, max_parts)
+        # Momentum needs a round in each epoch for each replica, and without it only a few keep up with one.
+        n_keeping_up = max(math.isqrt(int(repaid_rounds)), tuning.SGD_PLAIN_REPLICAS)
+        n_parts = min(threads.parts(work / 2), n_repaid, n_keeping_up, max_parts)
         n_parts = max(min(n_parts, n_rows // (batch_rows * tuning.SGD_MIN_LOCAL_STEPS)), 1)
     if n_parts > 1:
-        n_rounds = int(
-            min(max(work / (tuning.SGD_ROUND_WORK_PER_MERGE * merge_work * n_parts), 1), tuning.SGD_MAX_ROUNDS)
-        )
+        n_rounds = int(min(max(repaid_rounds / n_parts, 1), max(n_parts, tuning.SGD_ROUNDS)))
     else:
         n_repaid = 1 + int(batch_work // (tuning.SGD_SHARED_WORK_PER_MERGE * merge_work))
         n_sharing = min(threads.parts(batch_work / 2), n_repaid, max_parts, batch_rows)
@@ -99,4 +101,4 @@ def split_epoch(matrix: Matrix, table: np.ndarray, n_rows: int, batch_rows: int,
         log_growth = -math.log(max(1 - eta / offset**power * schedule.l2, MIN_SHRINKAGE))
         if log_growth * n_steps > _MAX_LOG_GROWTH:
             n_steps = int(_MAX_LOG_GROWTH / log_growth)
-    return Split(n_parts, False, batch_rows, n_steps * batch_rows * n_parts)
+    return Split(n_parts, False, batch_rows, n_steps * batch_rows * n_parts, has_momentum=2 < n_parts <= n_rounds)

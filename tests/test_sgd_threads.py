@@ -1,0 +1,31 @@
+"""Five epochs end about as near the optimum on many threads as on two."""
+
+import numpy as np
+import pytest
+from test_sgd import words
+from test_sgd_awkward import objective, optimum, table
+
+from fastlogit import SGDLogisticRegression as SGD
+
+
+def falling_spectrum():
+    """Return correlated columns, on which averaging alone loses most of an epoch's progress."""
+    rng = np.random.default_rng(0)
+    Z, y = table(rng, 40_000, 400, 2)
+    return (Z / np.sqrt(np.arange(1, 401))) @ np.linalg.qr(rng.normal(size=(400, 400)))[0] / 2, y
+
+
+PROBLEMS = {
+    "correlated": falling_spectrum,
+    "softmax": lambda: table(np.random.default_rng(0), 60_000, 40, 4),
+    "narrow text": lambda: words(150_000, 2**11),
+    "wide text": lambda: words(150_000, 2**16),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_gap_does_not_grow_with_the_threads(name):
+    X, y = PROBLEMS[name]()
+    least = optimum(X, y)
+    two, *more = (objective(SGD(max_iter=5, tol=None, n_jobs=n).fit(X, y), X, y) - least for n in (2, 4, 16, 64))
+    assert 0 < max(more) < 3 * two
