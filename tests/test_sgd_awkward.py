@@ -179,6 +179,16 @@ def test_sparse_offsets_change_nothing(offset, spread, n_classes, average):
         assert objective(fit(shifted), shifted, y) < 1.03 * objective(fit(plain), plain, y)
 
 
+def test_the_commonest_words_are_not_centred_but_other_offsets_are():
+    rng = np.random.default_rng(0)
+    text, y = words(2000, 2**16)
+    text = sparse.hstack([text, text]).tocsr()
+    word, age, stamp = rng.normal([0.1, 40, 0.1], [0.015, 6, 1e-4], (2000, 3)).T
+    X = sparse.hstack([np.column_stack([word, age, stamp]), text], format="csr")
+    centred = SGD().partial_fit(X, y, classes=[0, 1]).state_["centred_columns"]
+    assert centred[centred < 3].tolist() == [1, 2]
+
+
 def test_offsets_and_outliers_do_not_make_a_call_cost_the_width():
     text, y = words(300, 2**22)
     years = 2010.0 + y + np.arange(300) % 3

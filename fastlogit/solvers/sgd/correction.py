@@ -335,4 +335,4 @@ def empty_intercepts(family: Family, totals: np.ndarray, schedule: Schedule) -> 
 def constant_loss(family: Family, intercept: np.ndarray, totals: np.ndarray) -> float:
     """Return the summed loss of a model with intercepts alone, given the classes' total weights."""
     targets = Targets(np.arange(len(totals), dtype=np.int32), totals.astype(np.float64), NO_OFFSET)
-    return family.row_terms(np.tile(intercept[:, None], len(totals)), targets).loss
+    return family.row_terms(intercept[:, None].repeat(len(totals), axis=1), targets).loss

@@ -101,7 +101,7 @@ def fit(state: State, rows: Rows, held_out: np.ndarray | None, schedule: Schedul
 
     if not schedule.automatic:
         loss = history.losses[-1] * is_trained.sum()
-        return FitResult(history, _is_worse(loss, _VERY_POOR_RATIO, rows.family, totals, schedule))
+        return FitResult(history, _is_worse(loss, _VERY_POOR_RATIO, _empty_loss(rows.family, totals, schedule), totals))
 
     value = _finish_intercepts(state, stepped, schedule)
     if not len(outliers):
@@ -121,16 +121,16 @@ def _beat_empty_model(state: State, rows: Rows, totals: np.ndarray, value: float
 
     `value` is an upper bound on its objective, if one is known; that usually saves a pass.
     """
-    empty_loss = _empty_loss(rows.family, totals, schedule) / rows.mass
-    if value is None or value > empty_loss:
+    empty_loss = _empty_loss(rows.family, totals, schedule)
+    if value is None or value * rows.mass > empty_loss:
         value = correction.objective(state.model(), rows, schedule)
     if math.isnan(value):
         raise DivergedError
-    if value > empty_loss:
+    if value * rows.mass > empty_loss:
         model = state.model()
         empty = Model(np.zeros_like(model.coef), empty_intercepts(rows.family, totals, schedule))
         state.set_model(correction.best_between(empty, model, rows, schedule))
-    return _is_worse(value * rows.mass, _POOR_RATIO, rows.family, totals, schedule)
+    return _is_worse(value * rows.mass, _POOR_RATIO, empty_loss, totals)
 
 
 def _run_epochs(
@@ -172,9 +172,9 @@ def _empty_loss(family: Family, totals: np.ndarray, schedule: Schedule) -> float
     return constant_loss(family, empty_intercepts(family, totals, schedule), totals)
 
 
-def _is_worse(loss: float, ratio: float, family: Family, totals: np.ndarray, schedule: Schedule) -> bool:
+def _is_worse(loss: float, ratio: float, empty_loss: float, totals: np.ndarray) -> bool:
     """Return whether a summed loss is clearly above `ratio` times the empty model's."""
-    return bool(loss > ratio * _empty_loss(family, totals, schedule) + _POOR_MARGIN * totals.sum())
+    return bool(loss > ratio * empty_loss + _POOR_MARGIN * totals.sum())
 
 
 def _set_profile(state: State, rows: Rows, schedule: Schedule) -> None:
@@ -314,8 +314,9 @@ def _record_loss(state: State, rows: Rows, loss: float, schedule: Schedule) -> b
     state.recent = None
     # One poor run may only be the start of the stream. The losses are the last iterate's, which an average improves on.
     ratio = _POOR_RATIO if state.was_poor and not schedule.average else _VERY_POOR_RATIO
-    state.was_poor = _is_worse(loss, _POOR_RATIO, rows.family, totals, schedule)
-    return _is_worse(loss, ratio, rows.family, totals, schedule)
+    empty_loss = _empty_loss(rows.family, totals, schedule)
+    state.was_poor = _is_worse(loss, _POOR_RATIO, empty_loss, totals)
+    return _is_worse(loss, ratio, empty_loss, totals)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ Counts and incomes have long tails that pass the limits, and the steps cope with
 order of excess, and the outliers begin at the first wide gap.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ _OUTLIER_SHARE = 0.2  # the spread ignores this share of the deviations,
 _SENTINEL_GAP = 1e3  # or up to half of them, if they are this many times all the others
 _MIN_DEVIATIONS = 5  # a column with fewer non-zero deviations in the sample gets a far wider limit
 _FULL_SHARE = 0.75  # a sparse column is treated like a dense one if this share of the sample has it
+_WORDS_PER_ROW = 20  # in rows with more other entries, such a column is a word if its median is no larger than they are
+_WORD_OFFSET_RATIO = 10.0  # and is at most this many times its spread
 _SWAMPING_RATIO = 3.0  # a limit is this many spreads times the fourth root of the number of rows,
 _MIN_SPREADS = 10.0  # and at least this many spreads
 _TAIL_GAP = 8.0  # the ratio of two successive excesses that ends the ordinary rows
@@ -77,25 +80,35 @@ def _dense_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_int
 
 def _sparse_profile(matrix: Matrix, sample: np.ndarray, n_spreads: float, fit_intercept: bool) -> Profile:
     """Columns that most rows store get their own limits, and may be centred. The others share one limit."""
-    piece = matrix.take_rows(sample).to_array()
-    columns, counts = np.unique(piece.indices, return_counts=True)
-    columns = columns[counts >= _FULL_SHARE * len(sample)].astype(np.int64)
-    others = piece.data[~np.isin(piece.indices, columns, kind="sort")]
-    if len(sample) == 1:  # one row cannot say which columns are common
-        others = piece.data.copy()
+    entries, indices, _ = matrix.take_rows(sample).storage()
+    # A column has `n_full` entries or more if it recurs that far on in the sorted indices.
+    n_full = math.ceil(_FULL_SHARE * len(sample))
+    ordered = np.sort(indices)
+    later = ordered[n_full - 1 :]
+    columns = later[later == ordered[: len(later)]].astype(np.int64)
+    others: np.ndarray = entries.astype(centred_dtype(matrix))
+    if len(columns):
+        columns = np.unique(columns)
+        if len(sample) > 1:  # one row cannot say which columns are common
+            others = others[~np.isin(indices, columns, kind="sort")]
     default = n_spreads * float(_spreads(others[None])[0]) if len(others) else np.inf
+    if not len(columns):
+        return Profile(Limits(NO_INDICES, NO_VALUES, default, default, len(sample)), NO_VALUES, NO_INDICES)
 
     block = read_block(matrix, sample, columns).T.copy()
     medians = np.zeros(len(columns))
     has_offset = np.zeros(len(columns), np.bool_)
-    if fit_intercept and len(columns):
+    if fit_intercept:
         # In a sample of all rows, repeating a row must decide nothing that weighting it would not.
         distinct = np.unique(block, axis=1) if len(sample) < _SAMPLE_ROWS else block
         n_rows = distinct.shape[1]
         medians = np.sort(distinct, axis=1)[:, n_rows // 2]
         spreads = np.sort(np.abs(distinct - medians[:, None]), axis=1)[:, -1 - int(_OUTLIER_SHARE * n_rows)]
-        is_indicator = (medians == 1) & (spreads == 0)  # centring these would not repay the copy of X
-        has_offset = (np.abs(medians) > OFFSET_RATIO * spreads) & ~is_indicator
+        # Centring indicators, or the commonest words of TF-IDF, would not repay the copy of X.
+        is_indicator = (medians == 1) & (spreads == 0)
+        other_size = default / n_spreads if len(others) > _WORDS_PER_ROW * len(sample) else 0.0
+        is_word = np.abs(medians) <= np.minimum(other_size, _WORD_OFFSET_RATIO * spreads)
+        has_offset = (np.abs(medians) > OFFSET_RATIO * spreads) & ~is_indicator & ~is_word
     values = n_spreads * _spreads(block - (medians * has_offset)[:, None])
     limits = Limits(columns, values, default, float(values.min(initial=default)), len(sample))
     return Profile(limits, medians[has_offset], columns[has_offset])
@@ -107,9 +120,11 @@ def _spreads(deviations: np.ndarray) -> np.ndarray:
     sizes.sort(axis=1)
     counts = (sizes > 0).sum(axis=1)
     n_ignored = (_OUTLIER_SHARE * counts).astype(np.int64)
-    ranks = np.arange(1, sizes.shape[1] // 2 + 1)  # how many sizes lie above a gap
-    is_gap = (sizes[:, -ranks] > _SENTINEL_GAP * sizes[:, -ranks - 1]) & (2 * ranks < counts[:, None])
-    n_ignored = np.maximum(n_ignored, (is_gap * ranks).max(axis=1, initial=0))
+    largest = sizes[:, ::-1][:, : sizes.shape[1] // 2 + 1]
+    is_gap = largest[:, :-1] > _SENTINEL_GAP * largest[:, 1:]
+    if is_gap.any():
+        ranks = np.arange(1, largest.shape[1])  # how many sizes lie above a gap
+        n_ignored = np.maximum(n_ignored, (is_gap * ranks * (2 * ranks < counts[:, None])).max(axis=1))
     quantiles = sizes[np.arange(len(sizes)), -1 - n_ignored].astype(np.float64)
     return np.where(counts > 0, quantiles * np.where(counts >= _MIN_DEVIATIONS, 1, _MAX_TAIL), np.inf)
 
