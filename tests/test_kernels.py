@@ -209,3 +209,14 @@ def test_kernels_are_right_without_avx512(python, tmp_path):
         print(simd.VECTOR_BYTES)
     """
     assert python(script, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == "32"
+
+
+@pytest.mark.parametrize("n_rows", [50, 40_000])
+def test_objective_checks_and_converts_its_argument(n_rows):
+    f = Objective(*reference.gaussian(0, n_rows, 3), C=np.inf)
+    value, gradient = f(np.arange(4.0))
+    for same in ([0, 1, 2, 3], np.arange(4), np.arange(4.0).repeat(2)[::2], np.broadcast_to(np.arange(4.0), 4)):
+        assert f(same)[0] == value and np.array_equal(f(same)[1], gradient)
+    for bad, cause in (([0, np.nan, 0, 0], "NaN"), ([0, 0, 0, np.inf], "infinity"), ([0.0] * 5, "shape")):
+        with pytest.raises(ValueError, match=f"x .*{cause}"):
+            f(np.array(bad))

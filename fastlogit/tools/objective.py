@@ -1,12 +1,14 @@
 """The building blocks for people who bring their own optimiser. Nothing here imports scikit-learn."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ..backends.base import Curvature, GramRequest
+from ..backends.base import Curvature, Evaluation, GramRequest
 from ..core import threads, tuning
 from ..core.links import as_link
 from ..core.matrix import frozen
@@ -14,7 +16,8 @@ from ..data.categorical import FROM_DTYPE, chosen_columns
 from ..data.dataset import Preparation, as_piece, prepare
 from ..data.foreign import readable
 from ..data.frames import as_table, library_of
-from ..data.validation import as_matrix, finite_floats, result_dtype
+from ..data.validation import SMALL_ENTRIES, as_matrix, finite_floats, result_dtype
+from ..kernels.objective import value_and_gradient
 from ..kernels.predict import sigmoid_pass
 from ..solvers.hessian import shift_centre
 
@@ -91,32 +94,54 @@ class Objective:
         self._shape = (dataset.n_features + 1, self._data.family.n_outputs)
         self._width = dataset.n_features + bool(fit_intercept)
         self.size = self._width * self._shape[1]
-        self._last: Curvature  # at the last point evaluated, where optimisers ask for many products
+        self._last: Curvature | None = None  # from the back end's last pass; optimisers ask for many products there
         self._last_observed: Curvature | None = None
+        self._one_call = self._bind_small()
         value, gradient = self(self.x0)
         if not math.isfinite(value + gradient.sum()):
             dataset.refuse_values()
+
+    def _bind_small(self) -> Callable[[np.ndarray, np.ndarray], float] | None:
+        """Return `value_and_gradient` bound to the data, if that is too small to share among threads."""
+        family = self._data.family
+        assert self._data.local is not None
+        matrix, targets = self._data.local
+        is_small = matrix.n_entries <= SMALL_ENTRIES and matrix.work(family.n_outputs) <= tuning.TINY_PASS_WORK
+        if not (is_small and family.link.is_compiled):
+            return None
+        rows = (matrix.layout, matrix.is_sparse, family.compiled, targets, matrix.shape[1], family.n_outputs)
+        return partial(value_and_gradient, *rows, float(self._scale), float(self._is_penalised))
 
     @property
     def x0(self) -> np.ndarray:
         """A vector of zeros to start from."""
         return np.zeros(self.size)
 
-    def _coef(self, x: Any, name: str) -> np.ndarray:
+    def _vector(self, x: Any, name: str) -> np.ndarray:
         flat = finite_floats(x, name)
         if flat.shape != (self.size,):
             raise ValueError(f"{name} must have shape ({self.size},), got {flat.shape}.")
+        return flat
+
+    def _coef(self, x: Any, name: str) -> np.ndarray:
         coef = np.zeros(self._shape)
-        coef[: self._width] = flat.reshape(-1, self._width).T
+        coef[: self._width] = self._vector(x, name).reshape(-1, self._width).T
         return coef
+
+    def _evaluate(self, coef: np.ndarray) -> Evaluation:
+        evaluation = self._data.evaluate(coef)
+        self._last = evaluation.curvature
+        self._last_observed = None
+        return evaluation
 
     def _curvature(self, x: Any) -> Curvature:
         """Return the loss's true second derivatives at `x`."""
         coef = self._coef(x, "x")
-        if not np.array_equal(coef, self._last.coef):
-            self(x)
+        last = self._last
+        if last is None or not np.array_equal(coef, last.coef):
+            last = self._evaluate(coef).curvature
         if self._last_observed is None:
-            self._last_observed = self._last.observed()
+            self._last_observed = last.observed()
         return self._last_observed
 
     def _finish(self, sums: np.ndarray, coef: np.ndarray) -> np.ndarray:
@@ -128,10 +153,16 @@ class Objective:
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         """Return the value and the gradient, from one pass over X."""
+        if self._one_call:
+            is_ready = type(x) is np.ndarray and x.shape == (self.size,) and x.dtype == np.float64 and x.flags.carray
+            gradient = np.empty(self.size)
+            value = self._one_call(x if is_ready else self._vector(x, "x"), gradient)
+            if not math.isfinite(value):
+                self._vector(x, "x")  # raises if x is the cause
+            return value, gradient
         with threads.team(self._n_jobs):
             coef = self._coef(x, "x")
-            loss, gradient, self._last = self._data.evaluate(coef)
-            self._last_observed = None
+            loss, gradient, _ = self._evaluate(coef)
             penalty = 0.5 * float(np.vdot(coef[:-1], coef[:-1])) if self._is_penalised else 0.0
             return self._scale * loss + penalty, self._finish(gradient, coef)
 
