@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ..core import threads
 from ..core.families import Binary, family_for
 from ..core.links import LOGIT, Link
 from ..core.matrix import NO_OFFSET, Matrix, Sparse, frozen
 from ..core.pass_plan import PassPlan
-from ..data.validation import refuse_values
+from ..data.validation import SMALL_ENTRIES, as_matrix, check_structure, refuse_values
 from ..kernels.passes import Scores
 from ..kernels.predict import (
     LABELS,
@@ -23,13 +24,16 @@ from ..kernels.predict import (
     top_pass,
 )
 from ..kernels.sparse_coef import DenseProduct, SparseProduct
+from ..kernels.sparse_entries import find_row_heads
 
 __all__ = ["LABELS", "LOG_PROBABILITIES", "NORMALISED_SIGMOIDS", "PROBABILITIES", "SCORES", "SIGMOIDS", "SOFTMAX"]
-__all__ += ["LinearModel", "predict", "predict_present", "predict_top"]
+__all__ += ["LinearModel", "predict", "predict_present", "predict_top", "without_transposing"]
 
 _FEW_ENTRIES = 0.25  # with fewer entries than this share of the columns, only the coefficients in use are converted
 _SMALL_TABLE = 2**18  # numbers: the most in a dense copy of sparse coefficients, or in a chunk of rows by outputs
 _FEWEST_CHUNK_ROWS = 64  # a tile of the dense products
+_FEW_OUTPUTS = 32  # with more, a product costs far more than X's conversion, and sparse coefficients start to pay
+_SUMMED_DTYPES = (np.float64, np.float32, np.int64, np.int32)  # in narrower ones, COO's repeats may wrap or saturate
 
 
 class LinearModel(NamedTuple):
@@ -44,16 +48,23 @@ class LinearModel(NamedTuple):
         return max(len(self.intercept), 2)
 
 
-def _is_made_dense(coef: Any) -> bool:
-    """Return whether `coef` is sparse but small. One output takes about as much room dense as it would in CSC."""
-    return not isinstance(coef, np.ndarray) and (coef.shape[0] == 1 or coef.shape[0] * coef.shape[1] <= _SMALL_TABLE)
+def _is_made_dense(coef: Any, matrix: Matrix) -> bool:
+    """Return whether `coef` is sparse, but a dense copy is small, or is quicker and no larger than `matrix`.
+
+    One output takes about as much room dense as it would in CSC.
+    """
+    if isinstance(coef, np.ndarray):
+        return False
+    n_outputs, n_features = coef.shape
+    size = n_outputs * n_features
+    return n_outputs == 1 or size <= _SMALL_TABLE or (n_outputs <= _FEW_OUTPUTS and 8 * size <= matrix.n_bytes)
 
 
-def _is_read_in_place(coef: Any, dtype: Any) -> bool:
+def _is_read_in_place(coef: Any, matrix: Matrix, dtype: Any) -> bool:
     """Return whether sparse rows can use `coef` with no copy of it."""
     if isinstance(coef, np.ndarray):
         return coef.flags.f_contiguous and coef.dtype == dtype
-    return coef.format == "csc" and coef.dtype in (dtype, np.float32) and not _is_made_dense(coef)
+    return coef.format == "csc" and coef.dtype in (dtype, np.float32) and not _is_made_dense(coef, matrix)
 
 
 def _narrowed(matrix: Sparse, coef: Any) -> tuple[Matrix, Any]:
@@ -64,6 +75,37 @@ def _narrowed(matrix: Sparse, coef: Any) -> tuple[Matrix, Any]:
         used, numbers = np.unique(used, return_inverse=True)
         rows = Sparse(matrix.layout._replace(indices=numbers.astype(used.dtype)), len(used))
     return rows, coef[:, used]
+
+
+def _as_ordered_rows(X: Any) -> sparse.csr_array | None:
+    """Return a COO matrix as CSR that shares its entries, if those come row by row."""
+    heads = np.full(X.shape[0] + 1, X.nnz, np.promote_types(X.col.dtype, np.min_scalar_type(-X.nnz - 1)))
+    is_unordered = np.zeros(threads.parts(2 * X.nnz), np.bool_)
+    threads.run(find_row_heads, len(is_unordered), frozen(np.ascontiguousarray(X.row)), heads, is_unordered)
+    return None if is_unordered.any() else sparse.csr_array((X.data, X.col, heads), shape=X.shape)
+
+
+def without_transposing(X: Any, coef: Any) -> tuple[Any, Matrix] | None:
+    """Return coefficients and a matrix whose product is that of a CSC or COO matrix with `coef`, or None.
+
+    Sorting such entries into rows takes up to ten times as long as multiplying them where they lie. After that
+    product, the matrix holds the scores and the coefficients are the identity. None leaves X, and any fault in its
+    shape or values, to the usual route.
+    """
+    if not (sparse.issparse(X) and X.format in ("csc", "coo") and X.dtype in _SUMMED_DTYPES):
+        return None
+    if X.ndim != 2 or 0 in X.shape or getattr(coef, "shape", ())[1:] != X.shape[1:]:
+        return None
+    check_structure(X)
+    n_entries = len(X.data)
+    if X.format == "coo" and n_entries > SMALL_ENTRIES and (rows := _as_ordered_rows(X)) is not None:
+        return coef, as_matrix(rows)
+    is_small_table = type(coef) is np.ndarray and coef.dtype.kind == "f" and len(coef) <= _FEW_OUTPUTS
+    if not is_small_table or n_entries < _FEW_ENTRIES * X.shape[1]:
+        return None
+    # SciPy gives a scalar for a COO array of one row and a vector, hence the reshaping.
+    scores = np.reshape(X @ (coef[0] if len(coef) == 1 else coef.T), (X.shape[0], -1))
+    return (np.eye(len(coef), dtype=coef.dtype), as_matrix(scores)) if np.isfinite(scores).all() else None
 
 
 class _Product:
@@ -77,13 +119,13 @@ class _Product:
         coef = model.coef
         rows = matrix
         has_few_entries = matrix.n_entries < _FEW_ENTRIES * matrix.shape[1]
-        if matrix.is_sparse and (has_few_entries or not (isinstance(coef, np.ndarray) or _is_made_dense(coef))):
+        if matrix.is_sparse and (has_few_entries or not (isinstance(coef, np.ndarray) or _is_made_dense(coef, matrix))):
             rows = matrix.to_sparse()
-        if isinstance(rows, Sparse) and has_few_entries and not _is_read_in_place(coef, dtype):
+        if isinstance(rows, Sparse) and has_few_entries and not _is_read_in_place(coef, matrix, dtype):
             rows, coef = _narrowed(rows, coef)
         self.rows = rows
-        if _is_made_dense(coef):
-            coef = coef.toarray()
+        if _is_made_dense(coef, matrix):
+            coef = coef.astype(dtype, copy=False).toarray(order="F" if matrix.is_sparse else "C")
         self.pattern: tuple[np.ndarray, ...] = ()  # of coefficients that stay sparse
         if isinstance(coef, np.ndarray):
             self.values = frozen(np.ascontiguousarray(rows.orient(coef.T), dtype))

@@ -22,6 +22,22 @@ def largest_index(part: int, n_parts: int, indices: np.ndarray, out: np.ndarray)
 
 
 @kernel
+def find_row_heads(part: int, n_parts: int, rows: np.ndarray, heads: np.ndarray, is_unordered: np.ndarray) -> None:
+    """From the entries' `rows`, write CSR's `indptr` up to the last row that has one, or set is_unordered[part]."""
+    start, stop = share(part, n_parts, len(rows))
+    previous = np.int64(item(rows, start - 1)) if start else -1
+    for at in range(start, stop):
+        row = np.int64(item(rows, at))
+        if row != previous:
+            if row < previous:
+                is_unordered[part] = True
+                return
+            for i in range(previous + 1, row + 1):
+                heads[i] = at
+            previous = row
+
+
+@kernel
 def mark_columns(part: int, n_parts: int, bounds: np.ndarray, X: Csr, used: np.ndarray) -> None:
     for i in range(bounds[part], bounds[part + 1]):
         for at in range(X.starts[i], X.stops[i]):
