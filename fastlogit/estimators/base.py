@@ -22,7 +22,16 @@ from ..core.matrix import Matrix
 from ..data import foreign, streaming, validation
 from ..data.dataset import Dataset, Preparation, as_piece, prepare
 from ..fitting.device_prediction import device_scores, respond, top_classes
-from ..fitting.prediction import LABELS, LOG_PROBABILITIES, PROBABILITIES, SCORES, LinearModel, predict, predict_top
+from ..fitting.prediction import (
+    LABELS,
+    LOG_PROBABILITIES,
+    PROBABILITIES,
+    SCORES,
+    LinearModel,
+    predict,
+    predict_top,
+    without_transposing,
+)
 from ..fitting.spec import FitSpec
 from . import dispatch
 from .features import FeatureReader
@@ -146,8 +155,11 @@ class LeanClassifier(FeatureReader):
             function = partial(_predict_chunk, copy.deepcopy(self), mode)
             return dask_chunks.map_rows(function, X, {"offset": offset}, self._example_row())
         with contextlib.nullcontext() if self.n_jobs is None else threads.team(thread_count(self.n_jobs)):
-            matrix, dtype = self._read(X, reset=False, is_prediction=True)
             coef = self.coef_
+            if "categories_" not in vars(self) and (product := without_transposing(X, coef)):
+                self._note_columns(X, None, reset=False)
+                return self._apply(*product, self._result_dtype(X), offset, mode)
+            matrix, dtype = self._read(X, reset=False, is_prediction=True)
             if getattr(coef, "ndim", 0) != 2 or not (type(coef) is np.ndarray or sparse.issparse(coef)):
                 coef = np.atleast_2d(np.asarray(coef))
             if coef.ndim != 2 or coef.shape[1] != matrix.shape[1]:

@@ -160,7 +160,7 @@ class SGDLogisticRegression(LinearClassifier):
             Where to start.
         sample_weight : array-like of shape (n_rows,), optional
         """
-        with self._fitting():
+        with self._fitting(validation.is_tiny(X)):
             spec = self._spec()
             X, y, sample_weight = computed_together(X, y, sample_weight)
             y = self._labels(y)

@@ -18,7 +18,7 @@ from ..estimators.logistic import LogisticRegression
 from ..estimators.one_vs_rest import OneVsRestLogisticRegression
 from ..estimators.path import logistic_path
 from ..estimators.sgd import SGDLogisticRegression
-from .objective import sigmoid, softmax
+from .objective import Objective, sigmoid, softmax
 
 
 class Table(NamedTuple):
@@ -104,6 +104,14 @@ def _fit_levels(X: Any, y: np.ndarray) -> None:
     _predict(LogisticRegression(categorical_features=[0]).fit(codes, y), codes)
 
 
+def _predict_coordinates(X: Any, y: np.ndarray) -> None:
+    _predict(LogisticRegression().fit(X, y), X.tocoo())
+
+
+def _evaluate(X: Any, y: np.ndarray) -> None:
+    Objective(X, y)
+
+
 def _use_tools(X: Any, y: np.ndarray) -> None:
     text._warmup()
     io._warmup()
@@ -161,6 +169,8 @@ JOBS = (
         (Table(8000, 40_000, 20), Table(4000, 20_000, 70), Table(4000, 20_000, 70, "float32"), _FLOAT32[2]),
     ),
     Job((_fit_levels,), (_SMALL,), (2,)),
+    Job((_predict_coordinates,), _SPARSE[3:], (2,)),
+    Job((_evaluate,), (_SMALL, _WORDS)),
     Job((_use_tools,), (_SMALL,), (2,)),
     Job((_search,), (*_DENSE[:4], *_SPARSE[:2])),
     Job((_summarise,), (_SMALL, _TALL, _SPARSE[0], _FORTRAN[0])),
