@@ -1,8 +1,9 @@
 """Time each feature through each way of calling it, beside the best peer, on generated data.
 
-    python bench/table.py [PATTERN]      # the rows that match a regular expression; prints Markdown
+    python bench/table.py [PATTERN]      # the rows that match a regular expression
 
-Fits are timed as in peers.py. A ratio written ">N" means that no peer finished within N times our time.
+It prints two Markdown tables: every row, and then the summary of docs/feature-table.md. Fits are timed as in peers.py.
+A ratio written ">N" means that no peer finished within N times our time.
 The command line, SGD's quality, inference and large data have their own scripts in this folder.
 """
 
@@ -13,9 +14,11 @@ import re
 import sys
 import tempfile
 import warnings
+from collections import defaultdict
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -25,15 +28,31 @@ import statsmodels.api as sm
 from peers import best_time, in_child, race
 from scipy import sparse, special
 from sklearn import datasets, linear_model
-from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from suite import problems
 from threadpoolctl import threadpool_limits
 
 import fastlogit
 
 LIMIT = 5.0
+BUDGET = 0.02  # seconds for which a call is repeated in each turn
 SIZES = {"tiny": 200, "usual": 30_000, "10x": 300_000}
 FOLDER = tempfile.TemporaryDirectory()
+# Where a peer's tolerance is not searched for, it gets one at which its fits end about 1e-6 from the optimum.
+TOLERANCES = {"newton-cholesky": 1e-6, "newton-cg": 1e-6, "lbfgs": 1e-7}
+
+
+class Timing(NamedTuple):
+    seconds: float
+    peer: str | None  # the fastest, or None if all were cut short
+    ratio: float  # its time over ours, which is at least this if there is no `peer`
+
+    def ratio_text(self):
+        return f"{self.ratio:.{self.ratio < 10:d}f}" if self.peer else f">{self.ratio:g}"
 
 
 def int64_indices(X):
@@ -70,15 +89,48 @@ def data(kind, size, n_classes=2):
     return problems.text(n_rows, 2**10 if size == "tiny" else 2**16, n_classes, length=20 if size == "tiny" else 60)
 
 
-def versus(ours, peers, X=None):
-    """Time `ours` and the fastest of `peers`, a dict of functions."""
+def first_rows(build, n_rows):
+    return tuple(part[:n_rows] for part in build())
+
+
+@cache
+def frame(size):
+    return problems.frame(SIZES[size], (3, 10, 30) if size == "tiny" else (3, 10, 30, 100, 1000, 5000), n_numeric=3)
+
+
+@cache
+def tagged(kind, size):
+    X = data(kind, size)[0][:10_000]
+    return X, problems.tags(X, 16 if size == "tiny" else 48)
+
+
+def versus(ours, peers):
+    """Time `ours` and the fastest of `peers`, a dict of functions, in turn."""
+    functions = {None: ours} | peers
+    rounds = [{name: best_time(function, BUDGET)[0] for name, function in functions.items()} for _ in range(3)]
+    least = {name: min(times[name] for times in rounds) for name in functions}
+    peer = min(peers, key=least.get)
+    return Timing(least[None], peer, least[peer] / least[None])
+
+
+def versus_slow(ours, peers):
+    """Do the same for peers that may take long. Each runs in a forked process, so that it can be cut short."""
     ours()
-    seconds = best_time(ours)[0]
-    leader, least = None, LIMIT * seconds
+    best = Timing(best_time(ours)[0], None, LIMIT)
     for name, peer in peers.items():
-        for theirs in in_child([lambda peer=peer: best_time(peer)[0]], 1.2 * least + 1.5, X):
-            leader, least = (name, theirs) if theirs < least else (leader, least)
-    return seconds, leader, least
+        for seconds in in_child([lambda peer=peer: best_time(peer)[0]], 1.2 * best.ratio * best.seconds + 0.5):
+            if seconds < best.ratio * best.seconds:
+                best = Timing(best.seconds, name, seconds / best.seconds)
+    return best
+
+
+def solvers(is_sparse):
+    """Return the name and the options of each of scikit-learn's solvers that suits the data."""
+    return {
+        f"scikit-learn {solver}": {"solver": solver, "tol": tol, "max_iter": 10**4}
+        for solver, tol in TOLERANCES.items()
+        if not (is_sparse and solver == "newton-cholesky")
+    }
 
 
 def fit(build, form=None, weighted=False, named=False, threads=None, **options):
@@ -88,27 +140,73 @@ def fit(build, form=None, weighted=False, named=False, threads=None, **options):
         y = np.array([f"class {k}" for k in range(y.max() + 1)], object)[y] if named else y
         seconds, gap, leader, least = race(form(X) if form else X, y, weight, limit=LIMIT, **options)
     assert gap <= 1e-6, gap
-    return seconds, leader, least
+    return Timing(seconds, leader, least / seconds if leader else LIMIT)
 
 
-def predict(build, method, form=None, rows=None):
-    X, y = build()
-    X = form(X) if form else X
-    model = fastlogit.LogisticRegression().fit(X, y)
-    X = X if rows is None else X[:rows]
-    return versus(
-        partial(getattr(model, method), X), {"scikit-learn": partial(getattr(model.to_sklearn(), method), X)}, X
+def fit_frame(size):
+    X, y = frame(size)
+    encoder = make_column_transformer(
+        (OneHotEncoder(), list(X.select_dtypes("category"))), remainder=StandardScaler(with_std=False)
     )
+    peers = {
+        name: partial(make_pipeline(encoder, linear_model.LogisticRegression(**options)).fit, X, y)
+        for name, options in solvers(size != "tiny").items()
+    }
+    return versus_slow(partial(fastlogit.LogisticRegression().fit, X, y), peers)
+
+
+def fit_labels(build):
+    X, Y = build()
+    peers = {
+        name: partial(OneVsRestClassifier(linear_model.LogisticRegression(**options)).fit, X, Y)
+        for name, options in solvers(sparse.issparse(X)).items()
+    }
+    return versus_slow(partial(fastlogit.OneVsRestLogisticRegression().fit, X, Y), peers)
+
+
+def predict(build, method, form=lambda X: X, estimator=fastlogit.LogisticRegression):
+    X, y = first_rows(build, SIZES["usual"])
+    return versus_export(estimator().fit(form(X), y), method, form(build()[0]))
+
+
+def versus_export(model, method, X):
+    ours, theirs = (partial(getattr(fit, method), X) for fit in (model, model.to_sklearn()))
+    return versus(ours, {"scikit-learn": theirs})
+
+
+def predict_row(build):
+    return versus_export(fastlogit.LogisticRegression().fit(*build()), "predict_proba", build()[0][:1])
+
+
+def predict_top(build, estimator=fastlogit.LogisticRegression, k=3):
+    X, model = build()[0], estimator().fit(*build())
+    exported = model.to_sklearn()
+
+    def theirs():
+        probabilities = exported.predict_proba(X)
+        top = np.argsort(-probabilities, axis=1)[:, :k]
+        return exported.classes_[top], np.take_along_axis(probabilities, top, axis=1)
+
+    return versus(partial(model.predict_top_k, X, k), {"scikit-learn": theirs})
+
+
+def predict_compressed(build, rows=None):
+    X = build()[0]
+    model = fastlogit.compress(fastlogit.LogisticRegression().fit(*build()), X, keep=0.05)
+    dense = model.to_sklearn()
+    dense.coef_ = dense.coef_.astype(X.dtype)  # which its sparse product needs, and its dense one would repeat
+    peers = {"scikit-learn": dense, "scikit-learn, sparsified": copy.copy(dense).sparsify()}
+    X = X[:rows]
+    calls = {name: partial(peer.predict_proba, X) for name, peer in peers.items()}
+    return versus(partial(model.predict_proba, X), calls)
 
 
 def search(build):
-    """Peers get a tolerance at which their fits are about 1e-6 from the optimum; search.py checks that."""
     X, y = build()
-    solvers = {"lbfgs": 1e-8, "newton-cg": 1e-8} | ({} if sparse.issparse(X) else {"newton-cholesky": 1e-6})
-    make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", max_iter=10**4, n_jobs=2)
-    peers = {f"scikit-learn {s}": partial(make(solver=s, tol=tol).fit, X, y) for s, tol in reversed(solvers.items())}
+    make = partial(linear_model.LogisticRegressionCV, scoring="neg_log_loss", n_jobs=2)
+    peers = {name: partial(make(**options).fit, X, y) for name, options in solvers(sparse.issparse(X)).items()}
     with joblib.parallel_config("threading"):
-        return versus(partial(fastlogit.LogisticRegressionCV().fit, X, y), peers)
+        return versus_slow(partial(fastlogit.LogisticRegressionCV().fit, X, y), peers)
 
 
 def path(build):
@@ -123,7 +221,7 @@ def path(build):
             model.set_params(alpha=alpha).fit(X_peer, y)
 
     theirs(3)  # compile outside the clock
-    return versus(partial(fastlogit.logistic_path, X, y), {"skglm": theirs})
+    return versus_slow(partial(fastlogit.logistic_path, X, y), {"skglm": theirs})
 
 
 def sgd(build, method):
@@ -136,12 +234,6 @@ def sgd(build, method):
     )
     ours, theirs = (partial(getattr(model, method), X, y, **extra) for model in models)
     return versus(ours, {"scikit-learn": theirs})
-
-
-def blocks(build):
-    X, y = build()
-    pieces = [(X[rows], y[rows]) for rows in np.array_split(np.arange(len(y)), 1 + len(y) // 20_000)]
-    return versus(partial(fastlogit.LogisticRegression().fit_blocks, pieces), {})[0], None, None
 
 
 def likelihood(build, link, summary):
@@ -160,7 +252,7 @@ def likelihood(build, link, summary):
     if link in ("logit", "probit"):
         peers["statsmodels"] = lambda: getattr(sm, link.title())(y, design).fit(disp=0).bse
     model = fastlogit.LogisticRegression(C=np.inf, link=link)
-    return versus(lambda: model.fit(X, y).summary(X, y) if summary else model.fit(X, y), peers)
+    return versus_slow(lambda: model.fit(X, y).summary(X, y) if summary else model.fit(X, y), peers)
 
 
 def objective(build):
@@ -180,10 +272,20 @@ def objective(build):
     return versus(partial(f, x), {"NumPy": plain})
 
 
+@cache
+def texts(size):
+    return problems.documents(SIZES[size] // 10)[0]
+
+
 def hashing(size, **options):
-    texts = problems.documents(SIZES[size] // 10)[0]
     ours, theirs = fastlogit.text.HashingVectorizer(**options), HashingVectorizer(**options)
-    return versus(partial(ours.transform, texts), {"scikit-learn": partial(theirs.transform, texts)})
+    return versus(partial(ours.transform, texts(size)), {"scikit-learn": partial(theirs.transform, texts(size))})
+
+
+def tfidf(size, method):
+    models = (fastlogit.text.HashedTfidf(), TfidfVectorizer(sublinear_tf=True))
+    ours, theirs = (partial(getattr(model.fit(texts(size)), method), texts(size)) for model in models)
+    return versus(ours, {"scikit-learn": theirs})
 
 
 def reading(size):
@@ -197,78 +299,124 @@ def reading(size):
 
 def saving(build):
     model, file = fastlogit.LogisticRegression().fit(*build()), Path(FOLDER.name) / "model"
-    theirs = copy.deepcopy(model.to_sklearn())
+    theirs = model.to_sklearn()
     return versus(
         lambda: (fastlogit.save(model, file), fastlogit.load(file)),
         {"joblib": lambda: (joblib.dump(theirs, file), joblib.load(file))},
     )
 
 
-def rows():
+def fit_rows():
     """Yield each row's feature, its input, and the function that times it."""
     for kind, forms in FORMS.items():
-        for size in SIZES:
+        for size in ("tiny", "usual"):
             two, five, label = partial(data, kind, size), partial(data, kind, size, 5), f"{kind}, {size}"
             for name, form in forms.items():
-                yield "fit L2", f"{label}, {name}", partial(fit, two, form)
-            yield "fit L2", f"{label}, string labels", partial(fit, two, named=True)
-            yield "fit L2", f"{label}, weights", partial(fit, two, weighted=True)
-            yield "fit L2", f"{label}, 5 classes", partial(fit, five)
-            yield "fit L1", label, partial(fit, two, l1_ratio=1)
-            yield "fit elastic net", f"{label}, 5 classes", partial(fit, five, l1_ratio=0.5)
-            for name, form in forms.items():
-                yield "predict_proba", f"{label}, {name}", partial(predict, two, "predict_proba", form)
-            yield "predict_proba", f"{label}, 5 classes", partial(predict, five, "predict_proba")
-            for method in ("predict", "decision_function", "predict_log_proba"):
-                yield method, label, partial(predict, two, method)
-            yield "Objective", label, partial(objective, two)
+                yield "Fit, L2", f"{label}, {name}", partial(fit, two, form)
+            yield "Fit, L2", f"{label}, string labels", partial(fit, two, named=True)
+            yield "Fit, L2", f"{label}, weights", partial(fit, two, weighted=True)
+            yield "Fit, L2", f"{label}, 5 classes", partial(fit, five)
+            yield "Fit, L1 or elastic net", label, partial(fit, two, l1_ratio=1)
+            yield "Fit, L1 or elastic net", f"{label}, 5 classes", partial(fit, five, l1_ratio=0.5)
+            yield "Fit, many labels", label, partial(fit_labels, partial(tagged, kind, size))
+            fewer = partial(first_rows, two, 5000)
+            yield "Cross-validation", label, partial(search, fewer)
+            if find_spec("skglm"):
+                yield "L1 path", label, partial(path, fewer)
             for method in ("fit", "partial_fit"):
-                yield f"SGD {method}", label, partial(sgd, two, method)
-            yield "fit_blocks", label, partial(blocks, two)
-            if size != "10x":
-                yield "CV", label, partial(search, two)
-                if find_spec("skglm"):
-                    yield "L1 path", label, partial(path, two)
+                yield "SGD", f"{label}, {method}", partial(sgd, two, method)
         usual = partial(data, kind, "usual")
-        yield "predict_proba", f"{kind}, one row", partial(predict, usual, "predict_proba", rows=1)
-        yield "fit L2", f"{kind}, usual, one thread", partial(fit, usual, threads=1)
-        for C in (1e-4, 1e-2, 1e2, 1e4):
-            yield "fit L2", f"{kind}, usual, C={C:g}", partial(fit, usual, C=C)
-        yield "save and load", f"{kind}, 5 classes", partial(saving, partial(data, kind, "usual", 5))
+        yield "Fit, L2", f"{kind}, 10x", partial(fit, partial(data, kind, "10x"), FORMS[kind].get("int64 indices"))
+        yield "Fit, L2", f"{kind}, usual, one thread", partial(fit, usual, threads=1)
+        for C in (1e-4, 1e4):
+            yield "Fit, L2", f"{kind}, usual, C={C:g}", partial(fit, usual, C=C)
     corners = {
-        "iris, 150 x 4": partial(datasets.load_iris, return_X_y=True),
-        "dense, 0.1% positives": partial(problems.table, 300_000, 50, positives=0.001),
-        "sparse, 0.1% positives": partial(problems.text, 100_000, 2**16, positives=0.001),
-        "dense, 1,000 classes": partial(problems.table, 5000, 16, 1000),
-        "sparse, 1,000 classes": partial(problems.text, 4000, 2**10, 1000, length=20),
-        "dense, 3,000 x 3,000": partial(problems.table, 3000, 3000),
-        "sparse, 2^24 columns": partial(problems.text, 30_000, 2**24),
+        "dense, tiny, iris": partial(datasets.load_iris, return_X_y=True),
+        "dense, 0.1% positives": partial(problems.table, 100_000, 50, positives=0.001),
+        "sparse, 0.1% positives": partial(problems.text, 30_000, 2**16, positives=0.001),
         "sparse, very uneven rows": partial(problems.text, 30_000, 2**16, spread=2.0),
         "sparse, raw counts": partial(problems.text, 30_000, 2**16, unit=False),
     }
     for label, build in corners.items():
-        yield "fit L2", label, partial(fit, build)
-    yield "save and load", "2^24 columns", partial(saving, corners["sparse, 2^24 columns"])
-    for size in SIZES:
+        yield "Fit, L2", label, partial(fit, build)
+    for size in ("tiny", "usual"):
         two = partial(data, "dense", size)
+        yield "Fit, categorical columns", f"frame, {size}", partial(fit_frame, size)
         for link in ("probit", "cloglog", "cauchit"):
-            yield f"fit {link}", f"dense, {size}", partial(likelihood, two, link, False)
-        yield "fit and summary", f"dense, {size}", partial(likelihood, two, "logit", True)
-        yield "hashing", f"{size}, word 1-2-grams", partial(hashing, size, ngram_range=(1, 2))
-        yield "read_svmlight", size, partial(reading, size)
+            yield "Fit, other links", f"dense, {size}, {link}", partial(likelihood, two, link, False)
+        yield "Fit and `summary`", f"dense, {size}", partial(likelihood, two, "logit", True)
+
+
+def prediction_rows():
+    many = fastlogit.OneVsRestLogisticRegression
+    for kind, forms in FORMS.items():
+        for size in SIZES:
+            two, five, label = partial(data, kind, size), partial(data, kind, size, 5), f"{kind}, {size}"
+            for name, form in forms.items():
+                yield "Prediction", f"{label}, {name}", partial(predict, two, "predict_proba", form)
+            for method in ("predict", "decision_function", "predict_log_proba"):
+                yield "Prediction", f"{label}, {method}", partial(predict, two, method)
+            yield "`Objective`", label, partial(objective, two)
+            if size == "10x":
+                continue
+            yield "Prediction", f"{label}, 5 classes", partial(predict, five, "predict_proba")
+            tags = partial(tagged, kind, size)
+            for method in ("predict", "predict_proba"):
+                yield "Prediction, many labels", f"{label}, {method}", partial(predict, tags, method, estimator=many)
+            yield "`predict_top_k`", f"{label}, 5 classes", partial(predict_top, five)
+            yield "`predict_top_k`", f"{label}, many labels", partial(predict_top, tags, many)
+        yield "Prediction", f"{kind}, tiny, one row", partial(predict_row, partial(data, kind, "usual"))
+    twenty = partial(data, "sparse", "usual", 20)
+    yield "Prediction, compressed model", "sparse, tiny, one row", partial(predict_compressed, twenty, 1)
+    yield "Prediction, compressed model", "sparse, usual", partial(predict_compressed, twenty)
+    for size in SIZES:
+        build = partial(frame, size)
+        yield "Prediction, categorical columns", f"frame, {size}", partial(predict, build, "predict_proba")
+
+
+def text_and_file_rows():
+    for size in ("tiny", "usual"):
+        yield "`HashingVectorizer`", f"{size}, word 1-2-grams", partial(hashing, size, ngram_range=(1, 2))
+        characters = partial(hashing, size, analyzer="char_wb", ngram_range=(3, 3))
+        yield "`HashingVectorizer`", f"{size}, character 3-grams", characters
+        for method in ("fit_transform", "transform"):
+            yield "`HashedTfidf`", f"{size}, {method}", partial(tfidf, size, method)
+        yield "`read_svmlight`", size, partial(reading, size)
+    yield "`save` and `load`", "dense, tiny, 5 classes", partial(saving, partial(data, "dense", "tiny", 5))
+    yield "`save` and `load`", "sparse, 5 classes", partial(saving, partial(data, "sparse", "usual", 5))
+    yield "`save` and `load`", "sparse, 2^24 columns", partial(saving, partial(problems.text, 30_000, 2**24))
+
+
+def ratio_range(timings):
+    """Return the least and the greatest ratio as text. The latter is a lower bound if any peer was cut short."""
+    if not timings:
+        return ""
+    low, high = (pick(timings, key=lambda timing: timing.ratio) for pick in (min, max))
+    if not all(timing.peer for timing in timings):
+        high = Timing(high.seconds, None, round(high.ratio))
+    return " to ".join(dict.fromkeys(timing.ratio_text() for timing in (low, high)))
+
+
+def print_summary(results):
+    """`results` holds each feature's timings, by their inputs."""
+    print("\n| Feature | Tiny inputs | Larger inputs | Where a peer wins |\n|---|--:|--:|---|")
+    for feature, timings in results.items():
+        tiny = ratio_range([timing for label, timing in timings.items() if "tiny" in label])
+        larger = ratio_range([timing for label, timing in timings.items() if "tiny" not in label])
+        losses = "; ".join(f"{timing.peer} ({label})" for label, timing in timings.items() if timing.ratio < 1)
+        print(f"| {feature} | {tiny} | {larger} | {losses} |")
 
 
 def main(pattern):
     print("| Feature | Input | fastlogit (ms) | Best peer | Ratio |\n|---|---|--:|---|--:|")
-    for feature, label, measure in rows():
+    results = defaultdict(dict)
+    for feature, label, measure in (*fit_rows(), *prediction_rows(), *text_and_file_rows()):
         if re.search(pattern, f"{feature} {label}"):
             with contextlib.redirect_stdout(io.StringIO()):
-                seconds, leader, least = measure()
-            ratio = "" if least is None else f"{least / seconds:.1f}" if leader else f">{LIMIT:g}"
-            print(
-                f"| {feature} | {label} | {float(f'{1000 * seconds:.3g}'):g} | {leader or ''} | {ratio} |",
-                flush=True,
-            )
+                timing = results[feature][label] = measure()
+            milliseconds = f"{float(f'{1000 * timing.seconds:.3g}'):g}"
+            print(f"| {feature} | {label} | {milliseconds} | {timing.peer or ''} | {timing.ratio_text()} |", flush=True)
+    print_summary(results)
 
 
 if __name__ == "__main__":
