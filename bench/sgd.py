@@ -3,6 +3,7 @@
     python bench/sgd.py                      # every generated case
     python bench/sgd.py tiny stream-hashed   # some of them
     python bench/sgd.py data.pickle          # five epochs on a pickled (X, y)
+    python bench/sgd.py --threads tall text  # the relative gap after five epochs, by n_jobs
 
 Quality is the objective for two classes. For more, the peer fits one-vs-rest, so it is held-out log-loss.
 """
@@ -16,14 +17,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 
-from fastlogit import SGDLogisticRegression
+from fastlogit import LogisticRegression, SGDLogisticRegression
 
 Data = tuple[Any, np.ndarray]
+THREAD_COUNTS = (1, 2, 4, 16, 64)
 
 
 def labelled(X: Any, n_classes: int, rng: np.random.Generator) -> Data:
@@ -82,12 +84,19 @@ CASES: dict[str, tuple[Callable[[], Data], dict[str, Any], int | None]] = {
 }
 
 
+def objective(model: Any, data: Data, alpha: float) -> float:
+    X, y = data
+    scores = model.decision_function(X).astype(np.float64)
+    scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
+    losses = special.logsumexp(scores, axis=1) - scores[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    coef = model.coef_.astype(np.float64)
+    return losses.mean() + alpha * (np.abs(coef).sum() if model.penalty == "l1" else (coef**2).sum() / 2)
+
+
 def quality(model: Any, train: Data, test: Data) -> float:
     if len(model.classes_) > 2:
         return log_loss(test[1], model.predict_proba(test[0]), labels=model.classes_)
-    margin = np.where(train[1] == model.classes_[1], 1, -1) * model.decision_function(train[0])
-    penalty = np.abs(model.coef_).sum() if model.penalty == "l1" else (model.coef_**2).sum() / 2
-    return np.logaddexp(0, -margin).mean() + model.alpha * penalty
+    return objective(model, train, model.alpha)
 
 
 def best_time(job: Callable[[], Any], budget: float) -> tuple[float, Any]:
@@ -118,18 +127,32 @@ def compare(name: str, data: Data, parameters: dict[str, Any], rows: int | None,
     print(f"{name:16} {times} {scores[0]:10.6f} {scores[1]:10.6f}", flush=True)
 
 
+def print_gaps(name: str, data: Data, seed: int) -> None:
+    """Print how far five epochs at the default parameters end from the optimum. It does not depend on the machine."""
+    model = SGDLogisticRegression(max_iter=5, tol=None, random_state=seed)
+    exact = LogisticRegression(C=1 / (model.alpha * len(data[1])), tol=1e-5).fit(*data)
+    optimum = objective(exact, data, model.alpha)
+    values = (objective(model.set_params(n_jobs=n_jobs).fit(*data), data, model.alpha) for n_jobs in THREAD_COUNTS)
+    print(f"{name:16}", *(f"{value / optimum - 1:9.1e}" for value in values), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", help=f"files of your own, or any of: {', '.join(CASES)}")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--threads", action="store_true", help="print gaps by n_jobs, in place of times")
     args = parser.parse_args()
-    print(f"{'case':16} {'ours, ms':>9} {'peer, ms':>9} {'ratio':>7} {'our loss':>10} {'peer loss':>10}")
+    if args.threads:
+        print(f"{'n_jobs':16}", *(f"{n_jobs:9}" for n_jobs in THREAD_COUNTS))
+    else:
+        print(f"{'case':16} {'ours, ms':>9} {'peer, ms':>9} {'ratio':>7} {'our loss':>10} {'peer loss':>10}")
     for name in args.cases or CASES:
-        if name in CASES:
-            make, parameters, rows = CASES[name]
-            compare(name, make(), parameters, rows, args.seed)
+        make, parameters, rows = CASES.get(name, (None, {}, None))
+        data = make() if make else pickle.loads(Path(name).read_bytes())
+        if args.threads:
+            print_gaps(Path(name).stem, data, args.seed)
         else:
-            compare(Path(name).stem, pickle.loads(Path(name).read_bytes()), {}, None, args.seed)
+            compare(Path(name).stem, data, parameters, rows, args.seed)
 
 
 if __name__ == "__main__":

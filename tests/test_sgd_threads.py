@@ -11,8 +11,9 @@ from fastlogit import SGDLogisticRegression as SGD
 def falling_spectrum():
     """Return correlated columns, on which averaging alone loses most of an epoch's progress."""
     rng = np.random.default_rng(0)
-    Z, y = table(rng, 40_000, 400, 2)
-    return (Z / np.sqrt(np.arange(1, 401))) @ np.linalg.qr(rng.normal(size=(400, 400)))[0] / 2, y
+    Z, y = table(rng, 150_000, 100, 2)
+    rotation = np.linalg.qr(rng.normal(size=(100, 100)))[0]
+    return 10 * Z / np.arange(1, 101) @ rotation, y
 
 
 PROBLEMS = {
