@@ -18,14 +18,14 @@ from collections import defaultdict
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
 import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
 import statsmodels.api as sm
-from peers import best_time, in_child, race
+from peers import race
+from ratios import LIMIT, Timing, print_summary, versus, versus_slow
 from scipy import sparse, special
 from sklearn import datasets, linear_model
 from sklearn.compose import make_column_transformer
@@ -38,21 +38,10 @@ from threadpoolctl import threadpool_limits
 
 import fastlogit
 
-LIMIT = 5.0
-BUDGET = 0.02  # seconds for which a call is repeated in each turn
 SIZES = {"tiny": 200, "usual": 30_000, "10x": 300_000}
 FOLDER = tempfile.TemporaryDirectory()
 # Where a peer's tolerance is not searched for, it gets one at which its fits end about 1e-6 from the optimum.
 TOLERANCES = {"newton-cholesky": 1e-6, "newton-cg": 1e-6, "lbfgs": 1e-7}
-
-
-class Timing(NamedTuple):
-    seconds: float
-    peer: str | None  # the fastest, or None if all were cut short
-    ratio: float  # its time over ours, which is at least this if there is no `peer`
-
-    def ratio_text(self):
-        return f"{self.ratio:.{self.ratio < 10:d}f}" if self.peer else f">{self.ratio:g}"
 
 
 def int64_indices(X):
@@ -102,26 +91,6 @@ def frame(size):
 def tagged(kind, size):
     X = data(kind, size)[0][:10_000]
     return X, problems.tags(X, 16 if size == "tiny" else 48)
-
-
-def versus(ours, peers):
-    """Time `ours` and the fastest of `peers`, a dict of functions, in turn."""
-    functions = {None: ours} | peers
-    rounds = [{name: best_time(function, BUDGET)[0] for name, function in functions.items()} for _ in range(3)]
-    least = {name: min(times[name] for times in rounds) for name in functions}
-    peer = min(peers, key=least.get)
-    return Timing(least[None], peer, least[peer] / least[None])
-
-
-def versus_slow(ours, peers):
-    """Do the same for peers that may take long. Each runs in a forked process, so that it can be cut short."""
-    ours()
-    best = Timing(best_time(ours)[0], None, LIMIT)
-    for name, peer in peers.items():
-        for seconds in in_child([lambda peer=peer: best_time(peer)[0]], 1.2 * best.ratio * best.seconds + 0.5):
-            if seconds < best.ratio * best.seconds:
-                best = Timing(best.seconds, name, seconds / best.seconds)
-    return best
 
 
 def solvers(is_sparse):
@@ -311,22 +280,21 @@ def fit_rows():
     for kind, forms in FORMS.items():
         for size in ("tiny", "usual"):
             two, five, label = partial(data, kind, size), partial(data, kind, size, 5), f"{kind}, {size}"
-            for name, form in forms.items():
-                yield "Fit, L2", f"{label}, {name}", partial(fit, two, form)
-            yield "Fit, L2", f"{label}, string labels", partial(fit, two, named=True)
-            yield "Fit, L2", f"{label}, weights", partial(fit, two, weighted=True)
+            yield "Fit, L2", label, partial(fit, two)
             yield "Fit, L2", f"{label}, 5 classes", partial(fit, five)
             yield "Fit, L1 or elastic net", label, partial(fit, two, l1_ratio=1)
             yield "Fit, L1 or elastic net", f"{label}, 5 classes", partial(fit, five, l1_ratio=0.5)
             yield "Fit, many labels", label, partial(fit_labels, partial(tagged, kind, size))
-            fewer = partial(first_rows, two, 5000)
+            fewer = partial(first_rows, two, 5000)  # the peers take too long on more
             yield "Cross-validation", label, partial(search, fewer)
             if find_spec("skglm"):
                 yield "L1 path", label, partial(path, fewer)
             for method in ("fit", "partial_fit"):
                 yield "SGD", f"{label}, {method}", partial(sgd, two, method)
         usual = partial(data, kind, "usual")
-        yield "Fit, L2", f"{kind}, 10x", partial(fit, partial(data, kind, "10x"), FORMS[kind].get("int64 indices"))
+        for name, form in list(forms.items())[1:]:
+            yield "Fit, L2", f"{kind}, usual, {name}", partial(fit, usual, form)
+        yield "Fit, L2", f"{kind}, usual, string labels, weights", partial(fit, usual, weighted=True, named=True)
         yield "Fit, L2", f"{kind}, usual, one thread", partial(fit, usual, threads=1)
         for C in (1e-4, 1e4):
             yield "Fit, L2", f"{kind}, usual, C={C:g}", partial(fit, usual, C=C)
@@ -385,26 +353,6 @@ def text_and_file_rows():
     yield "`save` and `load`", "dense, tiny, 5 classes", partial(saving, partial(data, "dense", "tiny", 5))
     yield "`save` and `load`", "sparse, 5 classes", partial(saving, partial(data, "sparse", "usual", 5))
     yield "`save` and `load`", "sparse, 2^24 columns", partial(saving, partial(problems.text, 30_000, 2**24))
-
-
-def ratio_range(timings):
-    """Return the least and the greatest ratio as text. The latter is a lower bound if any peer was cut short."""
-    if not timings:
-        return ""
-    low, high = (pick(timings, key=lambda timing: timing.ratio) for pick in (min, max))
-    if not all(timing.peer for timing in timings):
-        high = Timing(high.seconds, None, round(high.ratio))
-    return " to ".join(dict.fromkeys(timing.ratio_text() for timing in (low, high)))
-
-
-def print_summary(results):
-    """`results` holds each feature's timings, by their inputs."""
-    print("\n| Feature | Tiny inputs | Larger inputs | Where a peer wins |\n|---|--:|--:|---|")
-    for feature, timings in results.items():
-        tiny = ratio_range([timing for label, timing in timings.items() if "tiny" in label])
-        larger = ratio_range([timing for label, timing in timings.items() if "tiny" not in label])
-        losses = "; ".join(f"{timing.peer} ({label})" for label, timing in timings.items() if timing.ratio < 1)
-        print(f"| {feature} | {tiny} | {larger} | {losses} |")
 
 
 def main(pattern):
