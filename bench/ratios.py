@@ -3,7 +3,8 @@
 import time
 from typing import NamedTuple
 
-from peers import best_time, in_child
+from measures import best_time
+from peers import in_child
 
 LIMIT = 5.0
 BUDGET = 0.02  # seconds for which a call is repeated in each turn

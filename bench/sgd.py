@@ -10,14 +10,14 @@ Quality is the objective for two classes. For more, the peer fits one-vs-rest, s
 
 import argparse
 import pickle
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from measures import best_time, objective
+from scipy import sparse
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
@@ -84,29 +84,17 @@ CASES: dict[str, tuple[Callable[[], Data], dict[str, Any], int | None]] = {
 }
 
 
-def objective(model: Any, data: Data, alpha: float) -> float:
+def mean_objective(model: Any, data: Data, alpha: float) -> float:
     X, y = data
-    scores = model.decision_function(X).astype(np.float64)
-    scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
-    losses = special.logsumexp(scores, axis=1) - scores[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    coef = model.coef_.astype(np.float64)
-    return losses.mean() + alpha * (np.abs(coef).sum() if model.penalty == "l1" else (coef**2).sum() / 2)
+    return objective(
+        X, y, None, 1 / (alpha * len(y)), float(model.penalty == "l1"), model.coef_, model.intercept_
+    ) / len(y)
 
 
 def quality(model: Any, train: Data, test: Data) -> float:
     if len(model.classes_) > 2:
         return log_loss(test[1], model.predict_proba(test[0]), labels=model.classes_)
-    return objective(model, train, model.alpha)
-
-
-def best_time(job: Callable[[], Any], budget: float) -> tuple[float, Any]:
-    """Repeat `job` for about `budget` seconds; return its shortest time and its result."""
-    times: list[float] = []
-    while sum(times) < budget:
-        start = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - start)
-    return min(times), result
+    return mean_objective(model, train, model.alpha)
 
 
 def compare(name: str, data: Data, parameters: dict[str, Any], rows: int | None, seed: int) -> None:
@@ -131,8 +119,8 @@ def print_gaps(name: str, data: Data, seed: int) -> None:
     """Print how far five epochs at the default parameters end from the optimum. It does not depend on the machine."""
     model = SGDLogisticRegression(max_iter=5, tol=None, random_state=seed)
     exact = LogisticRegression(C=1 / (model.alpha * len(data[1])), tol=1e-5).fit(*data)
-    optimum = objective(exact, data, model.alpha)
-    values = (objective(model.set_params(n_jobs=n_jobs).fit(*data), data, model.alpha) for n_jobs in THREAD_COUNTS)
+    optimum = mean_objective(exact, data, model.alpha)
+    values = (mean_objective(model.set_params(n_jobs=n_jobs).fit(*data), data, model.alpha) for n_jobs in THREAD_COUNTS)
     print(f"{name:16}", *(f"{value / optimum - 1:9.1e}" for value in values), flush=True)
 
 

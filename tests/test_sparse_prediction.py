@@ -81,6 +81,12 @@ def test_dtypes_and_errors_are_those_of_csr(form):
         model.predict(form(X))
 
 
+def test_unsigned_indices():
+    X = sparse.csc_array(np.arange(6.0).reshape(3, 2))
+    X.indices = X.indices.astype(np.uint64)
+    assert made("softmax", np.ones((1, 2)), np.zeros(1)).decision_function(X).tolist() == [1, 5, 9]
+
+
 def test_sparse_coefficients_on_many_rows():
     rng = np.random.default_rng(0)
     X = sparse.random_array((4000, 100_000), density=6e-4, format="csr", rng=rng)

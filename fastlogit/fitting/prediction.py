@@ -103,6 +103,8 @@ def without_transposing(X: Any, coef: Any) -> tuple[Any, Matrix] | None:
     is_small_table = type(coef) is np.ndarray and coef.dtype.kind == "f" and len(coef) <= _FEW_OUTPUTS
     if not is_small_table or n_entries < _FEW_ENTRIES * X.shape[1]:
         return None
+    if X.format == "csc" and np.uint64 in (X.indices.dtype, X.indptr.dtype):
+        return None  # SciPy can convert such a matrix, but cannot multiply it
     # SciPy gives a scalar for a COO array of one row and a vector, hence the reshaping.
     scores = np.reshape(X @ (coef[0] if len(coef) == 1 else coef.T), (X.shape[0], -1))
     return (np.eye(len(coef), dtype=coef.dtype), as_matrix(scores)) if np.isfinite(scores).all() else None

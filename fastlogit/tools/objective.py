@@ -1,8 +1,6 @@
 """The building blocks for people who bring their own optimiser. Nothing here imports scikit-learn."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -96,13 +94,13 @@ class Objective:
         self.size = self._width * self._shape[1]
         self._last: Curvature | None = None  # from the back end's last pass; optimisers ask for many products there
         self._last_observed: Curvature | None = None
-        self._one_call = self._bind_small()
+        self._small = self._small_arguments()
         value, gradient = self(self.x0)
         if not math.isfinite(value + gradient.sum()):
             dataset.refuse_values()
 
-    def _bind_small(self) -> Callable[[np.ndarray, np.ndarray], float] | None:
-        """Return `value_and_gradient` bound to the data, if that is too small to share among threads."""
+    def _small_arguments(self) -> tuple[Any, ...] | None:
+        """Return the fixed arguments of `value_and_gradient`, if the data is too small to share among threads."""
         family = self._data.family
         assert self._data.local is not None
         matrix, targets = self._data.local
@@ -110,7 +108,7 @@ class Objective:
         if not (is_small and family.link.is_compiled):
             return None
         rows = (matrix.layout, matrix.is_sparse, family.compiled, targets, matrix.shape[1], family.n_outputs)
-        return partial(value_and_gradient, *rows, float(self._scale), float(self._is_penalised))
+        return (*rows, float(self._scale), float(self._is_penalised))
 
     @property
     def x0(self) -> np.ndarray:
@@ -153,10 +151,10 @@ class Objective:
 
     def __call__(self, x: Any) -> tuple[float, np.ndarray]:
         """Return the value and the gradient, from one pass over X."""
-        if self._one_call:
+        if self._small:
             is_ready = type(x) is np.ndarray and x.shape == (self.size,) and x.dtype == np.float64 and x.flags.carray
             gradient = np.empty(self.size)
-            value = self._one_call(x if is_ready else self._vector(x, "x"), gradient)
+            value = value_and_gradient(*self._small, x if is_ready else self._vector(x, "x"), gradient)
             if not math.isfinite(value):
                 self._vector(x, "x")  # raises if x is the cause
             return value, gradient
