@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn import config_context, linear_model
 from sklearn.base import clone
+from sklearn.preprocessing import OneHotEncoder
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, OneVsRestLogisticRegression, logistic_path
