@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         help="unicode (the default) suits any language; sklearn keeps only words of two or more letters or digits",
     )
     add("--min-df", type=count, metavar="N", help="ignore terms in fewer than N documents (default: 1)")
-    add("--stream", action="store_true", help="read the file again on each pass, instead of holding it")
+    add("--stream", action="store_true", help="keep the parsed rows in a temporary file, instead of in memory")
     add("--compress", action="store_true", help="prune and quantise the model, to about a tenth of its size for text")
     add("--multilabel", action="store_true", help="give each label its own probability, for rows with several")
     add(
@@ -180,7 +180,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from . import commands
 
         with warnings.catch_warnings(), threads.team(arguments.threads):
-            warn_once = functools.cache(functools.partial(_report, "warning"))  # --stream reads a flaw on each pass
+            warn_once = functools.cache(functools.partial(_report, "warning"))  # --stream meets each flaw again
             warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()

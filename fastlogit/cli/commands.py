@@ -4,7 +4,8 @@ import itertools
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..estimators.lean_one_vs_rest import LeanOneVsRestLogisticRegression
 from ..estimators.lean_pipeline import LeanPipeline, steps_of
 from ..io.examples import Examples
 from ..io.models import destination, load_lean, save
+from ..io.spool import Spool
 from ..text.lean import LeanHashedTfidf, LeanSeenColumns
 from . import TEXT_C, printable
 from .data import DataFile
@@ -32,16 +34,6 @@ _BATCH_PROBABILITIES = 1 << 21  # bounds the memory of prediction, however many 
 _THRESHOLD = 0.5  # for independent labels
 
 
-class _Passes:
-    """Something that can be iterated repeatedly, made from a generator function."""
-
-    def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
-        self._start = start
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._start()
-
-
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     """Return the options that the user set, so that the rest keep the API's defaults."""
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
@@ -52,7 +44,7 @@ def train(arguments: Namespace) -> None:
     if path != "-" and target.exists() and os.path.samefile(path, target):
         raise ValueError(f"{path} is the training data; choose another name for the model")
     if arguments.stream and (path == "-" or (os.path.exists(path) and not os.path.isfile(path))):
-        raise ValueError("--stream reads the data many times, so it needs a regular file")
+        raise ValueError("--stream reads the data more than once, so it needs a regular file")
     data = DataFile(arguments, _CHUNK_BYTES, remembered={}, is_text=None, multilabel=arguments.multilabel)
     text_options = _given(arguments, "ngrams", "char_ngrams", "tokenizer", "min_df")
     features = LeanHashedTfidf(**text_options) if data.is_text else LeanSeenColumns()
@@ -66,7 +58,12 @@ def train(arguments: Namespace) -> None:
     if arguments.stream:
         features.fit_blocks(survey.inputs(data.blocks()))
         _check_size(arguments, data.name, len(features.columns_), len(survey.counts))
-        estimator.fit_blocks(_Passes(lambda: (_rows(features.transform(part.inputs), part) for part in data.blocks())))
+        # The solver may make over a hundred passes, and parsing a block costs far more than its arithmetic.
+        with closing(Spool()) as spool:
+            for part in data.blocks():
+                spool.add(_rows(features.transform(part.inputs), part))
+            del part  # the fit can use that memory
+            estimator.fit_blocks(spool)
         matrices: Iterable[Any] = (features.transform(part.inputs) for part in data.blocks())
     else:
         (examples,) = data.blocks(whole=True)
