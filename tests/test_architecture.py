@@ -33,7 +33,8 @@ def imports(path):
 
 
 def test_every_module_is_in_a_folder():
-    assert sorted(path.name for path in ROOT.glob("*.py")) == ["__init__.py", "__main__.py"]
+    """Old pickles name functions.py, which therefore cannot move."""
+    assert sorted(path.name for path in ROOT.glob("*.py")) == ["__init__.py", "__main__.py", "functions.py"]
     assert {path.parts[0] for path in FILES} == set(FOLDERS)
 
 

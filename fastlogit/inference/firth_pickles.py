@@ -5,26 +5,14 @@ needed, so inert stand-ins take the place of the classes that are gone. They are
 `firth.Profiles`, which it does before it names any of the others.
 """
 
-import importlib
-import sys
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-
-class _Object:
-    """Takes any attributes."""
+from ..core.old_classes import AnyObject, AnyTuple, supply
 
 
-class _Tuple(tuple):
-    """Takes the fields of any named tuple."""
-
-    def __new__(cls, *fields: Any) -> "_Tuple":
-        return super().__new__(cls, fields)
-
-
-class _Profiles(_Tuple):
+class _Profiles(AnyTuple):
     """Answers with itself when a pickle looks up its methods."""
 
     @property
@@ -34,13 +22,13 @@ class _Profiles(_Tuple):
     bounds = ratios
 
 
-_IN_FIRTH: dict[str, type] = {"Profiles": _Profiles, "Firth": _Object, "State": _Tuple}
+_IN_FIRTH: dict[str, type] = {"Profiles": _Profiles, "Firth": AnyObject, "State": AnyTuple}
 _ELSEWHERE: dict[str, dict[str, type]] = {
-    "fastlogit.sketch": {"Sketch": _Object},
-    "fastlogit.matrix": {"Dense": _Object, "Sparse": _Object},
-    "fastlogit.inference.information": {"Factor": _Object, "Space": _Object, "_Uncentred": _Object},
-    "fastlogit.kernels.layouts": {"RowMajor": _Tuple, "ColumnMajor": _Tuple, "Csr": _Tuple},
-    "fastlogit.kernels.passes": {"Frame": _Tuple},
+    "fastlogit.sketch": {"Sketch": AnyObject},
+    "fastlogit.matrix": {"Dense": AnyObject, "Sparse": AnyObject},
+    "fastlogit.inference.information": {"Factor": AnyObject, "Space": AnyObject, "_Uncentred": AnyObject},
+    "fastlogit.kernels.layouts": {"RowMajor": AnyTuple, "ColumnMajor": AnyTuple, "Csr": AnyTuple},
+    "fastlogit.kernels.passes": {"Frame": AnyTuple},
 }
 
 
@@ -48,13 +36,7 @@ def released_class(name: str) -> type:
     """Return the stand-in for a class of `firth`, and make sure that the other classes can be found."""
     if name not in _IN_FIRTH:
         raise AttributeError(f"module 'fastlogit.inference.firth' has no attribute {name!r}")
-    for path, classes in _ELSEWHERE.items():
-        try:
-            module = importlib.import_module(path)
-        except ModuleNotFoundError:
-            module = sys.modules[path] = ModuleType(path)
-        for class_name, stand_in in classes.items():
-            vars(module).setdefault(class_name, stand_in)
+    supply(_ELSEWHERE)
     return _IN_FIRTH[name]
 
 

@@ -18,6 +18,7 @@ from ..data.validation import SMALL_ENTRIES, as_matrix, finite_floats, result_dt
 from ..kernels.objective import value_and_gradient
 from ..kernels.predict import sigmoid_pass
 from ..solvers.hessian import shift_centre
+from .objective_pickles import arguments
 
 
 def sigmoid(x: Any) -> Any:
@@ -53,6 +54,13 @@ class Objective:
         Read in place: do not change it while the objective is in use.
     y, sample_weight, offset, C, fit_intercept, class_weight, link, n_jobs
         As in `LogisticRegression` and its `fit`.
+
+    Attributes
+    ----------
+    size : int
+        The length of the vector.
+    classes : ndarray of shape (n_classes,)
+        The sorted labels.
 
     Examples
     --------
@@ -165,11 +173,11 @@ class Objective:
             return self._scale * loss + penalty, self._finish(gradient, coef)
 
     def value(self, x: Any) -> float:
-        """Return the value."""
+        """Return the objective's value at `x`."""
         return self(x)[0]
 
     def gradient(self, x: Any) -> np.ndarray:
-        """Return the gradient."""
+        """Return the objective's gradient at `x`."""
         return self(x)[1]
 
     def hessp(self, x: Any, vector: Any) -> np.ndarray:
@@ -198,3 +206,9 @@ class Objective:
         """Return `x` as a `coef_` and an `intercept_`."""
         coef = self._coef(x, "x")
         return coef[:-1].T.copy(), coef[-1].copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return arguments(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Objective.__init__(self, **arguments(state))
