@@ -101,3 +101,9 @@ def test_a_pipeline_with_scikit_learns_vectoriser_reads_text(run):
     save(make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(["fine", "dull"], ["good", "bad"]), "model")
     assert run("predict model data", "so dull\n")[0] == [["bad"]]
     assert [line[:2] for line in run("inspect model")[0]] == [["bad", "dull"], ["good", "fine"]]
+
+
+@pytest.mark.parametrize("options", ["", "--multilabel"])
+def test_inspect_leaves_out_rounding_noise(run, options):
+    run(f"train data -o model {options}", "__label__good a wonderful film\n__label__bad a dull film\n")
+    assert [line[:2] for line in run("inspect model --top 2")[0]] == [["bad", "dull"], ["good", "wonderful"]]

@@ -13,6 +13,7 @@ from ..text.lean import LeanHashedTfidf
 from . import escaped, printable
 
 _SELECTOR = re.compile("[\ufe0e\ufe0f]")  # a token by itself, which would otherwise print as nothing
+_NOISE = 1e-12  # below this share of a class's largest coefficient, one is a zero with rounding error
 
 
 def _column_names(before: list[Any], classifier: Any) -> np.ndarray:
@@ -56,7 +57,7 @@ def strongest_terms(model: Any, classes: list[str], count: int) -> Iterator[str]
     *before, classifier = steps_of(model)
     names = _column_names([step for step in before if step not in (None, "passthrough")], classifier)
     for label, row in zip(classes, _rows(classifier.coef_), strict=False):
-        columns = np.flatnonzero(row > 0)
+        columns = np.flatnonzero(row > _NOISE * np.abs(row).max(initial=0))
         if len(columns) > count:
             values = row[columns]
             columns = columns[values >= np.partition(values, -count)[-count]]
