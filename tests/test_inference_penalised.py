@@ -143,9 +143,45 @@ def test_every_chain_of_remedies_ends_in_a_table(options, is_complete):
     follow(options, [])
 
 
+@pytest.mark.parametrize("empty", [0, 1, 2])
+def test_a_class_with_no_weight_leaves_the_intercepts_no_errors(empty):
+    X, y = draw(3)
+    weight = 1.0 * (y != empty)
+    with pytest.raises(ValueError, match=f"Class {empty} has no weight"):
+        LogisticRegression().fit(X, y, weight).summary(X, y, weight)
+    assert np.isfinite(LogisticRegression(fit_intercept=False).fit(X, y, weight).summary(X, y, weight).std_err).all()
+
+
 def test_a_class_with_no_weight_adds_nothing_to_the_null_model():
     X, y = draw(3)
     weight = 1.0 * (y != 1)
-    summary = LogisticRegression().fit(X, y, weight).summary(X, y, weight)
+    with pytest.warns(UserWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit(X, y, weight)
+    summary = model.summary(X, y, weight)
     counts = np.bincount(y)[[0, 2]]
     assert_allclose(summary.null_log_likelihood, counts @ np.log(counts / counts.sum()))
+
+
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_intervals_notice_a_changed_intercept(C):
+    X, y = draw()
+    model = LogisticRegression(C=C).fit(X, y)
+    summary = model.summary(X, y)
+    intervals = model.predict_proba_interval(X, summary)
+    model.intercept_ += 3
+    with pytest.raises(ValueError, match="intercept_ has been changed"):
+        model.predict_proba_interval(X, summary)
+    del summary._origin["intercept"]  # as in a summary that an earlier release pickled
+    assert_allclose(model.predict_proba_interval(X, summary), intervals)
+
+
+def test_clusters_are_any_labels_with_none_missing():
+    X, y = draw()
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    codes = np.arange(len(y)) % 20
+    expected = model.summary(X, y, clusters=codes).std_err
+    for clusters in (codes + 0.5, (codes + 0.5).astype(object), codes.astype(str), pd.Categorical(codes)):
+        assert_allclose(model.summary(X, y, clusters=clusters).std_err, expected)
+    for clusters in (np.where(codes, codes, np.nan), np.where(codes, codes, None), np.c_[codes, codes]):
+        with pytest.raises(ValueError, match="one label for each row, with none missing"):
+            model.summary(X, y, clusters=clusters)

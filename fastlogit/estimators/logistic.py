@@ -34,20 +34,22 @@ class LogisticRegression(LeanLogisticRegression, ExactClassifier):
     l1_ratio : float, default=0.0
         The L1 share of the penalty, from 0 to 1.
     dual : bool, default=False
-        Accepted for compatibility. It does not change the model.
+        It does not change the model. As in scikit-learn, True is refused unless `solver` is "auto" or "liblinear".
     tol : float, default=1e-4
         Scale-free tolerance: the objective ends within ``100 * tol**2`` of the optimum, relatively.
     fit_intercept : bool, default=True
+        Whether the scores have an intercept.
     intercept_scaling : float, default=1
         With ``solver="liblinear"``, the constant feature that carries the penalised intercept.
     class_weight : dict or "balanced", optional
+        A factor on the weight of each class's rows. "balanced" gives every class the same total weight.
     random_state : int or RandomState, optional
         Seeds the order of rows in stochastic epochs. None is a fixed seed.
     solver : str, default="auto"
-        "newton-cg" and "newton-cholesky" force those methods. scikit-learn's other names give that solver's
-        model by the fastest route.
+        "newton-cholesky" forces that method, and "newton-cg" uses conjugate gradients while they do well. With
+        scikit-learn's other names the methods are chosen as for "auto", but "liblinear" penalises the intercept.
     max_iter : int, default=100
-        The most Newton iterations. An epoch, or a step that reuses a Hessian, counts a quarter. With an L1 penalty
+        The most Newton iterations. An epoch, or a cheap step after the tenth, counts a quarter. With an L1 penalty
         on over 100 features, each round of the working set counts as one, and may itself take this many.
     verbose : int, default=0
         If positive, show the objective and the estimated gap, and then the strategy.
@@ -59,6 +61,7 @@ class LogisticRegression(LeanLogisticRegression, ExactClassifier):
     penalty_factor : array of shape (n_features,) or dict, optional
         Multiplies each feature's penalty; 0 leaves it unpenalised. A dict's keys are names of columns or of levels.
     lower_bounds, upper_bounds : float, dict, or array of shape (n_features,) or that of `coef_`, optional
+        Limits on the coefficients, but not on the intercept. A dict's keys are as in `penalty_factor`.
     link : {"logit", "probit", "cloglog", "cauchit"} or continuous scipy.stats distribution, default="logit"
         F in ``P(y = 1 | x) = F(score)``, for two classes.
     reference_class : label, optional
@@ -80,8 +83,9 @@ class LogisticRegression(LeanLogisticRegression, ExactClassifier):
         The levels of each column of X, or None for a numeric one. It is set only if some column is categorical.
     intercept_ : ndarray of shape (1,) or (n_classes,)
     n_iter_ : ndarray of shape (1,)
+        The iterations that ran, counted as for `max_iter`.
     n_passes_ : float
-        Passes over the data; one over part of it counts as that part.
+        The number of passes over the data. A pass over half of it counts as 0.5.
     strategy_ : str
         The starts and methods that ran, in order, such as "subsample > quasi-newton".
     converged_ : bool
@@ -222,8 +226,9 @@ class LogisticRegression(LeanLogisticRegression, ExactClassifier):
             raise ValueError("predict_proba_interval needs the data in memory; pass X.compute().")
         with threads.team(parameters.thread_count(self.n_jobs)), np.errstate(all="ignore"):
             matrix, _ = self._read(X, reset=False, is_prediction=True)
-            coef = dispatch.on_host(self)._dense_coef()
-            return summaries.probability_intervals(summary, coef, self.link, matrix, offset, alpha)
+            host = dispatch.on_host(self)
+            coef = host._dense_coef()
+            return summaries.probability_intervals(summary, coef, host.intercept_, self.link, matrix, offset, alpha)
 
     def _sklearn_parameters(self) -> dict[str, Any]:
         return self._shared_with_sklearn() | self._strength(warns=False)._asdict()

@@ -1,5 +1,6 @@
 """What `LogisticRegression.summary` checks before it summarises a fit, and the intervals that follow from a summary."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from ..core.links import LOGIT, as_link
 from ..core.matrix import Matrix
 from ..core.schema import Schema
 from ..data.dataset import Dataset
+from ..data.factorising import factorise
 from ..data.foreign import readable
 from ..data.validation import as_offset, check_length, encode_labels, refuse_values
 from ..fitting.driver import Fit, Fitter
@@ -99,13 +101,12 @@ def covariance_type(spec: FitSpec, covariance: Any, clusters: Any) -> str:
 def cluster_numbers(clusters: Any, n_rows: int) -> np.ndarray | None:
     if clusters is None:
         return None
-    try:
+    numbers = None
+    with contextlib.suppress(TypeError, ValueError):  # they are ragged, or cannot be sorted
         labels = np.asarray(readable(clusters, "clusters"))
-        if labels.dtype.kind == "f" and np.isfinite(labels).all():
-            labels = np.unique(labels, return_inverse=True)[1]
-        numbers = encode_labels(labels)[1]
-    except ValueError:
-        raise ValueError("clusters must hold one label for each row, with none missing.") from None
+        numbers = factorise(labels).codes if labels.ndim == 1 else None
+    if numbers is None or numbers.min(initial=0) < 0:
+        raise ValueError("clusters must hold one label for each row, with none missing.")
     check_length("clusters", len(numbers), n_rows)
     return numbers
 
@@ -135,6 +136,11 @@ def _is_recorded(known: dict[str, Any], loss: float, totals: list[float]) -> boo
     return has_same_loss and all(map(math.isclose, totals, known["totals"]))
 
 
+def _origin(model: FittedModel, columns: np.ndarray) -> dict[str, Any]:
+    """Return how a summary knows its model. Pickled summaries hold these keys, and older ones lack the intercept."""
+    return {"coef": model.coef.copy(), "intercept": np.array(model.intercept), "columns": columns}
+
+
 def small_summary(spec: FitSpec, strength: Strength, model: FittedModel, matrix: Matrix, y: Any) -> Summary | None:
     """Return the default summary of rows with no weights or offsets, if inference/small.py can give it."""
     known = model.record
@@ -152,7 +158,7 @@ def small_summary(spec: FitSpec, strength: Strength, model: FittedModel, matrix:
     n_positive = int(np.count_nonzero(codes))
     if summary is None or not _is_recorded(known, -summary.log_likelihood, [n_rows - n_positive, n_positive]):
         return None
-    summary._origin = {"coef": model.coef.copy(), "columns": np.arange(n_features)}
+    summary._origin = _origin(model, np.arange(n_features))
     return summary
 
 
@@ -178,6 +184,12 @@ def summarise(spec: FitSpec, strength: Strength, model: FittedModel, dataset: Da
     problem = fitter.problem(strength)
     known = model.record
     _require_errors(spec, problem.penalty, known)
+    class_weights = dataset.backend.class_weights
+    if not problem.penalty.is_absent and problem.penalty.has_free_intercept and not class_weights.all():
+        raise ValueError(
+            f"Class {dataset.classes[class_weights.argmin()]} has no weight, so the intercepts have no optimum and no "
+            "standard errors. Drop its rows and refit."
+        )
     narrowed = SummaryProblem(fitter, problem, model.schema)
     point = _fitted_point(model, dataset, problem)
     may_separate = not (spec.firth or (known and known.get("overlaps")))
@@ -192,18 +204,20 @@ def summarise(spec: FitSpec, strength: Strength, model: FittedModel, dataset: Da
         if known is None and start.value - optimum.value > _slack(dataset, spec.settings.gap) * optimum.value:
             raise ValueError(f"{_OTHER_DATA} If the fit did not converge, refit it with a larger max_iter.")
         summary = analysis.summary(optimum, factor)
-    summary._origin = {"coef": model.coef.copy(), "columns": narrowed.columns}
+    summary._origin = _origin(model, narrowed.columns)
     return summary
 
 
 def probability_intervals(
-    summary: Any, coef: np.ndarray, link: Any, matrix: Matrix, offset: Any, alpha: Any
+    summary: Any, coef: np.ndarray, intercept: Any, link: Any, matrix: Matrix, offset: Any, alpha: Any
 ) -> np.ndarray:
     """Return the intervals of the probabilities of `matrix`, from the summary of the model with this `coef_`."""
     if not isinstance(summary, Summary):
         raise TypeError(f"summary must be the result of model.summary(X, y), got a {type(summary).__name__}.")
     if summary._origin is None or summary._estimate is None or not np.array_equal(summary._origin["coef"], coef):
         raise ValueError("This summary is of another fit, or from an earlier release. Call model.summary(X, y) again.")
+    if not np.array_equal(summary._origin.get("intercept", intercept), intercept):
+        raise ValueError("intercept_ has been changed since this summary was made, so its intervals do not apply.")
     z = normal_reach(alpha)
     estimate = Estimate(**summary._estimate)
     columns = summary._origin["columns"]
