@@ -492,3 +492,12 @@ def test_other_columns_are_refused_in_prediction():
         model.predict(frame.assign(n0="x"))
     with pytest.raises(ValueError, match="sparse X cannot have categorical"):
         model.predict(one_hot(frame))
+
+
+def test_text_that_looks_like_another_level_is_quoted():
+    X = pd.DataFrame({"a": pd.Categorical([1, "1", "2"] * 4), "b": pd.Categorical(["<NA>", None] * 6)})
+    y = np.arange(12) % 4 == 0
+    model = fastlogit.LogisticRegression().fit(X, y)
+    assert model.coef_names_.tolist() == ["a[1]", "a['1']", "a[2]", "b['<NA>']", "b[<NA>]"]
+    bounded = fastlogit.LogisticRegression(lower_bounds={"a['1']": 2.0}).fit(X, y)
+    assert (bounded.coef_[0] == 2).tolist() == [False, True, False, False, False]

@@ -141,3 +141,13 @@ class Mine(LogisticRegression):
 def test_what_has_no_equivalent_is_located(step, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         to_sklearn(OneVsRestClassifier(make_pipeline(step)))
+
+
+def test_integer_levels_that_floats_cannot_tell_apart():
+    X = pd.DataFrame({"id": pd.array([2**53, 2**53 + 1, None] * 4, "Int64")})
+    y = np.arange(12) % 3 == 0
+    with pytest.raises(ValueError, match=f"as large as {2**53 + 1} apart"):
+        to_sklearn(LogisticRegression(categorical_features=["id"]).fit(X, y))
+    whole = X.dropna().astype(np.int64)
+    model = LogisticRegression(categorical_features=["id"]).fit(whole, y[whole.index])
+    assert_allclose(to_sklearn(model).predict_proba(whole), model.predict_proba(whole))

@@ -126,3 +126,9 @@ def test_plots_name_what_they_need():
         plot.validation_curve(LogisticRegression())
     with pytest.raises(TypeError, match="a fitted"):
         plot.validation_curve(LogisticRegressionCV())
+
+
+@pytest.mark.parametrize("ratios", [["a"], [0.5, "0.5"], [1j], [1.5], [np.nan], []])
+def test_bad_l1_ratios_are_named(ratios):
+    with pytest.raises(ValueError, match="l1_ratios must be"):
+        LogisticRegressionCV(l1_ratios=ratios).fit(*reference.gaussian(0, 40, 2, 2))

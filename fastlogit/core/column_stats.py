@@ -67,7 +67,7 @@ class ColumnStats:
     def sample(self) -> Matrix:
         """Rows from all over the matrix."""
         n_rows = self._matrix.shape[0]
-        affordable = max(_SAMPLE_ENTRIES * n_rows // (self._matrix.n_entries + 1), _FEWEST_ROWS)
+        affordable = max(self._matrix.rows_holding(_SAMPLE_ENTRIES), _FEWEST_ROWS)
         size = min(affordable, _ROWS_PER_SAMPLED_ROW + n_rows // _ROWS_PER_SAMPLED_ROW)
         return self._matrix.take_rows(spread_positions(n_rows, size))
 

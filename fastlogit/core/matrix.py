@@ -56,6 +56,10 @@ class Matrix(ABC):
     is_sparse: bool  # whether a row has entries in only some columns, and coefficients lie feature by feature
     schema: Schema | None = None  # of the frame that it was read from. Its subsets have none.
 
+    def rows_holding(self, n_entries: int) -> int:
+        """Return how many rows of average length hold `n_entries`, and at least one."""
+        return max(n_entries * self.shape[0] // (self.n_entries + 1), 1)
+
     @abstractmethod
     def take_rows(self, rows: np.ndarray | slice) -> "Matrix":
         """Return the matrix of some rows. It may share this one's memory."""

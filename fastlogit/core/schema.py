@@ -28,13 +28,22 @@ def _key(level: Any) -> Any:
     return level if type(level) in _PLAIN else str(level)
 
 
+def as_list(levels: np.ndarray) -> list[Any]:
+    """Return the levels as Python's objects, except times and durations, which `tolist` may turn into integers."""
+    return list(levels) if levels.dtype.kind in "mM" else levels.tolist()
+
+
 def keys_of(levels: np.ndarray) -> list[Any]:
     """Return what levels are matched and named by: text and numbers as they are, and anything else as text.
 
     So a date is the same level in every library and unit, and an interval is the same as its label.
     """
-    keys = list(levels) if levels.dtype.kind in "mM" else levels.tolist()
+    keys = as_list(levels)
     return keys if set(map(type, keys)) <= _PLAIN else list(map(_key, keys))
+
+
+def _level_name(key: Any) -> str:
+    return MISSING_NAME if key is None else str(key)
 
 
 class Schema:
@@ -81,11 +90,21 @@ class Schema:
             self._numbers[column] = dict(zip(keys_of(levels), range(len(levels)), strict=True))
         return self._numbers[column]
 
+    @cached_property
+    def _lookalikes(self) -> dict[int, set[str]]:
+        """For each column of objects, the names of its levels that are not text. Text that equals one is quoted."""
+        return {
+            column: {_level_name(key) for key in keys_of(levels) if not isinstance(key, str)}
+            for column, levels in enumerate(self.categories)
+            if levels is not None and levels.dtype == object
+        }
+
     def _coef_names(self, column: int, which: slice = slice(None)) -> list[str]:
         name = self.column_name(column)
         if (levels := self.categories[column]) is None:
             return [name]
-        return [f"{name}[{MISSING_NAME if key is None else key}]" for key in keys_of(levels[which])]
+        taken = self._lookalikes.get(column, ())
+        return [f"{name}[{repr(key) if key in taken else _level_name(key)}]" for key in keys_of(levels[which])]
 
     def coef_names(self) -> list[str]:
         return [name for column in range(len(self.categories)) for name in self._coef_names(column)]

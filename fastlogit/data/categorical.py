@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.coded import Categorical, Coded
-from ..core.schema import MISSING_NAME, Schema, keys_of
+from ..core.schema import MISSING_NAME, Schema, as_list, keys_of
 from .factorising import Factorised
 from .frames import Table
 from .validation import MAX_FEATURES, SMALL_ENTRIES
@@ -60,8 +60,7 @@ def _factorised(table: Table, column: int, only_used: bool = False) -> Factorise
 
 
 def _with_missing(levels: np.ndarray) -> np.ndarray:
-    objects = np.fromiter(levels, object) if levels.dtype.kind in "mM" else levels.astype(object)
-    return np.append(objects, np.array([None]))
+    return np.fromiter([*as_list(levels), None], object)
 
 
 def _all_levels(found: Factorised) -> np.ndarray:
@@ -96,7 +95,7 @@ class _Union:
         self._last = levels
         keys = keys_of(levels)
         self._is_sorted &= _is_sorted([key for key in keys if key is not None])
-        self._levels.update(zip(keys, list(levels) if levels.dtype.kind in "mM" else levels.tolist(), strict=True))
+        self._levels.update(zip(keys, as_list(levels), strict=True))
 
     def levels(self, column: int) -> np.ndarray:
         if self._is_uniform and self._last is not None:

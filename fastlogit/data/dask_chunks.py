@@ -13,7 +13,7 @@ import sys
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -314,6 +314,10 @@ def _apply(function: Callable[..., np.ndarray], empty: np.ndarray, X: Any, *othe
     return function(X, *others).astype(empty.dtype, copy=False) if X.shape[0] else empty
 
 
+def _references(keys: Iterable[Any]) -> list[TaskRef | None]:
+    return [None if key is None else TaskRef(key) for key in keys]
+
+
 def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, Any], row: Any = None) -> da.Array:
     """Return the lazy array of `function`'s results on each block. It must also accept `example(X, row)` alone."""
     X = by_rows(X)
@@ -324,7 +328,7 @@ def map_rows(function: Callable[..., np.ndarray], X: Any, companions: dict[str, 
     name = new_name("predict")
     keys = []
     for number, block in enumerate(chunks.blocks()):
-        inputs = [None if key is None else TaskRef(key) for key in block]
+        inputs = _references(block)
         keys.append(graph.add(Task((name, number, *[0] * (empty.ndim - 1)), _call, TaskRef(shared), *inputs)))
     lengths = _known_lengths(X) or (np.nan,) * len(keys)
     return da.Array(graph.culled(keys), name, (lengths, *((width,) for width in empty.shape[1:])), meta=empty)
@@ -347,7 +351,7 @@ def summarise_rows(
             chunks.spill(folder.path)
         summaries = []
         for block in chunks.blocks():
-            inputs = [None if key is None else TaskRef(key) for key in block]
+            inputs = _references(block)
             summaries.append(chunks.graph.add(Task(new_name("summary"), summarise, *inputs)))
         if client is not None:
             return list(client.get(chunks.graph.culled(summaries), summaries))

@@ -132,7 +132,7 @@ def _first_not_finite(matrix: Matrix) -> tuple[int, int, float] | None:
     if isinstance(matrix, DeviceMatrix):
         return matrix.first_not_finite()
     n_rows = matrix.shape[0]
-    step = max(1, _SCANNED_ENTRIES * n_rows // (matrix.n_entries + 1))
+    step = matrix.rows_holding(_SCANNED_ENTRIES)
     for start in range(0, n_rows, step):
         piece = matrix.take_rows(slice(start, start + step)).to_array()
         values = piece.data if sparse.issparse(piece) else piece.ravel()
@@ -195,13 +195,18 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def finite_floats(values: Any, name: str) -> np.ndarray:
-    """Return a float64 copy of `values`, which must be finite numbers."""
+def as_floats(values: Any, name: str) -> np.ndarray:
+    """Return a float64 copy of `values`, which must be numbers."""
     values = readable(values, name)
     try:
-        array = np.array(values, np.float64, order="C")
+        return np.array(values, np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
+
+
+def finite_floats(values: Any, name: str) -> np.ndarray:
+    """Return a float64 copy of `values`, which must be finite numbers."""
+    array = as_floats(values, name)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
     return array

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,6 +37,10 @@ def _is_default_grid(grid: Any) -> bool:
     return grid is None or parameters.is_unset(grid) or (isinstance(grid, Integral) and grid == _DEFAULT_COUNT)
 
 
+def _is_share(ratio: Any) -> bool:
+    return ratio is None or (isinstance(ratio, Real) and 0 <= float(ratio) <= 1)
+
+
 class LogisticRegressionCV(ExactClassifier):
     """Logistic regression with the penalty chosen by cross-validation.
 
@@ -48,6 +52,7 @@ class LogisticRegressionCV(ExactClassifier):
     l1_ratios : array-like, optional
         The L1 shares to try; by default only 0.
     cv : int, splitter or iterable of (train, test), default: 5 stratified folds
+        How to split the rows, as in scikit-learn.
     scoring : str, callable or None, default="neg_log_loss"
         Chooses the penalty, and is what `score` returns. None is accuracy.
     refit : bool, default=True
@@ -66,10 +71,13 @@ class LogisticRegressionCV(ExactClassifier):
     Cs_, alphas_, l1_ratios_ : ndarray
         The grids.
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+        The held-out score and the iterations of each fit.
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, 1 or n_classes, n_features + fit_intercept)
-        A large one is made when it is first read.
-    classes_, coef_, coef_names_, categories_, intercept_, converged_, n_features_in_, feature_names_in_
+        The coefficients of each fit, and then its intercept. One of over 4 MiB is built when it is first read.
+    classes_, coef_, coef_names_, categories_, intercept_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
+    converged_ : bool
+        Whether the fits of the search and the refit all converged.
     strategy_ : str
         That of the refit, if there was one.
     """
@@ -177,7 +185,7 @@ class LogisticRegressionCV(ExactClassifier):
     def _l1_ratios(self) -> np.ndarray:
         penalty = parameters.choice("penalty", self.penalty, ("deprecated", "l1", "l2", "elasticnet"))
         ratios: Any = [None] if self.l1_ratios is None or parameters.is_unset(self.l1_ratios) else self.l1_ratios
-        if np.ndim(ratios) != 1 or not len(ratios) or not all(r is None or 0 <= r <= 1 for r in ratios):
+        if np.ndim(ratios) != 1 or not len(ratios) or not all(map(_is_share, ratios)):
             raise ValueError(f"l1_ratios must be an array-like of numbers between 0 and 1; got {self.l1_ratios!r}.")
         shares = [parameters.l1_share(penalty, ratio) for ratio in ratios]
         return np.array(shares[:1] if penalty in ("l1", "l2") else shares)
@@ -281,26 +289,27 @@ class LogisticRegressionCV(ExactClassifier):
         table = np.nan_to_num(table, nan=-np.inf, neginf=-np.inf)
         refits = parameters.flag("refit", self.refit)
         best = np.full(n_folds, table[is_scored].sum(axis=0).argmax()) if refits else table.argmax(axis=1)
-        a, r = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
-        places = np.column_stack([np.arange(n_folds), r, a])
+        alpha_numbers, ratio_numbers = np.divmod(best, len(self.l1_ratios_))  # each fold's choice
+        places = np.column_stack([np.arange(n_folds), ratio_numbers, alpha_numbers])
         chosen = expand(records, places, fitter.dataset.n_features, has_intercept=True)
         # Rounding can take the mean of equal numbers past them, and so past a bound.
         mean = chosen.mean(axis=0).clip(chosen.min(axis=0), chosen.max(axis=0))
         coef, intercept = mean[:, :-1], mean[:, -1].copy()
         if not refits:
             # The folds' choices are averaged in the unit that the grid was given in.
-            self.alpha_ = float(self.alphas_[a].mean() if self._given_in_alphas() else 1 / self.Cs_[a].mean())
+            alphas, Cs = self.alphas_[alpha_numbers], self.Cs_[alpha_numbers]
+            self.alpha_ = float(alphas.mean() if self._given_in_alphas() else 1 / Cs.mean())
             self.C_ = float(1 / np.float64(self.alpha_))
-            self.l1_ratio_ = float(self.l1_ratios_[r].mean())
+            self.l1_ratio_ = float(self.l1_ratios_[ratio_numbers].mean())
             self.coef_ = coef.copy()
             self.intercept_ = intercept
             self.__dict__.pop("strategy_", None)
             if narrowed := fitter.narrowed(Strength(self.alpha_, self.l1_ratio_)):
                 self._note_estimated(narrowed[0].occurs)
             return
-        self.alpha_ = float(self.alphas_[a[0]])
-        self.C_ = float(self.Cs_[a[0]])
-        self.l1_ratio_ = float(self.l1_ratios_[r[0]])
+        self.alpha_ = float(self.alphas_[alpha_numbers[0]])
+        self.C_ = float(self.Cs_[alpha_numbers[0]])
+        self.l1_ratio_ = float(self.l1_ratios_[ratio_numbers[0]])
         strength = Strength(self.alpha_, self.l1_ratio_)
         fit = fitter.fit(
             strength, fitter.dataset.pack(coef, intercept), replace(fitter.spec.settings, start_is_near=False)

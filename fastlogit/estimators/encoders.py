@@ -23,6 +23,11 @@ def _categories(levels: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np
     if present.dtype.kind not in "biufM":
         absent: list[Any] = [None, np.nan] * len(missing)
         return np.append(present.astype(object), np.array(absent, object)), np.append(numbers, missing.repeat(2))
+    if len(missing) and present.dtype.kind in "iu" and len(np.unique(present.astype(np.float64))) < len(present):
+        raise ValueError(
+            "scikit-learn reads a column of integers with missing values as floats, which cannot tell levels as large "
+            f"as {max(present.tolist(), key=abs)} apart. Convert the column to text, and refit."
+        )
     order = np.argsort(present)
     absent = [np.datetime64("NaT") if present.dtype.kind == "M" else np.nan] * len(missing)
     return np.append(present[order], absent) if absent else present[order], np.append(numbers[order], missing)

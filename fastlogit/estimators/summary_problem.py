@@ -13,7 +13,7 @@ from ..backends.base import Backend
 from ..core.families import row_weights
 from ..core.schema import Schema
 from ..fitting.driver import Fitter
-from ..fitting.levels import find_baseline
+from ..fitting.levels import find_baseline, kept_columns
 from ..inference import decided
 from ..inference.analysis import MAX_PARAMETERS, Analysis, Request, Separation
 from ..inference.separation import Diagnosis, leading_columns
@@ -31,11 +31,8 @@ class SummaryProblem:
         self._schema = schema
         self._baseline = find_baseline(fitter.dataset, problem.penalty)
         self._references = dict(self._baseline.references) if self._baseline else {}
-        self._is_present = np.ones(fitter.dataset.n_features, np.bool_)
-        if self._baseline and schema:
-            for column, occurs in self._baseline.occurs.items():
-                self._is_present[schema.run(column)] = occurs
-        n_terms = np.count_nonzero(self._is_present) - len(self._references) + 1
+        self._occurs = self._baseline.occurs if self._baseline else {}
+        n_terms = len(self.columns) + 1
         if (size := n_terms * problem.shape[1]) > MAX_PARAMETERS:
             raise ValueError(
                 f"The covariance of {size:,} coefficients would take {8e-9 * size**2:,.1f} GB of memory, and several "
@@ -45,15 +42,13 @@ class SummaryProblem:
     @property
     def columns(self) -> np.ndarray:
         """The places in `coef_` of the summary's columns."""
-        is_kept = self._is_present.copy()
-        is_kept[list(self._references.values())] = False
-        return is_kept.nonzero()[0]
+        return kept_columns(self._fitter.dataset, self._occurs, self._references.values())
 
     def _decided(self, coef: np.ndarray) -> decided.Decided | None:
         """Return what the unpenalised columns decide, or None if nothing. Raise if they decide every row."""
         data = self._problem.data
         penalty = self._problem.penalty
-        columns = np.intersect1d(penalty.unpenalised_features, self._is_present.nonzero()[0])
+        columns = np.intersect1d(penalty.unpenalised_features, kept_columns(self._fitter.dataset, self._occurs))
         if not len(columns):
             return None
         rows = np.append(columns, -1)
@@ -86,7 +81,7 @@ class SummaryProblem:
             return coef
         # The intercept takes up what a column's levels lose. Without one, the column that has no reference does.
         constant: Any = -1
-        if unreferenced := self._baseline.occurs.keys() - self._references.keys():
+        if unreferenced := self._occurs.keys() - self._references.keys():
             constant = self._schema.run(*unreferenced)
         coef = coef.copy()
         for column, reference in self._references.items():
@@ -97,7 +92,7 @@ class SummaryProblem:
 
     def _terms(self) -> Terms:
         schema = self._schema
-        names = column_names(schema, len(self._is_present))
+        names = column_names(schema, self._fitter.dataset.n_features)
         if schema is None:
             return Terms(names)
         columns = self.columns

@@ -4,6 +4,7 @@ A column's indicators add up to a constant, so with an intercept and no penalty 
 As in R's and statsmodels' treatment coding, the first level is the reference, and the others are contrasts with it.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +26,16 @@ def _column_weights(part: Any) -> list[np.ndarray]:
     return [part.matrix.weighted_sums(row_weights(part.targets)[None])[:-1, 0]]
 
 
+def kept_columns(dataset: Dataset, occurs: dict[int, np.ndarray], references: Iterable[int] = ()) -> np.ndarray:
+    """Return the places in `coef_` of all but the `references` and the levels that do not occur."""
+    is_kept = np.ones(dataset.n_features, np.bool_)
+    for column, does_occur in occurs.items():
+        assert dataset.schema is not None
+        is_kept[dataset.schema.run(column)] = does_occur
+    is_kept[list(references)] = False
+    return np.flatnonzero(is_kept)
+
+
 def find_baseline(dataset: Dataset, penalty: Penalty) -> Baseline | None:
     """Return the dataset on which this penalty's optimum is unique, or None if it leaves no categorical column free."""
     schema = dataset.schema
@@ -40,9 +51,5 @@ def find_baseline(dataset: Dataset, penalty: Penalty) -> Baseline | None:
     # With no free intercept, the first column keeps every level, and so takes its place.
     contrasted = columns if penalty.has_free_intercept else columns[1:]
     references = {column: schema.starts[column] + int(occurs[column].argmax()) for column in contrasted}
-    is_kept = np.ones(dataset.n_features, np.bool_)
-    for column in columns:
-        is_kept[schema.run(column)] = occurs[column]
-    is_kept[list(references.values())] = False
-    kept = np.flatnonzero(is_kept)
+    kept = kept_columns(dataset, occurs, references.values())
     return Baseline(replace(dataset, backend=dataset.backend.restrict(kept), columns=kept), references, occurs)

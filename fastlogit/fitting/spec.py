@@ -10,7 +10,7 @@ import numpy as np
 from ..core.links import LOGIT, Link
 from ..core.schema import Schema
 from ..data.dataset import Dataset, Preparation
-from ..data.validation import finite_floats
+from ..data.validation import as_floats, finite_floats
 from ..solvers.steps import Settings
 
 _DEFAULTS = {"penalty_factor": 1.0, "lower_bounds": -np.inf, "upper_bounds": np.inf}  # of a column that is not named
@@ -89,10 +89,7 @@ class FitSpec:
 
 
 def _bound(name: str, value: Any, default: float, shape: tuple[int, int]) -> np.ndarray:
-    try:
-        array = np.asarray(default if value is None else value, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}") from None
+    array = as_floats(default if value is None else value, name)
     if array.shape not in ((), shape[1:], shape):
         raise ValueError(f"{name} must be a number or have shape {shape[1:]} or {shape}, got {array.shape}.")
     if np.isnan(array).any() or (array == -default).any():

@@ -33,7 +33,7 @@ def _signs(data: Backend, columns: np.ndarray) -> sparse.csr_array:
     """Return the signs of the entries of some columns."""
     assert data.local is not None
     matrix = data.local.matrix
-    height = max(_CHUNK_ENTRIES * matrix.shape[0] // (matrix.n_entries + 1), 1)
+    height = matrix.rows_holding(_CHUNK_ENTRIES)
     chunks = (matrix.take_rows(slice(start, start + height)) for start in range(0, matrix.shape[0], height))
     return sparse.vstack([sparse.csr_array(chunk.take_columns(columns).to_array()).sign() for chunk in chunks], "csr")
 

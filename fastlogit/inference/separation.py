@@ -282,7 +282,7 @@ def _signs_by_class(piece: Backend) -> Sums:
     n_classes = piece.family.n_classes
     n_features = matrix.shape[1]
     counts = np.zeros((2, n_features * n_classes))
-    height = max(int(piece.sizes.memory) // _BYTES_PER_ENTRY * matrix.shape[0] // (matrix.n_entries + 1), 1)
+    height = matrix.rows_holding(int(piece.sizes.memory) // _BYTES_PER_ENTRY)
     live = np.flatnonzero(row_weights(targets))
     for start in range(0, len(live), height):
         rows = live[start : start + height]
