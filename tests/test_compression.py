@@ -198,3 +198,12 @@ def test_refusals():
     model.coef_[0, 0] = np.nan
     with pytest.raises(ValueError, match="coef_ contains NaN"):
         compress(model)
+
+
+def test_scores_keep_their_means_even_if_the_model_has_no_intercept():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((500, 20)) + 3
+    y = (X[:, :3] + rng.gumbel(size=(500, 3))).argmax(axis=1)
+    model = LogisticRegression(fit_intercept=False).fit(X, y)
+    small = compress(model, X, keep=0.3)
+    assert_allclose(small.decision_function(X).mean(axis=0), model.decision_function(X).mean(axis=0), atol=1e-5)

@@ -53,6 +53,9 @@ def compress(model: Any, X: Any = None, *, keep: float | None = None) -> Any:
     The copy's `coef_` is float32, and sparse if that is smaller. A `HashedTfidf` or `SeenColumns` before the classifier
     forgets the columns that have no coefficient left. A text model's file becomes about a tenth of its size or less.
 
+    Where the scales come from X, `intercept_` moves so that each score keeps its mean. It does so even with
+    ``fit_intercept=False``, since the copy would otherwise lose accuracy on columns that are not centred.
+
     Parameters
     ----------
     model : classifier of fastlogit, or a Pipeline that ends in one
@@ -60,7 +63,7 @@ def compress(model: Any, X: Any = None, *, keep: float | None = None) -> Any:
         The training input, from which the columns' scales are taken. A step with an `idf_` before the classifier makes
         it needless. With neither, only coefficients that are slight beside others of their column are dropped.
     keep : float, optional
-        Keep about this share of the non-zero coefficients, instead of choosing how many.
+        Keep about this share of the non-zero coefficients, instead of choosing how many. It needs X or an `idf_`.
 
     Returns
     -------

@@ -21,7 +21,7 @@ def to_sklearn(estimator: Any) -> Any:
     Parameters
     ----------
     estimator : estimator
-        One of our models, or a Pipeline or any other meta-estimator that holds some, at any depth. It may be fitted
+        A fastlogit model, or a Pipeline or any other meta-estimator that holds some, at any depth. It may be fitted
         or not, and is not changed.
 
     Returns

@@ -14,7 +14,7 @@ from .protocol import LinearClassifier
 class OneVsRestLogisticRegression(LeanOneVsRestLogisticRegression, LinearClassifier):
     """An independent binary logistic regression for each label.
 
-    Results, shapes and methods are those of scikit-learn's ``OneVsRestClassifier(LogisticRegression())``. After a fit
+    Its predictions are those of scikit-learn's ``OneVsRestClassifier(LogisticRegression())``. After a fit
     to an indicator matrix, `predict` returns such a matrix, sparse if y was, and each label has its own probability.
     With one label a row, the probabilities are divided by their sum, and two classes make a single model.
 
@@ -28,7 +28,8 @@ class OneVsRestLogisticRegression(LeanOneVsRestLogisticRegression, LinearClassif
     class_weight : dict or "balanced", optional
         Applies to each label's own problem, in which class 0 is absence and class 1 is presence. With one label a
         row, a dict that has other keys weights each row by its class instead.
-    lower_bounds, upper_bounds : float or array of shape (n_features,) or that of `coef_`, optional
+    lower_bounds, upper_bounds : float, dict, or array of shape (n_features,) or that of `coef_`, optional
+        As in `LogisticRegression`. An array shaped like `coef_` gives each label its own bounds.
     sparse_threshold : float, optional
         If set, coefficients of this size or less are dropped as each label finishes, and `coef_` is sparse.
         Zero drops only exact zeros, and so leaves the model as it is.

@@ -46,6 +46,7 @@ def logistic_path(
     X, y, sample_weight, offset
         As in `LogisticRegression.fit`.
     l1_ratio : float, default=1.0
+        The L1 share of the penalty, from 0 to 1. Unlike the estimators, a path is L1 by default.
     alphas, Cs : int or array-like, optional
         The strengths, or their inverses; set at most one. An integer (by default 50) asks for that many, evenly
         spaced in logarithm, down from the strength at which the first coefficient enters.
@@ -53,11 +54,14 @@ def logistic_path(
         The weakest strength of an automatic grid, over its strongest.
     **options
         Other parameters of `LogisticRegression`, such as `tol`, `class_weight`, `penalty_factor` and `n_jobs`.
+        `C`, `alpha`, `penalty`, `firth` and `warm_start` are refused.
 
     Returns
     -------
     Path
-        `alphas` (decreasing), `Cs`, `coefs`, `intercepts`, `converged`, `classes` and `feature_names`.
+        A named tuple. `alphas` (decreasing), `Cs` and `converged` have an entry for each fit. `coefs` and
+        `intercepts` have the `coef_` and the `intercept_` of each fit along their first axis. `classes` is as
+        `classes_`. `feature_names` is as `coef_names_` if X has names or levels, and is otherwise None.
     """
     if misplaced := sorted({"C", "alpha", "penalty", "firth", "warm_start"} & options.keys()):
         raise ValueError(f"logistic_path does not take {misplaced[0]!r}.")

@@ -60,8 +60,11 @@ class SGDLogisticRegression(LinearClassifier):
     early_stopping : bool, default=False
         Stop on the log-loss of held-out rows, in place of the objective.
     validation_fraction : float, default=0.1
+        The share of the rows that `early_stopping` holds out.
     n_iter_no_change : int, default=5
+        See `tol`.
     class_weight : dict or "balanced", optional
+        As in `LogisticRegression`.
     warm_start : bool, default=False
         Start `fit` from the current coefficients.
     average : bool or int, default=False

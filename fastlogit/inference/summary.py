@@ -55,7 +55,7 @@ class _Estimates(Tabular):
         return 2 * ndtr(-np.abs(self.z))
 
     def conf_int(self, alpha: float = 0.05) -> np.ndarray:
-        """Return the intervals of confidence ``1 - alpha``: the shape of `coef`, then lower and upper."""
+        """Return the intervals of confidence ``1 - alpha``, shaped like `coef` with a last axis for the two bounds."""
         return self._interval(normal_reach(alpha))
 
     def _interval(self, z: float) -> np.ndarray:
@@ -99,7 +99,7 @@ class MarginalEffects(_Estimates):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Summary(_Estimates):
-    """Estimates, standard errors and tests of a maximum-likelihood fit. Print it for a table.
+    """Estimates, standard errors and tests, as `LogisticRegression.summary` returns them. Print it for a table.
 
     Attributes
     ----------
@@ -129,9 +129,15 @@ class Summary(_Estimates):
     lr_statistic, lr_df, lr_p_value
         The likelihood-ratio test against the null model.
     aic, bic, mcfadden_r2 : float
+        Under an L2 penalty, `aic`, `bic` and the likelihood-ratio test are NaN.
+    penalized_log_likelihood : float
+        Only after ``firth=True``: `log_likelihood` plus half the log-determinant of the information.
     odds_ratios : ndarray
+        ``exp(coef)``. Only the logit link has them.
     joint_tests : JointTests
+        A test of each categorical column.
     marginal_effects : MarginalEffects
+        The mean effect of each term on the probabilities.
     """
 
     reference: Any

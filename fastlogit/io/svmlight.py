@@ -133,6 +133,8 @@ def read_svmlight(
 class SvmlightBlocks:
     """A LIBSVM file as blocks of `(X, y)` for `fit_blocks`, read afresh by each iteration.
 
+    Each row must have one label, and no weight.
+
     Parameters
     ----------
     path : path

@@ -62,7 +62,15 @@ def coefficient_path(path: Path, ax: Any = None, *, label: Any = None, top: int 
 def validation_curve(model: LogisticRegressionCV, ax: Any = None) -> Any:
     """Draw a fitted `LogisticRegressionCV`'s mean score against C, with its standard error and the chosen C.
 
-    Returns the matplotlib Axes.
+    Parameters
+    ----------
+    model : LogisticRegressionCV
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
     """
     if not (isinstance(model, LogisticRegressionCV) and hasattr(model, "scores_")):
         raise TypeError(f"Expected a fitted fastlogit.LogisticRegressionCV, got {model!r}.")

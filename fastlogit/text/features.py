@@ -18,8 +18,8 @@ class SeenColumns(LeanSeenColumns, TransformerMixin, BaseEstimator, auto_wrap_ou
     Parameters
     ----------
     zero_based : bool, default=True
-        Records how to read LIBSVM files for this model. The command line always reads index i into
-        column i, so that no file can shift by a column.
+        The `zero_based` with which to read LIBSVM files for this model. It is True in the command line's models,
+        whose column i is index i of the training file.
 
     Attributes
     ----------
@@ -54,6 +54,7 @@ class HashedTfidf(LeanHashedTfidf, TransformerMixin, BaseEstimator, auto_wrap_ou
     columns_ : ndarray of int32
         The hash bucket of each output column.
     idf_ : ndarray of float64
+        The inverse document frequency of each output column.
     terms_ : ndarray of uint8
         The columns' terms in UTF-8, with a newline after each. `get_feature_names_out` makes strings of them.
     """
