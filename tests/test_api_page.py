@@ -21,7 +21,8 @@ def test_the_page_is_up_to_date(page):
 def test_every_public_name_has_an_entry(page):
     import fastlogit
 
-    modules = [fastlogit, *(import_module(f"fastlogit.{name}") for name in fastlogit._SUBMODULES)]
+    packages = [name for name, home in fastlogit._HOMES.items() if name == home]
+    modules = [fastlogit, *(import_module(f"fastlogit.{name}") for name in packages)]
     names = [name for module in modules for name in module.__all__]
     members = ["LogisticRegression.predict_proba", "Objective.x0", "Objective.__call__", "HashingVectorizer.transform"]
     assert [name for name in names + members if f"# `{name}`\n" not in page] == []
