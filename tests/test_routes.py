@@ -20,6 +20,8 @@ ROUTES = {
     "tiny": (lambda: gaussian(0, 200, 5), {}, "active-set", 8),
     "tiny, L1": (lambda: gaussian(0, 200, 5), {"l1_ratio": 1}, "active-set", 8),
     "tiny, sparse": (lambda: text(0, 300, 1500), {"C": 10}, "dual-epochs", 15),
+    "tiny, sparse, elastic net": (lambda: text(0, 300, 1500), {"C": 10, "l1_ratio": 0.5}, "dual-epochs", 16),
+    "tiny, sparse, L1": (lambda: text(0, 300, 1500), {"C": 3, "l1_ratio": 1}, "proximal-epochs > active-set", 20),
     "tiny, probit": (lambda: gaussian(0, 200, 5), {"link": "probit"}, "newton-cholesky", 14),
     "tiny, bounded": (lambda: gaussian(0, 200, 5), {"lower_bounds": -9}, "proximal-newton", 14),
     "medium": (lambda: gaussian(1, 5000, 40), {}, "active-set", 12),

@@ -102,9 +102,10 @@ def test_by_every_route(start, method, seed, monkeypatch):
     assert_optimal(model, X, y, weight)
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("seed", range(16))
-def test_epochs_under_an_l1_penalty(seed, monkeypatch):
-    monkeypatch.setattr(tuning, "TINY_PASS_WORK", 0)
+def test_epochs_under_an_l1_penalty(seed, is_compiled, monkeypatch):
+    monkeypatch.setattr(tuning, "TINY_PASS_WORK", 1e9 * is_compiled)
     rng = np.random.default_rng(seed)
     is_tfidf = seed % 4 < 2
     X, y = reference.text(seed, 200, 500, 2 + seed % 2, length=int(rng.choice([20, 150])), tfidf=is_tfidf)

@@ -16,7 +16,7 @@ SPARSE_BINARY_ENTRY_WORK = 6.0
 SPARSE_ENTRY_WORK = 12.0  # with several outputs, plus 1 for each
 SPARSE_ROW_WORK = 20.0
 CODE_WORK = 4.0  # for one level of a row, with one output
-ANCHOR_WORK = 6.0  # to move the anchor of one coefficient
+ANCHOR_WORK = 2.0  # to move the anchor of one coefficient
 FLOW_WORK = 4.0  # to add up one dual slope
 LINK_ROW_WORK = 20.0  # one compiled link on one score
 
@@ -155,7 +155,7 @@ DUAL_MIN_STEP_PASSES = 3  # where a Hessian of dense rows costs less than this, 
 DUAL_RIVAL_HESSIANS = 1.0  # that other route is taken to cost this many Hessians [embed-f32]
 DUAL_RIVAL_PASSES = (3, 25)  # ... and this many passes, for two classes and for more [fashion]
 DUAL_MAX_PARTS = 4  # each thread's updates are damped by their number, so more add epochs as fast as they shorten them
-DUAL_PART_WORK_SHARE = 1 / 8  # a sparse or narrow epoch gains less from a thread than a pass does
+DUAL_PART_WORK_SHARE = 1 / 8  # a sparse epoch gains less from a thread than a pass does
 DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
 DUAL_MERGES = 4  # in such an epoch
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]

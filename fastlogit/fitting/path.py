@@ -9,6 +9,7 @@ import numpy as np
 from ..core import threads, tuning
 from ..solvers import active_set
 from ..solvers.problem import Problem
+from ..solvers.solve import near_start
 from .driver import Fits, Fitter
 from .spec import Strength
 
@@ -81,7 +82,8 @@ def _follow_compiled(
     settings = fitter.spec.settings
     strengths = alphas[piece.start : piece.stop]
     stretch = None
-    for stretch in active_set.follow(problem, strengths[strengths > 0], None, settings, fitter.dataset.dtype):
+    start = near_start(Problem(problem.data, problem.penalty.scaled(strengths[0])), settings) if piece.start else None
+    for stretch in active_set.follow(problem, strengths[strengths > 0], start, settings, fitter.dataset.dtype):
         deliver(fitter.unpack_many(piece.start, stretch.columns, stretch.coefs, stretch.n_iter, active_set.ROUTE))
         piece = piece[len(stretch.coefs) :]
     return piece, stretch.last(problem) if stretch and piece else None

@@ -91,7 +91,7 @@ def _to_slopes(job: Sweep, start: int, stop: int, block: np.ndarray, slopes: np.
 class DenseColumns(NamedTuple):
     values: np.ndarray  # (n_features + 1, padded rows); the last column is all ones
     block: np.ndarray  # (n_outputs, block rows)
-    strips: np.ndarray  # (RUN + PARTNERS, STRIP_ROWS)
+    strips: np.ndarray  # (RUN + PARTNERS, STRIP_ROWS), in the dtype of the values
 
     def sweep(self, job: Sweep, coef: np.ndarray, slopes: np.ndarray, gradient: np.ndarray) -> float:
         """Return the loss at `coef`, and set the rows' weighted slopes and the gradient.
@@ -258,7 +258,7 @@ def _copy_dense(X: RowMajor, n_outputs: int, may_centre: bool, dtype: Any, centr
         clear(values[j, n_rows:])
     block_rows = max(padded(_BLOCK_BYTES // (values.itemsize * (n_features + n_outputs))), _FEWEST_BLOCK_ROWS)
     block = table(n_outputs, min(block_rows, _MOST_BLOCK_ROWS, padded(n_rows)), np.float64)
-    return DenseColumns(values, block, table(RUN + PARTNERS, STRIP_ROWS, np.float64))
+    return DenseColumns(values, block, table(RUN + PARTNERS, STRIP_ROWS, dtype))
 
 
 def _copy_sparse(X: Csr, n_outputs: int, may_centre: bool, dtype: Any, centre: np.ndarray) -> SparseColumns:

@@ -7,12 +7,12 @@ import numpy as np
 
 from .dual_steps import NORMS, SCORES, SLOPES, WEIGHTS, DualState, step_row, step_strip
 from .jit import helper, kernel
-from .layouts import Layout, RowMajor, coefficient, copy_row
+from .layouts import Layout, RowMajor, copy_row
 from .parts import share
 from .passes import Frame, clear, combine
 from .random import next_random
-from .simd import MAX_LANES, cast, item, lanes, load, prefetch, splat, store, total
-from .single_rows import Thresholded, move_by_row, move_by_strip, prefetch_rows, score_row, score_strip
+from .simd import MAX_LANES, absolute, cast, item, lanes, load, prefetch, splat, store, total
+from .single_rows import move_by_row, move_by_strip, prefetch_rows, score_row, score_strip
 from .tiles import add_dots, add_product
 
 _POINTERS_AHEAD = 8  # rows: how early a row's bounds, label and dual variable are prefetched
@@ -46,16 +46,6 @@ class Strips(NamedTuple):
     frame: Frame
     values: np.ndarray  # (parts, rows, padded features)
     grams: np.ndarray  # (parts, rows and a margin, rows): their inner products
-
-
-class Anchor(NamedTuple):
-    """The anchor of a proximal term on all the features, and how it moves. The first two have the table's shape."""
-
-    point: np.ndarray
-    last: np.ndarray  # the coefficients one epoch ago
-    factors: np.ndarray  # by which the epochs' columns were shortened
-    share: float  # of the L2 strength, that pulls toward the anchor
-    momentum: float
 
 
 @helper(forceinline=True)
@@ -256,46 +246,21 @@ def dense_round(
 
 @kernel
 def merge(part: int, n_parts: int, sigma_prime: float, shared: np.ndarray, copies: np.ndarray) -> None:
-    """Add the threads' updates, at their true size, to `shared`, and hand every thread the result."""
+    """Add the threads' updates, at their true size, to `shared`, and hand every thread the result.
+
+    `shared` is where they started. If sigma' is their number, any point gives the same, so it may be the first copy.
+    """
     start, stop = share(part, n_parts, shared.size)
     for at in range(start, stop, lanes(shared)):
         before = load(shared, at, stop - at, shared)
-        moves = splat(shared, 0)
+        moves = sizes = splat(shared, 0)
         for copy in range(len(copies)):
-            moves += load(copies, copy * shared.size + at, stop - at, shared) - before
+            move = load(copies, copy * shared.size + at, stop - at, shared) - before
+            moves += move
+            sizes += absolute(move)
+        if total(sizes) == 0:  # a round of a few rows leaves most lines as they were, and writing them costs the most
+            continue
         after = before + moves * (1 / sigma_prime)
         store(shared, at, stop - at, after)
         for copy in range(len(copies)):
             store(copies, copy * shared.size + at, stop - at, after)
-
-
-@kernel
-def move_anchor(
-    part: int, n_parts: int, X: Thresholded, anchor: Anchor, table: np.ndarray, copies: np.ndarray, sums: np.ndarray
-) -> None:
-    """Move the anchor to w + momentum * (w - last), and add that move to the table and to the threads' `copies`.
-
-    sums[part] gets the squared distance from w to the old anchor, and the count of coefficients in use.
-    """
-    width = table.shape[1]
-    distance = 0.0
-    n_used = 0
-    first, last = share(part, n_parts, len(table) - 1)
-    for j in range(first, last):
-        for k in range(width):
-            at = j * width + k
-            own = coefficient(X, j, item(table, at))
-            if not (own or item(anchor.point, at) or item(anchor.last, at)):
-                continue
-            w = own * anchor.factors[j]
-            ahead = w + anchor.momentum * (w - anchor.last[j, k])
-            distance += (w - anchor.point[j, k]) ** 2
-            n_used += w != 0
-            stored = table[j, k] + anchor.share * anchor.factors[j] * (ahead - anchor.point[j, k])
-            anchor.point[j, k] = ahead
-            anchor.last[j, k] = w
-            table[j, k] = stored
-            for copy in range(len(copies)):
-                copies[copy, j, k] = stored
-    sums[part, 0] = distance
-    sums[part, 1] = n_used

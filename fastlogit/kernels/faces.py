@@ -18,7 +18,7 @@ from .passes import clear, copy
 from .simd import lanes, splat, store
 
 _FEWEST_JOINING = 8  # as many as this may join at once, or half of the face if that is more
-_BISECTIONS = 12
+_BISECTIONS = 7
 
 
 class Loss(NamedTuple):

@@ -12,29 +12,17 @@ import numpy as np
 from . import duality, faces, path
 from .buffers import padded, table
 from .columns import Sweep, by_columns, sweep
-from .dual import Overlap, Threads, sample_cosines, sparse_round, strip_round
-from .dual_steps import GAP, LOSS, NORMS, DualState
 from .families import Batch, Targets
 from .jit import as_helper, helper, kernel
-from .layouts import Csr
-from .passes import Scores, Split, Sums, clear, combine
-from .random import shuffle
-from .simd import MAX_LANES, lanes, load, splat, total
-from .sparse_entries import squared_norms
+from .passes import Scores, Split, Sums, combine
 
 _add_net_terms = as_helper(duality.add_net_terms)
 _balance = as_helper(duality.balance)
 _duality_pass = as_helper(duality.duality_pass)
 _follow = as_helper(path.follow)
 _shift_intercepts = as_helper(path.shift_intercepts)
-_shuffle = as_helper(shuffle)
-_sample_cosines = as_helper(sample_cosines)
-_sparse_round = as_helper(sparse_round)
-_strip_round = as_helper(strip_round)
-_squared_norms = as_helper(squared_norms)
 
 _BLOCK_ROWS = 128
-_COSINE_PAIRS = 64
 _LEAST_PIVOT = 1e-6  # of its diagonal entry: with a smaller one, a Newton step is no evidence
 _LARGEST_CANCELLATION = 1e6  # a column's centre times its coefficient
 
@@ -54,7 +42,7 @@ class Evidence(NamedTuple):
 
 
 @helper(_nrt=True)
-def _duality_gap(
+def duality_gap(
     X: Any, is_sparse: bool, targets: Targets, penalty: faces.UnitPenalty, limit: float, coef: Any, slopes: Any
 ) -> tuple[float, float, float]:
     """Return the objective, its gap and the count of shifted rows, by the steps of `solvers.duality.measure`."""
@@ -163,82 +151,5 @@ def by_active_set(
                 gap = math.inf
     n_shifted = 0.0
     if is_penalised:
-        value, gap, n_shifted = _duality_gap(X, is_sparse, targets, penalty, aim.shift_limit, coef, slopes[0])
+        value, gap, n_shifted = duality_gap(X, is_sparse, targets, penalty, aim.shift_limit, coef, slopes[0])
     return Evidence(value, gap, n_shifted, n_passes)
-
-
-class Epochs(NamedTuple):
-    """The constants of solvers/ascent.py and solvers/dual.py."""
-
-    seed: int
-    most: int
-    relaxation: float
-    constant_share: float  # of the rows' mean squared norm
-    least_constant_square: float
-    lag: float
-    strip_spread: float
-
-
-@helper
-def _squared_norm(values: np.ndarray) -> float:
-    sums = splat(values, 0)
-    for at in range(0, values.size, lanes(values)):
-        value = load(values, at, values.size - at, values)
-        sums += value * value
-    return total(sums)
-
-
-@kernel(_nrt=True)
-def by_dual_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, coef: np.ndarray) -> Evidence:
-    """Solve a ridge problem on sparse rows by the epochs of solvers/ascent.py. The start is only the intercepts."""
-    height, width = coef.shape
-    n_rows = len(targets.y)
-    alpha = penalty.l2[0]
-    norms = np.empty(n_rows, np.float32)
-    _squared_norms(0, 1, np.array([0, n_rows]), X, norms)
-    weights = np.empty((n_rows, 1), np.float32)
-    mean_norm = 0.0
-    for i in range(n_rows):
-        weights[i, 0] = (targets.weight[i] if len(targets.weight) else 1.0) * (1 if targets.y[i] or width > 1 else -1)
-        mean_norm += norms[i] / n_rows
-    constants = np.zeros((3, padded(width)), np.float32)
-    constants[0, 0] = 1 / alpha
-    constants[1, 0] = penalty.has_intercept * max(epochs.constant_share * mean_norm, epochs.least_constant_square)
-    slopes = np.zeros((n_rows, width), np.float32)
-    labels = targets.y[: n_rows if width > 1 else 0]
-    gaps = np.empty(n_rows, np.float32)
-    state = DualState(slopes, labels, weights, gaps, epochs.relaxation, constants[0], constants[1], constants[2])
-    own = np.zeros((1, height, width), np.float32)
-    threads = Threads(
-        own, np.zeros((1, NORMS + 1, padded(width)), np.float32), np.zeros((1, 3, padded(width)), np.float32)
-    )
-    cosine, n_lanes = _sample_cosines(X, norms, _COSINE_PAIRS, epochs.strip_spread, own[0]) if width == 1 else (0.0, 1)
-    clear(own)
-    overlap = Overlap(norms, n_lanes, cosine, False, np.zeros((1, MAX_LANES), np.int64))
-    anchors = coef[-1].copy()
-    order = np.arange(n_rows).astype(np.int32)
-    for k in range(width):
-        own[0, -1, k] = anchors[k]
-    last_gap = math.inf
-    for epoch in range(epochs.most):
-        for k in range(width):
-            own[0, -1, k], anchors[k] = 2 * own[0, -1, k] - anchors[k], own[0, -1, k]
-        _shuffle(epochs.seed + epoch + 1, 1, order)
-        clear(threads.tallies)
-        if width == 1:
-            _strip_round(0, 1, order, X, overlap, state, threads)
-        else:
-            _sparse_round(0, 1, order, X, norms, state, threads)
-        gap = threads.tallies[0, GAP, 0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(own[0, :-1]))
-        if epoch and gap * min(epochs.lag * gap / last_gap, 1.0) <= aim.relative_gap:
-            dual_point = np.empty((width, n_rows))
-            for k in range(width):
-                for j in range(height):
-                    coef[j, k] = own[0, j, k]
-                for i in range(n_rows):
-                    dual_point[k, i] = slopes[i, k]
-            value, bound, n_shifted = _duality_gap(X, True, targets, penalty, aim.shift_limit, coef, dual_point)
-            if bound <= aim.relative_gap * value:
-                return Evidence(value, bound, n_shifted, epoch + 2)
-        last_gap = gap
-    return Evidence(math.inf, math.inf, 0.0, epochs.most)

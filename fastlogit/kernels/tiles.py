@@ -116,6 +116,7 @@ def _dots_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, row
                 target = out.at(row, column)
                 before = builder.load(target)
                 dot = emit_total(builder, builder.load(slots[j]))
+                dot = dot if dot.type == before.type else builder.fpext(dot, before.type)
                 builder.store(builder.fadd(before, dot), target)
 
 

@@ -56,28 +56,29 @@ class ColumnAnchors:
         self._loads = loads[self.columns, None] - _LEAST_LOAD
         self._matrix = matrix
         self._values = np.empty(len(matrix.layout.data), np.float32)
-        self._share = _FIRST_SHARE
+        self._set_share(_FIRST_SHARE)
         self._wanted_share = _FIRST_SHARE
         self._may_raise = True
         self._last_gap = np.inf
         self._n_epochs = 0  # at this share
         self._anchors = np.zeros((len(self.columns), width))
         # The share of the rows' squared lengths that the first stiffness takes away.
-        self.shortening = float(loads[self.columns] @ (1 - 1 / (1 + self._stiffness[:, 0])) / loads.sum())
+        self.shortening = float(loads[self.columns] @ (1 - self._factors[:, 0] ** 2) / loads.sum())
 
-    @property
-    def _stiffness(self) -> np.ndarray:
-        return self._share * self._loads
+    def _set_share(self, share: float) -> None:
+        self._share = share
+        self._stiffness = share * self._loads
+        self._factors = 1 / np.sqrt(1 + self._stiffness)
 
     def shortened(self) -> tuple[Sparse, np.ndarray]:
         """Return the matrix for the epochs, which overwrites the last one, and the factors of its columns."""
         factors = np.ones(self._matrix.shape[1], np.float32)
-        factors[self.columns] = 1 / np.sqrt(1 + self._stiffness[:, 0])
+        factors[self.columns] = self._factors[:, 0]
         return self._matrix.scaled(factors, self._values), factors
 
     def coef(self, own: np.ndarray) -> np.ndarray:
         """Return the coefficients of the original columns, from the epochs' own."""
-        return own / np.sqrt(1 + self._stiffness)
+        return own * self._factors
 
     def _pulls(self, own: np.ndarray) -> np.ndarray:
         """Return the proximal terms' gradient, over alpha. The dual point would rather have w + this than w."""
@@ -86,7 +87,7 @@ class ColumnAnchors:
     def squared_pulls(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return 2 / alpha times each output's term of the duality gap, and the same in the shortened columns."""
         squares = self._pulls(own) ** 2
-        return squares.sum(axis=0), (squares / (1 + self._stiffness)).sum(axis=0)
+        return np.ones(len(squares)) @ squares, self._factors[:, 0] ** 2 @ squares
 
     def observe(self, rows_gap: float, anchors_gap: float) -> None:
         """Choose the next epoch's share from this one's two terms of the gap, in the shortened columns."""
@@ -106,14 +107,13 @@ class ColumnAnchors:
 
         The epochs' own coefficients are their table's entries, less what an L1 penalty absorbs.
         """
-        pulls = self._pulls(own) + (table - own) * np.sqrt(1 + self._stiffness)
+        pulls = self._pulls(own) + (table - own) / self._factors
         self._anchors = self.coef(own)
         has_changed = self._wanted_share != self._share
         if has_changed:
-            self._share = self._wanted_share
+            self._set_share(self._wanted_share)
             self._n_epochs = 0
-        divisors = 1 + self._stiffness
-        return (self._anchors + pulls / divisors) * np.sqrt(divisors), has_changed
+        return self._anchors / self._factors + pulls * self._factors, has_changed
 
 
 def constant_square_terms(class_weights: list[float], alpha: float, is_sparse: bool) -> tuple[float, float]:

@@ -28,9 +28,10 @@ from ..kernels.random import shuffle
 from ..kernels.simd import MAX_LANES
 from ..kernels.single_rows import Thresholded
 from .anchoring import ColumnAnchors, InterceptAnchors
+from .penalty import Penalty
 from .problem import Models
 
-RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
+_RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
 _L1_RELAXATION = 0.5  # the columns that are not in use add nothing to that curvature
 
 _COSINE_PAIRS = 200  # of rows, from which their overlap is judged
@@ -133,6 +134,10 @@ class DenseRows:
         return np.ascontiguousarray(coef)
 
 
+def relaxation(penalty: Penalty) -> float:
+    return _L1_RELAXATION if penalty.has_l1 else _RELAXATION
+
+
 def typical(values: np.ndarray) -> float:
     """Return the mean of the rows' squared norms, or of the like, without the excess of a few huge ones."""
     sample = values[spread_positions(len(values), _TYPICAL_ROWS)]
@@ -183,7 +188,7 @@ class Ascent:
         work = matrix.work(width)
         self._takes_strips = isinstance(rows, SparseRows) and rows.takes_strips(width)
         n_parts = min(
-            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse or width == 1 else work),
+            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse else work),
             tuning.DUAL_MAX_PARTS,
             1 + int(work // (tuning.SUMS_WORK_RATIO * size)),
         )
@@ -203,7 +208,7 @@ class Ascent:
             labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
             weights=_row_weights(models),
             gaps=np.zeros(n_rows, np.float32),
-            relaxation=_L1_RELAXATION if problem.penalty.has_l1 else RELAXATION,
+            relaxation=relaxation(problem.penalty),
             rates=_by_output(self._sigma_prime / self._alphas),
             constant_squares=self._intercepts.squares,
             urgencies=_by_output(np.ones(self._n_models)),
@@ -226,7 +231,8 @@ class Ascent:
             aligned((n_parts, rows.strip_height(width), stride), np.float32, fill=True),
             aligned((n_parts, 3, stride), np.float32, fill=True),
         )
-        self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if n_parts > 1 else self._copies[0]
+        # With sigma' = the number of threads, a merge is the copies' mean, and needs no record of where they started.
+        self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if merges_often else self._copies[0]
         self._table[-1, :width] = self._intercepts.anchors.ravel()
 
     @property

@@ -111,7 +111,8 @@ def from_dual_epochs(problem: Problem, settings: Settings, budget: float) -> Res
     if not found.gaps[0] <= _USEFUL_GAP:
         return None
     stop: Stop = "converged" if found.is_done[0] else "unfinished"
-    return Result(found.coef, float(found.values[0]), float(found.gaps[0]), found.n_iter, stop, ROUTE)
+    value, gap = float(found.values[0]), float(found.gaps[0])
+    return Result(found.coef, value, gap, found.n_iter, stop, ROUTE, is_rounded=dtype is np.float32)
 
 
 def _projected(history: list[np.ndarray], n_epochs: float) -> np.ndarray:

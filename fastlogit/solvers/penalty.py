@@ -65,6 +65,11 @@ class Penalty:
         is_uniform = self.convexity > 0 and self.l2[:-1].max(initial=0) == self.convexity and not self.l2[-1, 0]
         return is_uniform and self.bounds is None and self.pinned is None
 
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all the features have the same two strengths."""
+        return not any(np.count_nonzero(strengths[:-1] != strengths[0]) for strengths in (self.l1, self.l2))
+
     @property
     def is_plain_ridge(self) -> bool:
         return self.is_plain_net and not self.has_l1

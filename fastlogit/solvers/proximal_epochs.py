@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import threads, tuning
 from ..core.matrix import Sparse
-from ..kernels import dual as kernels
+from ..kernels.anchor import Anchor, move_anchor
 from ..kernels.simd import MAX_LANES
 from . import dual
 from .ascent import Ascent, SparseRows, typical
@@ -23,11 +23,10 @@ from .steps import Result, Settings
 ROUTE = ("proximal-epochs",)
 
 # Ridges, over the L1 strength times a typical row's length.
-_RIDGE = 0.15
-_ENOUGH_RIDGE = 0.02  # of the problem's own, for plain epochs
+RIDGE = 0.15
+ENOUGH_RIDGE = 0.02  # of the problem's own, for plain epochs
 
-_MOMENTUM = 0.45
-_MOMENTUM_DELAY = 3  # after t epochs it is at most t / (t + this)
+MOMENTUM = 0.45
 _MOST_EPOCHS = 60
 _RATE_EPOCHS = 5
 _SLOW_RATE = 0.6  # the epochs end once that many shrink the gap by less
@@ -49,8 +48,10 @@ class _ProximalAscent(Ascent):
         """Return the squared distance from the coefficients to the old anchor, and how many are in use."""
         n_parts = threads.parts(tuning.ANCHOR_WORK * self._table.size)
         sums = np.zeros((n_parts, MAX_LANES))  # a cache line or two each
-        anchor = kernels.Anchor(self._anchors, self._last, self._factors, self._anchored_share, momentum)
-        threads.run(kernels.move_anchor, n_parts, self._rows.layout, anchor, self._table, self._copies, sums)
+        thresholds = self._rows.thresholds
+        assert thresholds is not None
+        anchor = Anchor(self._anchors, self._last, thresholds, self._factors, self._anchored_share, momentum)
+        threads.run(move_anchor, n_parts, anchor, self._table, self._copies, sums)
         return float(sums[:, 0].sum()), int(sums[:, 1].sum())
 
 
@@ -63,9 +64,9 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
     matrix = Models.of(copied).matrix
     assert isinstance(matrix, Sparse)
     unit = float(penalty.l1[:-1].mean()) * math.sqrt(typical(matrix.squared_norms))
-    if penalty.is_plain_net and penalty.convexity >= _ENOUGH_RIDGE * unit:
+    if penalty.is_plain_net and penalty.convexity >= ENOUGH_RIDGE * unit:
         return dual.from_dual_epochs(copied, settings, tuning.DUAL_MAX_EPOCHS)
-    ridge = _RIDGE * unit
+    ridge = RIDGE * unit
     l2 = penalty.l2 + ridge
     l2[-1] = 0.0  # a start may leave out the intercept's penalty
     net = Problem(data, replace(penalty, l2=l2))
@@ -76,7 +77,7 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
     ascent.epoch()
     history: list[float] = []
     for n_epochs in range(_MOST_EPOCHS):
-        distance, n_used = ascent.move_anchor(min(n_epochs / (n_epochs + _MOMENTUM_DELAY), _MOMENTUM))
+        distance, n_used = ascent.move_anchor(MOMENTUM if n_epochs else 0.0)
         gaps, values = ascent.epoch()
         gap = (gaps[0] + 0.5 * ridge * distance) / values[0]
         if not gap > (_GAP if n_used > _FEW_COEFFICIENTS else _FEW_GAP / max(n_used, 1)):

@@ -1,16 +1,20 @@
-"""Small problems, solved whole by kernels/small.py. On any doubt they are left to the other routes."""
+"""Small problems, solved whole in compiled code. On any doubt they are left to the other routes."""
 
 import numpy as np
 
+from ..backends.base import Rows
 from ..core import tuning
 from ..core.columns import column_costs
 from ..kernels import small
-from . import active_set, anchoring, ascent, dual, finish
+from ..kernels.small_epochs import Epochs, Proximal, by_epochs
+from . import active_set, anchoring, ascent, dual, finish, proximal_epochs
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
 _GAP_SHARE = 0.01  # before the last step, which goes much further: more digits cost next to nothing here
 _MOST_EPOCHS = 40
+# An exact Hessian takes over after a few epochs, and those gain more under a stiffer ridge.
+_PROXIMAL = Proximal(2 * proximal_epochs.RIDGE, proximal_epochs.ENOUGH_RIDGE, proximal_epochs.MOMENTUM)
 
 
 def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
@@ -36,30 +40,41 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     costs = column_costs(matrix, n_outputs, tuning.TINY_SOLVE_HESSIAN_WORK)
     coef = problem.null() if start is None else start.copy()
     compiled = active_set.unit_penalty(problem, slice(None), gap)
-    if penalty.has_l1 or costs.capacity >= coef.size:
-        aim = small.Aim(gap, finish.shift_limit(settings.gap))
-        layout = matrix.in_float64().layout
-        found = small.by_active_set(
-            layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef
-        )
-        route, n_iter = active_set.ROUTE, float(found.n_passes - 1)
-    elif (
-        matrix.is_sparse
-        and penalty.is_plain_ridge
-        and not rows.targets.offset.size
-        and settings.gap >= dual.FLOAT32_GAP
-    ):
-        aim = small.Aim(settings.gap, finish.shift_limit(settings.gap))
-        share, least = anchoring.constant_square_terms(class_weights, penalty.convexity, is_sparse=True)
-        epochs = small.Epochs(
-            settings.seed, _MOST_EPOCHS, ascent.RELAXATION, share, least, dual.LAG, tuning.DUAL_STRIP_SPREAD
-        )
+    layout = matrix.in_float64().layout
+    shift_limit = finish.shift_limit(settings.gap)
+    has_hessian = penalty.has_l1 or costs.capacity >= coef.size
+    wants_epochs = not has_hessian or (start is None and active_set.screens(problem))
+    route: tuple[str, ...] = ()
+    if wants_epochs and _allows_epochs(problem, rows, settings):
         coef = coef if start is None else problem.null()
-        found = small.by_dual_epochs(matrix.in_float64().layout, rows.targets, compiled, aim, epochs, coef)
-        route, n_iter = dual.ROUTE, CHEAP_STEP * found.n_passes
-    else:
+        share, least = anchoring.constant_square_terms(class_weights, 1.0, is_sparse=True)
+        relaxation = ascent.relaxation(penalty)
+        epochs = Epochs(settings.seed, _MOST_EPOCHS, relaxation, share, least, dual.LAG, tuning.DUAL_STRIP_SPREAD)
+        found = by_epochs(layout, rows.targets, compiled, small.Aim(settings.gap, shift_limit), epochs, _PROXIMAL, coef)
+        if result := _judged(problem, settings, found, coef, CHEAP_STEP * found.n_passes, dual.ROUTE):
+            return result
+        route = proximal_epochs.ROUTE
+    if not has_hessian:
         return None
-    data.count_passes(found.n_passes)
+    aim = small.Aim(gap, shift_limit)
+    found = small.by_active_set(
+        layout, matrix.is_sparse, problem.family.compiled, rows.targets, compiled, aim, costs, coef
+    )
+    return _judged(problem, settings, found, coef, found.n_passes - 1.0, route + active_set.ROUTE)
+
+
+def _allows_epochs(problem: Problem, rows: Rows, settings: Settings) -> bool:
+    penalty = problem.penalty
+    suits_rows = rows.matrix.is_sparse and not rows.targets.offset.size
+    return suits_rows and penalty.is_uniform and not penalty.is_absent and settings.gap >= dual.FLOAT32_GAP
+
+
+def _judged(
+    problem: Problem, settings: Settings, found: small.Evidence, coef: np.ndarray, n_iter: float, route: tuple[str, ...]
+) -> Result | None:
+    """Return the result of a compiled solve, if the finish accepts its evidence."""
+    problem.data.count_passes(found.n_passes)
     if not finish.is_done(found.value, found.gap, found.n_shifted, settings.gap):
         return None
-    return Result(coef, found.value, found.gap / found.value, n_iter, "converged", route, is_regular=penalty.is_absent)
+    gap = found.gap / found.value
+    return Result(coef, found.value, gap, n_iter, "converged", route, is_regular=problem.penalty.is_absent)

@@ -44,7 +44,9 @@ def solve(problem: Problem, start: np.ndarray | None, settings: Settings) -> Res
     if start is not None:
         start = problem.admit(start)
     result = _solve(problem, start, settings, is_part=False)
-    return result._replace(coef=problem.balance(result.coef)) if problem.is_symmetric else result
+    if problem.is_symmetric and not result.is_rounded:  # epochs keep the classes balanced to float32's precision
+        return result._replace(coef=problem.balance(result.coef))
+    return result
 
 
 def _solve_part(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result:
@@ -85,6 +87,13 @@ def _reported(result: Result, settings: Settings) -> Result:
 def _strategy(problem: Problem, start: np.ndarray | None, settings: Settings) -> Strategy:
     sizes = problem.data.sizes
     return choose(sizes, problem.penalty, problem.family, settings, threads.count(), has_coef=start is not None)
+
+
+def near_start(problem: Problem, settings: Settings) -> np.ndarray | None:
+    """Return a point near the optimum of an L1 problem, if epochs can find one."""
+    is_suited = _strategy(problem, None, settings).tries_thresholds
+    begun = from_thresholded_epochs(problem, settings) if is_suited else None
+    return begun.coef if begun else None
 
 
 def batch_budget(problem: Problem, settings: Settings) -> float:

@@ -51,6 +51,7 @@ class Result(NamedTuple):
     route: tuple[str, ...] = ()  # the starts and methods that ran, in order
     diagonal: np.ndarray | None = None  # of the centred Hessian near `coef`, if it is known
     is_regular: bool = False  # whether an unpenalised optimum was proved to be finite and unique
+    is_rounded: bool = False  # whether the finish accepted `coef` in float32. Any change would need another pass.
 
     def after(self, n_iter: float, *route: str) -> "Result":
         """Return this result with earlier work counted in."""

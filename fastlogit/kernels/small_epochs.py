@@ -1,0 +1,152 @@
+"""The epochs of solvers/ascent.py and solvers/proximal_epochs.py on a few sparse rows, in one call. See small.py."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dual
+from .anchor import Anchor, move_anchor
+from .buffers import padded
+from .dual import Overlap, Threads
+from .dual_steps import GAP, LOSS, NORMS, DualState
+from .families import Targets
+from .jit import as_helper, helper, kernel
+from .layouts import Csr, coefficient
+from .passes import clear
+from .random import shuffle
+from .simd import MAX_LANES, lanes, load, splat, total
+from .single_rows import Thresholded
+from .small import Aim, Evidence, duality_gap
+from .sparse_entries import squared_norms
+
+_move_anchor = as_helper(move_anchor)
+_sample_cosines = as_helper(dual.sample_cosines)
+_shuffle = as_helper(shuffle)
+_sparse_round = as_helper(dual.sparse_round)
+_squared_norms = as_helper(squared_norms)
+_strip_round = as_helper(dual.strip_round)
+
+_COSINE_PAIRS = 64
+_START_GAP = 1e-2  # relative, at which proximal epochs end
+_MOST_START_EPOCHS = 20
+
+
+class Epochs(NamedTuple):
+    """The constants of solvers/ascent.py and solvers/dual.py."""
+
+    seed: int
+    most: int
+    relaxation: float
+    constant_share: float  # of the rows' mean squared norm
+    least_constant_square: float  # over alpha
+    lag: float
+    strip_spread: float
+
+
+class Proximal(NamedTuple):
+    """The constants of solvers/proximal_epochs.py. The ridges are over the L1 strength times a row's length."""
+
+    ridge: float
+    enough_ridge: float
+    momentum: float
+
+
+@helper
+def _squared_norm(rows: Thresholded, table: np.ndarray) -> float:
+    """Return the sum of the squares of the coefficients, whose thresholds are all equal."""
+    sums = splat(table, 0)
+    for at in range(0, table.size, lanes(table)):
+        value = coefficient(rows, 0, load(table, at, table.size - at, table))
+        sums += value * value
+    return total(sums)
+
+
+@helper
+def _read_coefficients(rows: Thresholded, table: np.ndarray, coef: np.ndarray) -> None:
+    for k in range(coef.shape[1]):
+        for j in range(len(coef) - 1):
+            coef[j, k] = coefficient(rows, j, table[j, k])
+        coef[-1, k] = table[-1, k]
+
+
+@helper(_nrt=True)
+def _first_state(targets: Targets, width: int, alpha: float, constant_square: float, relaxation: float) -> DualState:
+    n_rows = len(targets.y)
+    weights = np.empty((n_rows, 1), np.float32)
+    for i in range(n_rows):
+        weights[i, 0] = (targets.weight[i] if len(targets.weight) else 1.0) * (1 if targets.y[i] or width > 1 else -1)
+    by_output = np.zeros((3, padded(width)), np.float32)
+    by_output[0, 0] = 1 / alpha
+    by_output[1, 0] = constant_square
+    slopes = np.zeros((n_rows, width), np.float32)
+    labels = targets.y[: n_rows if width > 1 else 0]
+    gaps = np.empty(n_rows, np.float32)
+    return DualState(slopes, labels, weights, gaps, relaxation, by_output[0], by_output[1], by_output[2])
+
+
+@kernel(_nrt=True)
+def by_epochs(
+    X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, proximal: Proximal, coef: np.ndarray
+) -> Evidence:
+    """Solve a problem whose features all have the same penalty. The start is only the intercepts.
+
+    With too little ridge there is no evidence, and `coef` gets a start for small.py if the epochs have found one.
+    """
+    height, width = coef.shape
+    n_rows = len(targets.y)
+    norms = np.empty(n_rows, np.float32)
+    _squared_norms(0, 1, np.array([0, n_rows]), X, norms)
+    mean_norm = 0.0
+    for i in range(n_rows):
+        mean_norm += norms[i] / n_rows
+    unit = penalty.l1[0] * math.sqrt(mean_norm)
+    ridge = proximal.ridge * unit if penalty.l2[0] < proximal.enough_ridge * unit else 0.0
+    alpha = penalty.l2[0] + ridge
+    thresholds = np.full(height if ridge else 1, penalty.l1[0] / alpha, np.float32)
+    rows = Thresholded(X.data, X.indices, X.starts, X.stops, thresholds, 0)
+    constant_square = max(epochs.constant_share * mean_norm, epochs.least_constant_square * alpha)
+    state = _first_state(targets, width, alpha, penalty.has_intercept * constant_square, epochs.relaxation)
+    tables = np.zeros((3 if ridge else 1, height, width), np.float32)
+    table = tables[0]
+    threads = Threads(
+        tables[:1], np.zeros((1, NORMS + 1, padded(width)), np.float32), np.zeros((1, 3, padded(width)), np.float32)
+    )
+    cosine, n_lanes = _sample_cosines(X, norms, _COSINE_PAIRS, epochs.strip_spread, table) if width == 1 else (0.0, 1)
+    clear(table)
+    overlap = Overlap(norms, n_lanes, cosine, False, np.zeros((1, MAX_LANES), np.int64))
+    factors = np.ones(height if ridge else 0, np.float32)
+    intercept_anchors = coef[-1].copy()
+    order = np.arange(n_rows).astype(np.int32)
+    for k in range(width):
+        table[-1, k] = intercept_anchors[k]
+    last_gap = math.inf
+    for epoch in range(epochs.most):
+        for k in range(width):
+            table[-1, k], intercept_anchors[k] = 2 * table[-1, k] - intercept_anchors[k], table[-1, k]
+        if ridge and epoch:
+            momentum = proximal.momentum if epoch > 1 else 0.0
+            anchor = Anchor(tables[1], tables[2], thresholds, factors, ridge / alpha, momentum)
+            _move_anchor(0, 1, anchor, table, threads.coefs, np.empty((1, 2)))
+        _shuffle(epochs.seed + epoch + 1, 1, order)
+        clear(threads.tallies)
+        if width == 1:
+            _strip_round(0, 1, order, rows, overlap, state, threads)
+        else:
+            _sparse_round(0, 1, order, rows, norms, state, threads)
+        gap = threads.tallies[0, GAP, 0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(rows, table[:-1]))
+        if ridge and (gap < _START_GAP or epoch == _MOST_START_EPOCHS):
+            if gap < 1:
+                _read_coefficients(rows, table, coef)
+            return Evidence(math.inf, math.inf, 0.0, epoch + 1)
+        if not ridge and epoch and gap * min(epochs.lag * gap / last_gap, 1.0) <= aim.relative_gap:
+            _read_coefficients(rows, table, coef)
+            dual_point = np.empty((width, n_rows))
+            for k in range(width):
+                for i in range(n_rows):
+                    dual_point[k, i] = state.slopes[i, k]
+            value, bound, n_shifted = duality_gap(X, True, targets, penalty, aim.shift_limit, coef, dual_point)
+            if bound <= aim.relative_gap * value:
+                return Evidence(value, bound, n_shifted, epoch + 2)
+        last_gap = gap
+    return Evidence(math.inf, math.inf, 0.0, epochs.most)
