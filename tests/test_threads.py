@@ -182,6 +182,12 @@ def test_n_jobs_fixes_the_parts_but_not_the_threads(n_jobs):
     assert sorted(call[:2] for call in calls) == [(item, 1) for item in range(5000)]
 
 
+@pytest.mark.parametrize(("n_items", "width", "count"), [(5, None, 3), (1, None, 16), (40, None, 1), (5, 4, 1)])
+def test_a_few_items_share_out_the_threads(n_items, width, count):
+    with threads.team(16):
+        assert threads.each(lambda _: threads.count(), range(n_items), width) == [count] * n_items
+
+
 @pytest.mark.skipif(threads._cores() < 2, reason="the two calls must overlap")
 @pytest.mark.parametrize("failing", [0, 1])
 def test_an_error_in_one_item_ends_the_others(failing):

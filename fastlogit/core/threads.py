@@ -321,13 +321,21 @@ def run(function: Any, n_parts: int, *args: Any) -> None:
         each(lambda part: function(part, n_parts, *args), range(n_parts), n_threads)
 
 
+def count_in_each(n_items: int, width: int | None) -> int:
+    """Return the thread count of each call that `each` makes. With no `width`, a few items share out the threads."""
+    if min(width or count(), n_items) <= 1:
+        return count()
+    return 1 if width else max(count() // n_items, 1)
+
+
 def each(function: Callable[[Any], Any], items: Iterable[Any], width: int | None = None) -> list[Any]:
     """Map a Python function that releases the GIL over `items`, `width` at a time (by default, `count()`).
 
-    If that is more than one at a time, each call has a thread count of one, even where the calls must run in turn.
+    The calls have the thread count of `count_in_each`, even where they must run in turn.
     After an error or Ctrl-C, the other calls end at their next `run`.
     """
     items = list(items)
+    own_count = count_in_each(len(items), width)
     width = min(width or count(), len(items))
     if width <= 1:
         return [function(item) for item in items]
@@ -339,7 +347,7 @@ def each(function: Callable[[Any], Any], items: Iterable[Any], width: int | None
         outer_failures = _thread.failures
         try:
             _thread.failures = failures
-            with joining(1), contextlib.suppress(_Abandoned):
+            with joining(own_count), contextlib.suppress(_Abandoned):
                 while not failures:
                     try:
                         at = waiting.popleft()

@@ -21,7 +21,7 @@ from .quasi_newton import QuasiNewton
 from .small import solve_small
 from .starts import from_row_space, from_subsample
 from .steps import Result, Settings
-from .strategy import Strategy, choose, epoch_budget
+from .strategy import Strategy, choose, epoch_budget, shared_epoch_budget
 from .working_set import solve_on_working_sets
 
 _METHODS = {
@@ -109,7 +109,8 @@ def batch_budget(problem: Problem, settings: Settings) -> float:
 
 def _begin(name: str, strategy: Strategy, problem: Problem, settings: Settings) -> Result | None:
     if name == "dual-epochs":
-        return from_dual_epochs(problem, settings, epoch_budget(problem.data.sizes, strategy.ladder[0]))
+        budget = shared_epoch_budget(problem.data.sizes, strategy.ladder[0], threads.count())
+        return from_dual_epochs(problem, settings, budget)
     return (from_subsample if name == "subsample" else from_row_space)(problem, settings, _solve_part)
 
 

@@ -120,6 +120,12 @@ def epoch_budget(sizes: Sizes, first: Stage) -> float:
     )
 
 
+def shared_epoch_budget(sizes: Sizes, first: Stage, n_threads: int) -> float:
+    """Return the same for one fit on many threads. A dense ladder's passes use them all, and epochs only a few."""
+    budget = epoch_budget(sizes, first)
+    return budget if sizes.is_sparse else budget * min(tuning.DUAL_MAX_PARTS / n_threads, 1.0)
+
+
 def subsample_rows(sizes: Sizes) -> int:
     fewest, most = (ratio * sizes.n_coefficients for ratio in tuning.SUBSAMPLE_ROWS_PER_COEFFICIENT)
     return max(min(int(tuning.SUBSAMPLE_SHARE * sizes.n_rows), most), fewest, tuning.SUBSAMPLE_MIN_ROWS)
