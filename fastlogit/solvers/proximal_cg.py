@@ -40,6 +40,9 @@ _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
 _PRODUCTS_BEFORE_FACES = 12
+# A step that may be the last gets more. These products shrink the residual steadily, while a solve on a face follows flat
+# valleys to their kinks, and leaves a larger one.
+_MOST_LAST_PRODUCTS = 120
 _FACE_ROUNDS = 6
 _TIGHTENING = 0.03  # of the aim on a face, after each refusal. Short solves would only creep along a flat valley.
 _MOST_TIGHTENING = 1e-4
@@ -120,7 +123,10 @@ class ProximalCg(ProductMethod):
 
         decrease = momentum = last_gain = 0.0
         is_finished = False
-        for count in range(1, _PRODUCTS_BEFORE_FACES if self._is_safe else _MOST_PRODUCTS):
+        most_products = _PRODUCTS_BEFORE_FACES if self._is_safe else _MOST_PRODUCTS
+        for count in range(1, _MOST_LAST_PRODUCTS):
+            if count >= most_products and decrease > LAST_STEP * target:
+                break
             slope = aim(self._rate, momentum)
             if not slope < 0 and momentum:
                 slope = aim(self._rate, 0.0)
