@@ -191,8 +191,14 @@ def test_l1_on_text_meets_the_optimality_conditions_with_exact_zeros(n_classes, 
     coef, slopes = model.coef_, reference.loss_terms(X, y, model.coef_, model.intercept_)[1]
     pull = (3 * (X.T @ slopes).T + (1 - l1_ratio) * coef) / l1_ratio
     assert 0.5 < np.mean(coef == 0) < 0.99
-    assert np.abs(pull[coef == 0]).max() < 1.01
-    assert_allclose(pull[coef != 0], -np.sign(coef[coef != 0]), atol=0.02)
+    errors = np.where(coef == 0, np.abs(pull) - 1, np.abs(pull + np.sign(coef)))
+    if l1_ratio == 1:
+        assert errors.max() < 0.01
+        return
+    # Epochs leave what the tolerance allows: a step in one coefficient would gain at least slope^2 / (2 * curvature).
+    most_curvature = 3 * X.power(2).sum(axis=0) / 4 + (1 - l1_ratio)
+    gains = np.maximum(errors * l1_ratio, 0) ** 2 / (2 * np.asarray(most_curvature))
+    assert gains.max() < 1e-6 * reference.objective(X, y, coef, model.intercept_, 3, l1_ratio)
 
 
 @pytest.mark.parametrize("solver", ["auto", "newton-cg"])

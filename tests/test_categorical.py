@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import reference
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -157,11 +158,14 @@ def test_an_l1_penalty_on_many_levels_starts_with_epochs(l1_ratio, start):
     rng = np.random.default_rng(0)
     codes = rng.integers(0, 600, (12_000, 4))
     y = rng.normal(size=(600, 4))[codes, np.arange(4)].sum(axis=1) + rng.logistic(size=len(codes)) > 0
+    y = y.astype(int)
     model = LogisticRegression(l1_ratio=l1_ratio, categorical_features=[0, 1, 2, 3]).fit(codes, y)
     X = OneHotEncoder().fit_transform(codes)
-    best = linear_model.LogisticRegression(l1_ratio=l1_ratio, solver="saga", tol=1e-7, max_iter=3000).fit(X, y)
+    found = (model.coef_, model.intercept_)
     assert model.strategy_.startswith(start)
-    assert_allclose(model.predict_proba(codes), best.predict_proba(X), atol=5e-3)
+    assert reference.objective(X, y, *found, 1, l1_ratio) <= (1 + 1e-6) * reference.split_lbfgs(
+        X, y, found, 1, l1_ratio
+    )
 
 
 @pytest.mark.parametrize(("n_numeric", "route", "most_passes"), [(0, "dual-epochs", 20), (4, "newton-cg", 40)])

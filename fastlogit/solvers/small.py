@@ -53,7 +53,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         found = by_epochs(layout, rows.targets, compiled, small.Aim(settings.gap, shift_limit), epochs, _PROXIMAL, coef)
         if result := _judged(problem, settings, found, coef, CHEAP_STEP * found.n_passes, dual.ROUTE):
             return result
-        route = proximal_epochs.ROUTE
+        route = proximal_epochs.ROUTE if found.n_passes < _MOST_EPOCHS else dual.ROUTE  # plain ones ran out
     if not has_hessian:
         return None
     aim = small.Aim(gap, shift_limit)
