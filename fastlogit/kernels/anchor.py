@@ -6,7 +6,8 @@ import numpy as np
 
 from .jit import helper, kernel
 from .parts import share
-from .simd import absolute, item, lanes, load, maximum, splat, store, total, where
+from .simd import absolute, item, lanes, load, splat, store, total, where
+from .single_rows import soft_threshold
 
 
 class Anchor(NamedTuple):
@@ -24,7 +25,7 @@ class Anchor(NamedTuple):
 def _move_lanes(anchor: Anchor, at: int, count: int, threshold: Any, factor: Any, table: Any, copies: Any) -> Any:
     """Do as `move_anchor` for `count` coefficients. Return each one's squared distance, and 1 if it is in use."""
     stored = load(table, at, count, table)
-    w = (maximum(stored - threshold, 0.0) - maximum(0.0 - stored - threshold, 0.0)) * factor
+    w = soft_threshold(stored, threshold) * factor
     point = load(anchor.point, at, count, table)
     last = load(anchor.last, at, count, table)
     if total(absolute(w) + absolute(point) + absolute(last)) != 0:  # most are not in use, and need no writing

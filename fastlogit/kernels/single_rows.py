@@ -11,18 +11,18 @@ from . import codes
 from .codes import Codes
 from .jit import by_layout
 from .layouts import Csr, add_outer, add_row, entry_product, lookahead, row_dot, row_scores
-from .simd import Vector, add_item, cast, emit_splat, intrinsic, item, prefetch, splat, store
+from .simd import add_item, cast, emit_splat, intrinsic, item, prefetch, splat, store
 
 _FIRST_ENTRIES = 64  # of a row, that are prefetched
 
 
 @intrinsic
-def _soft_threshold(typingctx: Any, value: Any, threshold: Any) -> Any:
+def soft_threshold(typingctx: Any, value: Any, threshold: Any) -> Any:
     """Return a number, or each lane of a vector, moved toward zero by up to `threshold`, which has its dtype."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = args[0]
-        high = emit_splat(builder, args[1], value.width) if isinstance(value, Vector) else args[1]
+        stored, high = args
+        high = high if threshold == value else emit_splat(builder, high, value.width)
         low = builder.fneg(high)
         clipped = builder.select(builder.fcmp_ordered("<", stored, high), stored, high)
         clipped = builder.select(builder.fcmp_ordered(">", clipped, low), clipped, low)
@@ -42,7 +42,7 @@ class Thresholded(NamedTuple):
     stride: int  # between them: 0 if they are all equal, so that only the first is fetched
 
     def coefficient(self, j: int, stored: Any) -> Any:
-        return _soft_threshold(stored, item(self.thresholds, np.int64(j) * self.stride))
+        return soft_threshold(stored, item(self.thresholds, np.int64(j) * self.stride))
 
 
 def _prefetch_csr(X: Csr, far: int, near: int) -> None:

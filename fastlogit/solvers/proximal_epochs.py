@@ -87,5 +87,4 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
             break
     data.count_passes(ascent.n_visits / matrix.shape[0])
     coef = problem.balance(ascent.coef(np.float64))
-    value = problem.at(coef).value
-    return Result(coef, value, math.inf, 0, "unfinished", ROUTE) if math.isfinite(value) else None
+    return Result(coef, math.inf, math.inf, 0, "unfinished", ROUTE) if math.isfinite(gap + coef.sum()) else None

@@ -1,5 +1,6 @@
 """Minimising a problem: choose the strategy, then run its working set, its start and its ladder of methods."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -139,6 +140,8 @@ def _go_on_from(
         return go_on(start, settings)
     if begun.stop == "converged":
         return begun
+    if start is not None and begun.value == math.inf:  # that stands for a value which was not worth a pass until now
+        begun = begun._replace(value=problem.at(begun.coef).value)
     if start is None or not problem.at(start).value < begun.value:
         start = begun.coef
     left = replace(settings, max_iter=settings.max_iter - begun.n_iter)
