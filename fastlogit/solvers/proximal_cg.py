@@ -40,8 +40,8 @@ _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
 _PRODUCTS_BEFORE_FACES = 12
-# A step that may be the last gets more. These products shrink the residual steadily, while a solve on a face follows flat
-# valleys to their kinks, and leaves a larger one.
+# A step that may be the last gets more. These products shrink the residual steadily, while a solve on a face follows
+# flat valleys to their kinks, and leaves a larger one.
 _MOST_LAST_PRODUCTS = 120
 _FACE_ROUNDS = 6
 _TIGHTENING = 0.03  # of the aim on a face, after each refusal. Short solves would only creep along a flat valley.
