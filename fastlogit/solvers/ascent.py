@@ -188,7 +188,7 @@ class Ascent:
         work = matrix.work(width)
         self._takes_strips = isinstance(rows, SparseRows) and rows.takes_strips(width)
         n_parts = min(
-            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse else work),
+            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse or width == 1 else work),
             tuning.DUAL_MAX_PARTS,
             1 + int(work // (tuning.SUMS_WORK_RATIO * size)),
         )
