@@ -190,3 +190,18 @@ def test_a_constant_column_beside_the_intercept_changes_nothing(value, n_classes
         assert_allclose(model.coef_[:, -1], 0, atol=1e-4)
         assert_allclose(model.predict_proba(padded), plain.predict_proba(X), atol=1e-9)
         assert_allclose(model.summary(padded, y).log_likelihood, plain.summary(X, y).log_likelihood)
+
+
+@pytest.mark.parametrize("n_classes", [3, 5])
+def test_l1_brings_back_coefficients_that_have_run_far_apart(n_classes):
+    X, y = reference.gaussian(12, 30_000, 4, n_classes)
+    X[:, 3] = 0.0
+    X[np.flatnonzero(y < 2)[:40], 3] = 1.0  # the other classes are separated in this column
+    options = {"C": 1e8, "l1_ratio": 1, "solver": "newton-cholesky"}
+    near = LogisticRegression(**options).fit(X, y)
+    start = np.column_stack([near.coef_, near.intercept_])
+    start[:2, 3] += 1e7
+    far = LogisticRegression(**options).fit(X, y, coef_init=start)
+    values = [reference.objective(X, y, model.coef_, model.intercept_, 1e8, 1) for model in (near, far)]
+    assert far.converged_
+    assert values[1] <= (1 + 1e-6) * values[0]

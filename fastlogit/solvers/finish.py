@@ -38,6 +38,8 @@ _BOUND_SLACK = 100.0
 # A column's centre times its coefficient is this large only if the intercept cancels it.
 _CANCELLING_SCORE = 1e6
 _LARGE_CENTRE = 100.0
+_FAR_SCORE = 1e4  # between two classes, on a typical entry of a column
+_KEPT_GAP = 0.01  # of that: classes so far apart are still wholly separated
 _HIDDEN_SHARE = 0.1  # of the target
 
 # The gap that the quadratic model's error may leave, as a share of the step's decrease. The rows that move far add
@@ -159,6 +161,28 @@ def hidden_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, target: 
     direction = penalty.confine(coef + direction) - coef
     held_back = penalty.l1_value(direction) + 0.5 * float(np.vdot(penalty.l2 * direction, direction))
     return uncentre_step(direction, centre) if held_back > _HIDDEN_SHARE * target else None
+
+
+def closing_step(problem: Problem, coef: np.ndarray, target: float) -> np.ndarray | None:
+    """Return another such step, under an L1 penalty: one that closes huge gaps among a feature's coefficients.
+
+    Classes whose scores are so far apart have no curvature between them, while the penalty falls as they close.
+    Coefficients that are near each other move together, and zero stays where it is.
+    """
+    penalty = problem.penalty
+    widest = _FAR_SCORE * problem.data.stats.scale[:, None]
+    if not (np.abs(coef[:-1]) > widest).any():
+        return None
+    with_zero = np.column_stack([coef[:-1], np.zeros(len(widest))])
+    order = with_zero.argsort(axis=1)
+    ascending = np.take_along_axis(with_zero, order, axis=1)
+    gaps = np.diff(ascending, axis=1, prepend=ascending[:, :1])
+    moves = np.empty_like(with_zero)
+    np.put_along_axis(moves, order, -np.where(gaps > widest, gaps - _KEPT_GAP * widest, 0.0).cumsum(axis=1), axis=1)
+    direction = np.zeros_like(coef)
+    direction[:-1] = moves[:, :-1] - moves[:, -1:]
+    end = penalty.confine(coef + direction)
+    return end - coef if penalty.l1_change(end, coef) > _HIDDEN_SHARE * target else None
 
 
 def examine_dual(

@@ -128,11 +128,13 @@ class _Newton:
         return Result(point.coef, point.value, relative, self._n_iter, stop, self._ladder.route, diagonal)
 
     def _gain_hidden(self, step: Step) -> Found | None:
-        """Return a clearly lower point along `finish.hidden_step`, if there is one."""
+        """Return a clearly lower point along a step whose gain no Hessian can show, if there is one."""
         point = self._point
         target = self._promise * point.value
         assert step.approximation is not None
         direction = finish.hidden_step(self._problem, point.coef, step.approximation.centre, target)
+        if direction is None and step.approximation.is_matrix and self._problem.penalty.has_l1:
+            direction = finish.closing_step(self._problem, point.coef, target)
         found = None if direction is None else search_without_gradient(self._problem, point, direction, target)
         if found:
             self._ladder.method.refresh()
