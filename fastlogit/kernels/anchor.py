@@ -1,5 +1,6 @@
-"""The move of the anchor between proximal epochs, in float32. solvers/proximal_epochs.py states the method."""
+"""The ridge of proximal epochs, and the move of their anchor. solvers/proximal_epochs.py states the method."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,11 @@ from .jit import helper, kernel
 from .parts import share
 from .simd import absolute, item, lanes, load, splat, store, total, where
 from .single_rows import soft_threshold
+
+# Ridges, over the L1 strength times a typical row's length.
+_RIDGE = 0.15
+_ENOUGH_RIDGE = 0.02  # of the problem's own, for plain epochs
+_MOMENTUM = 0.45
 
 
 class Anchor(NamedTuple):
@@ -19,6 +25,19 @@ class Anchor(NamedTuple):
     factors: np.ndarray  # by which the epochs' columns were shortened
     share: float  # of the L2 strength, that pulls toward the anchor
     momentum: float
+
+
+@helper
+def proximal_ridge(l1: float, l2: float, squared_norm: float) -> float:
+    """Return the ridge that epochs must add for rows of a typical `squared_norm`. It is zero if `l2` is enough."""
+    unit = l1 * math.sqrt(squared_norm)
+    return _RIDGE * unit if l2 < _ENOUGH_RIDGE * unit else 0.0
+
+
+@helper
+def momentum_after(n_moves: int) -> float:
+    """Return the momentum of the anchor's next move. The first has no last move to follow."""
+    return _MOMENTUM if n_moves else 0.0
 
 
 @helper(forceinline=True)

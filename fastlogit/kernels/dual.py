@@ -1,7 +1,7 @@
 """Rounds of dual coordinate ascent over sparse or dense rows, in float32. solvers/dual.py states the method."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _ENTRIES_AHEAD = 3  # rows: how early its first entries are
 _DENSE_ROWS_AHEAD = 2
 _FLOATS_PER_LINE = 16
 _PARTNERS = 4  # are compared with each sampled row
+_LAG = 3.0
 
 
 class Threads(NamedTuple):
@@ -46,6 +47,12 @@ class Strips(NamedTuple):
     frame: Frame
     values: np.ndarray  # (parts, rows, padded features)
     grams: np.ndarray  # (parts, rows and a margin, rows): their inner products
+
+
+@helper
+def gap_at_end(gap: Any, rate: Any) -> Any:
+    """Estimate the gap after an epoch. `gap` was measured while it ran, and is `rate` times that of the one before."""
+    return gap * np.minimum(_LAG * rate, 1.0)
 
 
 @helper(forceinline=True)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import dual
-from .anchor import Anchor, move_anchor
+from .anchor import Anchor, momentum_after, move_anchor, proximal_ridge
 from .buffers import padded
-from .dual import Overlap, Threads
+from .dual import Overlap, Threads, gap_at_end
 from .dual_steps import GAP, LOSS, NORMS, DualState
 from .families import Targets
 from .jit import as_helper, helper, kernel
@@ -30,26 +30,18 @@ _strip_round = as_helper(dual.strip_round)
 _COSINE_PAIRS = 64
 _START_GAP = 1e-2  # relative, at which proximal epochs end
 _MOST_START_EPOCHS = 20
+_STIFFENING = 2.0  # of the proximal ridge: an exact Hessian takes over after a few epochs, which then gain more
 
 
 class Epochs(NamedTuple):
-    """The constants of solvers/ascent.py and solvers/dual.py."""
+    """The constants that the solvers choose."""
 
     seed: int
     most: int
     relaxation: float
     constant_share: float  # of the rows' mean squared norm
     least_constant_square: float  # over alpha
-    lag: float
     strip_spread: float
-
-
-class Proximal(NamedTuple):
-    """The constants of solvers/proximal_epochs.py. The ridges are over the L1 strength times a row's length."""
-
-    ridge: float
-    enough_ridge: float
-    momentum: float
 
 
 @helper
@@ -86,9 +78,7 @@ def _first_state(targets: Targets, width: int, alpha: float, constant_square: fl
 
 
 @kernel(_nrt=True)
-def by_epochs(
-    X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, proximal: Proximal, coef: np.ndarray
-) -> Evidence:
+def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, coef: np.ndarray) -> Evidence:
     """Solve a problem whose features all have the same penalty. The start is only the intercepts.
 
     With too little ridge there is no evidence, and `coef` gets a start for small.py if the epochs have found one.
@@ -100,8 +90,7 @@ def by_epochs(
     mean_norm = 0.0
     for i in range(n_rows):
         mean_norm += norms[i] / n_rows
-    unit = penalty.l1[0] * math.sqrt(mean_norm)
-    ridge = proximal.ridge * unit if penalty.l2[0] < proximal.enough_ridge * unit else 0.0
+    ridge = _STIFFENING * proximal_ridge(penalty.l1[0], penalty.l2[0], mean_norm)
     alpha = penalty.l2[0] + ridge
     thresholds = np.full(height if ridge else 1, penalty.l1[0] / alpha, np.float32)
     rows = Thresholded(X.data, X.indices, X.starts, X.stops, thresholds, 0)
@@ -125,8 +114,7 @@ def by_epochs(
         for k in range(width):
             table[-1, k], intercept_anchors[k] = 2 * table[-1, k] - intercept_anchors[k], table[-1, k]
         if ridge and epoch:
-            momentum = proximal.momentum if epoch > 1 else 0.0
-            anchor = Anchor(tables[1], tables[2], thresholds, factors, ridge / alpha, momentum)
+            anchor = Anchor(tables[1], tables[2], thresholds, factors, ridge / alpha, momentum_after(epoch - 1))
             _move_anchor(0, 1, anchor, table, threads.coefs, np.empty((1, 2)))
         _shuffle(epochs.seed + epoch + 1, 1, order)
         clear(threads.tallies)
@@ -139,7 +127,7 @@ def by_epochs(
             if gap < 1:
                 _read_coefficients(rows, table, coef)
             return Evidence(math.inf, math.inf, 0.0, epoch + 1)
-        if not ridge and epoch and gap * min(epochs.lag * gap / last_gap, 1.0) <= aim.relative_gap:
+        if not ridge and epoch and gap_at_end(gap, gap / last_gap) <= aim.relative_gap:
             _read_coefficients(rows, table, coef)
             dual_point = np.empty((width, n_rows))
             for k in range(width):

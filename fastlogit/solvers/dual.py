@@ -7,6 +7,7 @@ import numpy as np
 from ..core import tuning
 from ..core.coded import Coded
 from ..core.matrix import Sparse
+from ..kernels.dual import gap_at_end
 from . import finish
 from .ascent import Ascent, DenseRows, SparseRows, typical
 from .problem import Models, Problem
@@ -21,8 +22,6 @@ _ITERATION_SHARE = 0.6  # of max_iter, which leaves the rest to the method that 
 
 _RATE_EPOCHS = 5  # over which the rate of convergence is measured
 _TRIAL_EPOCHS = 8  # before that rate may end the route
-# An epoch's gap is measured while it runs, and overstates the final one. That is taken as gap * min(LAG * rate, 1).
-LAG = 3.0
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3
@@ -150,7 +149,7 @@ def run_epochs(
             settings.report(values[0], gaps[0])
         span = min(len(history) - 1, _RATE_EPOCHS)
         rates = np.fmin((gaps / history[-1 - span]) ** (1 / max(span, 1)), 1.0)
-        is_ready = is_open & (gaps * np.minimum(LAG * rates, 1.0) <= targets)
+        is_ready = is_open & (gap_at_end(gaps, rates) <= targets)
         is_in_time = np.isfinite(gaps) & (len(history) < max_epochs)
         if len(history) >= _TRIAL_EPOCHS:
             is_in_time &= _projected(history, min(budget, max_epochs - len(history))) <= targets

@@ -147,11 +147,20 @@ def examine_step(problem: Problem, point: Point, step: Step, target: float) -> V
     return Verdict(finding, coef, point.value - decrease, gap, is_bound, effect.n_shifted > 0)
 
 
-def hidden_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, target: float) -> np.ndarray | None:
-    """Return a step whose gain no Hessian can show, if it may exceed `target`. No fit is done while it gains.
+def hidden_step(problem: Problem, coef: np.ndarray, approximation: Approximation, target: float) -> np.ndarray | None:
+    """Return a step whose gain no Hessian can show, if it may exceed `target`. No fit is done while it gains."""
+    least_gain = _HIDDEN_SHARE * target
+    direction = _uncancelling_step(problem, coef, approximation.centre, least_gain)
+    if direction is None and approximation.is_matrix and problem.penalty.has_l1:
+        return _closing_step(problem, coef, least_gain)
+    return direction
+
+
+def _uncancelling_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, least_gain: float) -> np.ndarray | None:
+    """Return a step that takes to zero the coefficients which the intercept cancels.
 
     A column that is constant but for its flat rows has a centred gradient of pure rounding error, so the methods give
-    it false curvature. That also hides the penalty's pull on its coefficient. The step takes such coefficients to zero.
+    it false curvature. That also hides the penalty's pull on its coefficient.
     """
     penalty = problem.penalty
     if not max(centre.max(initial=0), -centre.min(initial=0)) > _LARGE_CENTRE:
@@ -160,11 +169,11 @@ def hidden_step(problem: Problem, coef: np.ndarray, centre: np.ndarray, target: 
     direction[:-1] = np.where(np.abs(centre[:, None] * coef[:-1]) > _CANCELLING_SCORE, -coef[:-1], 0.0)
     direction = penalty.confine(coef + direction) - coef
     held_back = penalty.l1_value(direction) + 0.5 * float(np.vdot(penalty.l2 * direction, direction))
-    return uncentre_step(direction, centre) if held_back > _HIDDEN_SHARE * target else None
+    return uncentre_step(direction, centre) if held_back > least_gain else None
 
 
-def closing_step(problem: Problem, coef: np.ndarray, target: float) -> np.ndarray | None:
-    """Return another such step, under an L1 penalty: one that closes huge gaps among a feature's coefficients.
+def _closing_step(problem: Problem, coef: np.ndarray, least_gain: float) -> np.ndarray | None:
+    """Return a step that closes huge gaps among a feature's coefficients, under an L1 penalty.
 
     Classes whose scores are so far apart have no curvature between them, while the penalty falls as they close.
     Coefficients that are near each other move together, and zero stays where it is.
@@ -182,7 +191,7 @@ def closing_step(problem: Problem, coef: np.ndarray, target: float) -> np.ndarra
     direction = np.zeros_like(coef)
     direction[:-1] = moves[:, :-1] - moves[:, -1:]
     end = penalty.confine(coef + direction)
-    return end - coef if penalty.l1_change(end, coef) > _HIDDEN_SHARE * target else None
+    return end - coef if penalty.l1_change(end, coef) > least_gain else None
 
 
 def examine_dual(

@@ -132,9 +132,7 @@ class _Newton:
         point = self._point
         target = self._promise * point.value
         assert step.approximation is not None
-        direction = finish.hidden_step(self._problem, point.coef, step.approximation.centre, target)
-        if direction is None and step.approximation.is_matrix and self._problem.penalty.has_l1:
-            direction = finish.closing_step(self._problem, point.coef, target)
+        direction = finish.hidden_step(self._problem, point.coef, step.approximation, target)
         found = None if direction is None else search_without_gradient(self._problem, point, direction, target)
         if found:
             self._ladder.method.refresh()

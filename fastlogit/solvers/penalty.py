@@ -22,6 +22,11 @@ class Face(NamedTuple):
     ceiling: np.ndarray
 
 
+def _is_uniform(strengths: np.ndarray) -> bool:
+    """Return whether all the features have the same strength. The intercept's, which is last, may differ."""
+    return not np.count_nonzero(strengths[:-1] != strengths[0])
+
+
 @dataclass(frozen=True)
 class Penalty:
     """sum(l1 * |coef| + l2 * coef**2 / 2), within bounds.
@@ -62,13 +67,13 @@ class Penalty:
     @cached_property
     def is_plain_net(self) -> bool:
         """Whether this is one positive L2 strength on all features, with any L1, and nothing on the intercept."""
-        is_uniform = self.convexity > 0 and self.l2[:-1].max(initial=0) == self.convexity and not self.l2[-1, 0]
-        return is_uniform and self.bounds is None and self.pinned is None
+        has_one_ridge = 0 < self.convexity < np.inf and _is_uniform(self.l2) and not self.l2[-1, 0]
+        return has_one_ridge and self.bounds is None and self.pinned is None
 
     @cached_property
     def is_uniform(self) -> bool:
         """Whether all the features have the same two strengths."""
-        return not any(np.count_nonzero(strengths[:-1] != strengths[0]) for strengths in (self.l1, self.l2))
+        return _is_uniform(self.l1) and _is_uniform(self.l2)
 
     @property
     def is_plain_ridge(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core import threads, tuning
 from ..core.matrix import Sparse
-from ..kernels.anchor import Anchor, move_anchor
+from ..kernels.anchor import Anchor, momentum_after, move_anchor, proximal_ridge
 from ..kernels.simd import MAX_LANES
 from . import dual
 from .ascent import Ascent, SparseRows, typical
@@ -22,11 +22,6 @@ from .steps import Result, Settings
 
 ROUTE = ("proximal-epochs",)
 
-# Ridges, over the L1 strength times a typical row's length.
-RIDGE = 0.15
-ENOUGH_RIDGE = 0.02  # of the problem's own, for plain epochs
-
-MOMENTUM = 0.45
 _MOST_EPOCHS = 60
 _RATE_EPOCHS = 5
 _SLOW_RATE = 0.6  # the epochs end once that many shrink the gap by less
@@ -63,10 +58,10 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
     copied = Problem(data, penalty)
     matrix = Models.of(copied).matrix
     assert isinstance(matrix, Sparse)
-    unit = float(penalty.l1[:-1].mean()) * math.sqrt(typical(matrix.squared_norms))
-    if penalty.is_plain_net and penalty.convexity >= ENOUGH_RIDGE * unit:
+    own_ridge = penalty.convexity if penalty.is_plain_net else 0.0
+    ridge = proximal_ridge(float(penalty.l1[:-1].mean()), own_ridge, typical(matrix.squared_norms))
+    if not ridge:
         return dual.from_dual_epochs(copied, settings, tuning.DUAL_MAX_EPOCHS)
-    ridge = RIDGE * unit
     l2 = penalty.l2 + ridge
     l2[-1] = 0.0  # a start may leave out the intercept's penalty
     net = Problem(data, replace(penalty, l2=l2))
@@ -77,7 +72,7 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
     ascent.epoch()
     history: list[float] = []
     for n_epochs in range(_MOST_EPOCHS):
-        distance, n_used = ascent.move_anchor(MOMENTUM if n_epochs else 0.0)
+        distance, n_used = ascent.move_anchor(momentum_after(n_epochs))
         gaps, values = ascent.epoch()
         gap = (gaps[0] + 0.5 * ridge * distance) / values[0]
         if not gap > (_GAP if n_used > _FEW_COEFFICIENTS else _FEW_GAP / max(n_used, 1)):

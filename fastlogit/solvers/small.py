@@ -6,15 +6,13 @@ from ..backends.base import Rows
 from ..core import tuning
 from ..core.columns import column_costs
 from ..kernels import small
-from ..kernels.small_epochs import Epochs, Proximal, by_epochs
+from ..kernels.small_epochs import Epochs, by_epochs
 from . import active_set, anchoring, ascent, dual, finish, proximal_epochs
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
 _GAP_SHARE = 0.01  # before the last step, which goes much further: more digits cost next to nothing here
 _MOST_EPOCHS = 40
-# An exact Hessian takes over after a few epochs, and those gain more under a stiffer ridge.
-_PROXIMAL = Proximal(2 * proximal_epochs.RIDGE, proximal_epochs.ENOUGH_RIDGE, proximal_epochs.MOMENTUM)
 
 
 def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) -> Result | None:
@@ -49,8 +47,8 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         coef = coef if start is None else problem.null()
         share, least = anchoring.constant_square_terms(class_weights, 1.0, is_sparse=True)
         relaxation = ascent.relaxation(penalty)
-        epochs = Epochs(settings.seed, _MOST_EPOCHS, relaxation, share, least, dual.LAG, tuning.DUAL_STRIP_SPREAD)
-        found = by_epochs(layout, rows.targets, compiled, small.Aim(settings.gap, shift_limit), epochs, _PROXIMAL, coef)
+        epochs = Epochs(settings.seed, _MOST_EPOCHS, relaxation, share, least, tuning.DUAL_STRIP_SPREAD)
+        found = by_epochs(layout, rows.targets, compiled, small.Aim(settings.gap, shift_limit), epochs, coef)
         if result := _judged(problem, settings, found, coef, CHEAP_STEP * found.n_passes, dual.ROUTE):
             return result
         route = proximal_epochs.ROUTE if found.n_passes < _MOST_EPOCHS else dual.ROUTE  # plain ones ran out
