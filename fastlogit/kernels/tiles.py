@@ -33,7 +33,7 @@ from .simd import (
 )
 
 # A tile's accumulators must fit the registers: 32 with AVX-512, else 16.
-TILE = 4 if HAS_MASKS else 2
+TILE = 4 if HAS_MASKS else 3
 _TO_SECOND_LEVEL = 2  # the locality by which LLVM prefetches into the second-level cache
 
 
@@ -61,7 +61,8 @@ class _Matrix:
 def _tile(emit: Any) -> Any:
     """Turn `emit` into an intrinsic f(height, A, B, out, r, c, ahead) for the tile of `out` that starts at (r, c).
 
-    `height` must be a literal. `emit` gets the vector type `kind`, and `sums`, a height x TILE grid of zeroed vectors.
+    `height` must be a literal, and `ahead` may be None, for no prefetching of B.
+    `emit` gets the vector type `kind`, and `sums`, a height x TILE grid of zeroed vectors.
     """
 
     def typer(typingctx: Any, height: Any, A: Any, B: Any, out: Any, r: Any, c: Any, ahead: Any) -> Any:
@@ -74,11 +75,11 @@ def _tile(emit: Any) -> Any:
             ]
             first_row, first_column, bytes_ahead = args[4:]
             rows = [builder.add(first_row, I64(i)) for i in range(len(sums))]
-            emit(builder, kind, sums, *matrices, rows, first_column, bytes_ahead)
+            emit(builder, kind, sums, *matrices, rows, first_column, None if ahead == types.none else bytes_ahead)
 
         if not isinstance(height, types.IntegerLiteral):
             return None
-        return types.none(height, A, B, out, types.int64, types.int64, types.int64), generate
+        return types.none(height, A, B, out, types.int64, types.int64, types.unliteral(ahead)), generate
 
     return intrinsic(prefer_literal=True)(typer)
 
@@ -127,9 +128,13 @@ def _product_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, 
     out_kind = ir.VectorType(out.data.type.pointee, kind.count)
 
     def sweep(counts: list[Any]) -> None:
+        if ahead is None:  # B is in cache, and `out` is the large one
+            for row in rows:
+                for column in columns:
+                    emit_prefetch(builder, builder.gep(out.row(row), [column]))
         with cgutils.for_range(builder, B.shape[0]) as loop:
             sources = [builder.gep(B.row(loop.index), [column]) for column in columns]
-            for source in sources:
+            for source in sources if ahead is not None else ():
                 emit_prefetch(builder, B.move(source, ahead), _TO_SECOND_LEVEL)
             right = [emit_load(builder, p, count, kind) for p, count in zip(sources, counts, strict=True)]
             left = [emit_splat(builder, builder.load(A.at(row, loop.index)), kind.count) for row in rows]
@@ -183,4 +188,4 @@ def add_gram(Z: np.ndarray, out: np.ndarray) -> None:
     width = TILE * lanes(Z)
     for c in range(0, Z.shape[1], width):
         for r in range(0, min(c + width, Z.shape[1]), 4):
-            _product_tile(4, Z.T, Z, out, r, c, 0)
+            _product_tile(4, Z.T, Z, out, r, c, None)
