@@ -24,6 +24,8 @@ PROBLEMS = {
     "embeddings": (partial(problems.embeddings, 10_000, 768), {"C": 0.1}),
     "embeddings-softmax": (partial(problems.embeddings, 10_000, 384, 60), {"C": 10}),
     "embeddings-weak": (partial(problems.embeddings, 20_000, 256, 30), {"C": 1000}),
+    "weak-softmax": (partial(problems.pictures, 3000, 20, 10), {"C": 1000}),
+    "l1-softmax": (partial(problems.pictures, 2000, 20, 10), {"C": 5, "l1_ratio": 1}),
     "tiny-sparse": (partial(problems.text, 300, 1500, length=12), {"C": 10}),
     "tfidf": (partial(problems.text, 100_000, 2**18), {"C": 10}),
     "tfidf-softmax": (partial(problems.text, 20_000, 2**16, 20), {"C": 10}),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import ndimage, sparse
 
 
 def labels(X, n_classes, rng, strength=2.0, positives=None):
@@ -37,6 +37,17 @@ def embeddings(n_rows, n_features, n_classes=2):
     )
     X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32)
     return X, labels(X, n_classes, rng, strength=4.0)
+
+
+def pictures(n_rows, side, n_classes):
+    """Return blurred pictures of a few shapes, whose corners are nearly always blank, and their classes."""
+    rng = np.random.default_rng(0)
+    y = np.arange(n_rows) % n_classes
+    shapes = rng.standard_normal((n_classes, side, side))
+    noisy = 0.5 * shapes[y] + rng.standard_normal((n_rows, side, side))
+    blurred = 2 * ndimage.gaussian_filter(noisy, (0, 2, 2))
+    radius = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, side)] * 2))
+    return np.maximum(blurred + 0.4 - 0.9 * radius**2, 0).reshape(n_rows, -1), y
 
 
 def tags(X, n_labels):

@@ -121,6 +121,10 @@ class Curvature(ABC):
     def effect_of(self, question: StepQuestion) -> StepEffect:
         """Make a float64 pass over all rows, and report what the step does to them."""
 
+    def on_members(self, members: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """Return a softmax's Hessian of the centred `local` rows, on the coefficients that the mask `members` marks."""
+        raise NotImplementedError("Only rows in memory have a Hessian of single coefficients.")
+
     def observed(self) -> "Curvature":
         """Return the loss's true second derivatives in place of Fisher's expected ones, where that is cheap."""
         return self

@@ -15,6 +15,7 @@ from ..kernels import passes
 from ..kernels.families import Targets
 from . import grams
 from .base import FADED_RATIO, FADING_SHARE, Curvature, GramRequest, Moments, Product, StepEffect, StepQuestion
+from .member_hessian import member_hessian
 
 CHUNK_NUMBERS = 2**16  # NumPy works on this many scores, or entries of X, at a time
 # Scores that change by less than this move no probability by 0.01, and leave every curvature nearly as it is.
@@ -152,6 +153,12 @@ class RowCurvature(Curvature):
         data.count_passes(min(request.n_drawn / data.matrix.shape[0], 1.0))
         stored = self._diagonal().sum(axis=0, keepdims=True) if request.is_pooled else self.stored
         return grams.weighted_grams(data.matrix, request, stored, data.targets.weight, data.leverage(request))
+
+    def on_members(self, members: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        data = self._data
+        data.count_passes(1)
+        roots = self.stored * np.sqrt(row_weights(data.targets))
+        return member_hessian(data.matrix, members, centre, self._diagonal(), roots)
 
     def effect_of(self, question: StepQuestion) -> StepEffect:
         data = self._data

@@ -11,6 +11,7 @@ import numpy as np
 from . import tuning
 
 _HESSIAN_COPIES = 3  # the Gram matrices, the assembled matrix and its factor
+_MEMBER_HESSIAN_COPIES = 4  # the matrix, a face's rows, its block and its factor
 _INVERSE_FACTORINGS = 3  # what inverting a matrix costs
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -97,6 +98,13 @@ def hessian_work(sizes: Sizes, shape: HessianShape, n_drawn: float, n_threads: i
     serial_penalty = 1.0 if sizes.is_on_device else max(n_threads / (2 * shape.n_blocks), 1.0)
     factoring = shape.n_blocks * factor_work(sizes.n_coefficients // shape.n_blocks) * serial_penalty
     return gram_work(len(shape.pairs), sizes.n_rows, n_drawn, sizes.gram_row_work) + factoring
+
+
+def member_step_work(n_rows: int, n_members: int) -> float:
+    """Return the work of a step on the exact Hessian of some coefficients. It is infinite if that is too large."""
+    if 8 * _MEMBER_HESSIAN_COPIES * n_members**2 > tuning.MAX_HESSIAN_BYTES:
+        return float("inf")
+    return n_rows * tuning.MEMBER_PRODUCT_WORK * n_members**2 + tuning.MEMBER_FACTORINGS * factor_work(n_members)
 
 
 def affords_full_precision(sizes: Sizes, shape: HessianShape) -> bool:

@@ -10,7 +10,9 @@ import numpy as np
 
 from ..backends.base import Curvature, Want
 from ..core import tuning
+from .class_blocks import BlockPreconditioner, ClassBlocks
 from .finish import ridge_bound
+from .hessian import Hessian
 from .hessian_free import Operator, Precondition, Preconditioner, StopRule
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
@@ -34,13 +36,15 @@ class ProductMethod(Method):
         self._is_safe = is_safe
         self._needs_float64 = is_safe or problem.data.sizes.pass_work <= tuning.CG_FLOAT32_MIN_WORK
         self._preconditioner: Preconditioner | None = None
+        self._class_blocks = ClassBlocks(problem, is_safe)
         self._last_curvature: Curvature | None = None
         self._n_steps = 0
         self._last_decrease = math.inf
 
     @property
     def _measures_anew(self) -> bool:
-        return self._is_safe or self._preconditioner is None or self._n_steps < _FIRST_STEPS
+        is_early = self._preconditioner is None or self._n_steps < _FIRST_STEPS
+        return self._is_safe or is_early or self._class_blocks.are_due
 
     @property
     def want(self) -> Want:
@@ -73,9 +77,15 @@ class ProductMethod(Method):
             self._last_curvature = curvature
         return kept, Operator(problem, curvature, kept.centre, dtype, negligible)
 
+    def _build_class_blocks(self, preconditioner: Preconditioner) -> Hessian:
+        self.work += self._class_blocks.work
+        return self._class_blocks.build(preconditioner)
+
     def _record(self, operator: Operator, decrease: float, is_finished: bool) -> None:
         self._last_decrease = decrease
-        self.work += operator.n_products * (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
+        work = operator.n_products * (self.problem.data.sizes.pass_work + tuning.STEP_OVERHEAD_WORK)
+        self.work += work
+        self._class_blocks.record(work)
         self._needs_float64 |= not is_finished
 
     def moved(self, old: Point, new: Point, length: float) -> None:
@@ -117,13 +127,14 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float, margin: fl
 
 
 class NewtonCg(ProductMethod):
+    _by_blocks: BlockPreconditioner | None = None
+
     def step(self, point: Point, target: float) -> Step:
         problem = self.problem
         preconditioner, operator = self._prepare(point, target)
         centre = preconditioner.centre
         diagonal = preconditioner.diagonal
-        has_block = self._is_safe or preconditioner.has_cheap_block
-        precondition = preconditioner.as_function(preconditioner.inverse(operator.dtype), has_block=has_block)
+        precondition = self._precondition(preconditioner, operator.dtype)
         gradient = centre_gradient(point.gradient, centre)
         solution = operator.solve(gradient, precondition, truncation(problem, diagonal, target))
         self._record(operator, solution.decrease, solution.is_finished)
@@ -136,6 +147,17 @@ class NewtonCg(ProductMethod):
         estimate = UNBOUNDED_MARGIN * preconditioned_size(precondition, solution.residual, operator.dtype)
         approximation = self._approximation(point, preconditioner, operator.dtype)
         return Step(direction, solution.decrease, min(bound, estimate), approximation, is_cheap=True)
+
+    def _precondition(self, preconditioner: Preconditioner, dtype: type) -> Precondition:
+        if self._class_blocks.are_due:
+            self._class_blocks.put_off()
+            self._by_blocks = None  # free it first
+            blocks = self._build_class_blocks(preconditioner)
+            self._by_blocks = BlockPreconditioner(self.problem, blocks, preconditioner.centre)
+        if self._by_blocks:
+            return self._by_blocks.as_function(preconditioner.centre)
+        has_block = self._is_safe or preconditioner.has_cheap_block
+        return preconditioner.as_function(preconditioner.inverse(dtype), has_block=has_block)
 
     def _approximation(self, point: Point, preconditioner: Preconditioner, dtype: type) -> Approximation:
         is_damped = self._barrier > 0

@@ -4,22 +4,28 @@ Each step minimises  g' d + d' H d / 2 + sum(l1 * |coef + d|)  within the bounds
 gradient steps in the metric of the Hessian's diagonal, makes each conjugate to the one before, and minimises along it.
 Once the zeros settle it is conjugate gradients. On text it needed half the products of FISTA.
 
+A dense softmax moves on to the metric of class_blocks.py, once its products have paid for that, or a solve
+has run out of them.
+
 A diagonal cannot see collinear columns. So the safe version goes on with conjugate gradients on the face of the
-signs, under the full preconditioner, and a projected search, as in GPCG (Moré and Toraldo 1991).
+signs, under the full preconditioner, and a projected search, as in GPCG (Moré and Toraldo 1991). For a softmax
+it solves exactly instead, by members.py, once the products have cost as much as that would.
 """
 
 import math
 
 import numpy as np
 
-from ..core import threads
+from ..core import costs, threads, tuning
 from ..kernels import proximal
 from ..kernels.floats import TINY
 from ..kernels.simd import MAX_LANES
+from . import members
+from .class_blocks import BlockDescent
 from .hessian_free import Operator, Preconditioner
 from .newton_cg import LAST_STEP, UNBOUNDED_MARGIN, ProductMethod, truncation
 from .problem import Point, centre_gradient, uncentre_step
-from .proximal_newton import Trials
+from .proximal_newton import Trials, model_gain
 from .steps import Approximation, Step
 
 _FIRST_RATE = 0.01  # of the gradient step, in the diagonal's metric
@@ -37,6 +43,7 @@ _BLOCK_MARGIN = 3.0
 _FLATTEST_VALLEY = 1e5  # times what a column gains by the diagonal
 _VALLEY_MARGIN = 2.0  # two columns share the slope
 _RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
+_ROUGH_GAP = 1e-4  # relative
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
 _PRODUCTS_BEFORE_FACES = 12
@@ -46,6 +53,15 @@ _MOST_LAST_PRODUCTS = 120
 _FACE_ROUNDS = 6
 _TIGHTENING = 0.03  # of the aim on a face, after each refusal. Short solves would only creep along a flat valley.
 _MOST_TIGHTENING = 1e-4
+
+
+def _has_levelled_off(n_products: int, last_two_gains: float, decrease: float) -> bool:
+    return n_products * last_two_gains <= _TRUNCATION * 2 * decrease
+
+
+def _is_accurate(decrease: float, squared_residual: float, target: float) -> bool:
+    """Return whether a solve may end. One that may be the last needs a small residual, in the diagonal's metric."""
+    return decrease > LAST_STEP * target or _DIAGONAL_MARGIN * squared_residual <= _RESIDUAL_SHARE * target
 
 
 class ProximalCg(ProductMethod):
@@ -66,12 +82,12 @@ class ProximalCg(ProductMethod):
         l1 = np.repeat(penalty.l1, problem.shape[1], axis=1)
         move: np.ndarray = np.zeros(problem.shape, operator.dtype)
         state = proximal.Iterate(coef, gradient, coef.copy(), move, inverse, l1, *penalty.limits)
-        gain, is_finished = self._descend(operator, state, target)
+        # A loose target is most likely a working set's, which no finish will examine, so no solve need be accurate.
+        is_rough = target > _ROUGH_GAP * point.value and self._tightening == 1
+        gain, is_finished = self._minimise(operator, preconditioner, state, 0.0 if is_rough else target)
         decrease += gain
-        if self._is_safe:
-            aim = max(self._tightening * target, _TRUNCATION**2 * decrease)
-            decrease += self._descend_faces(operator, preconditioner, state, aim)
         self._record(operator, decrease, is_finished)
+        is_cut_short = not (is_finished or self._is_safe or self._class_blocks.bring_forward())
         direction = uncentre_step(coef - point.coef, centre)
         if self._barrier:
             return Step(direction, decrease, math.inf, None)
@@ -105,9 +121,41 @@ class ProximalCg(ProductMethod):
             preconditioner.origin, centre, preconditioner.diagonal, unshared, estimate_gap, is_matrix=False
         )
         leftover = 0.0 if decrease <= LAST_STEP * target else decrease
-        return Step(
-            direction, decrease, leftover, approximation, is_cheap=True, is_cut_short=not (is_finished or self._is_safe)
-        )
+        return Step(direction, decrease, leftover, approximation, is_cheap=True, is_cut_short=is_cut_short)
+
+    def _minimise(
+        self, operator: Operator, preconditioner: Preconditioner, state: proximal.Iterate, target: float
+    ) -> tuple[float, bool]:
+        """Minimise the model in place, by the best means that is due. Return the decrease, and whether it is whole."""
+        if decrease := self._descend_members(operator, preconditioner, state, target):
+            if decrease > LAST_STEP * target:
+                return decrease, True
+            gain, is_finished = self._descend(operator, state, target)
+            return decrease + gain, is_finished
+        if self._class_blocks.are_due:
+            decrease, is_finished = self._descend_blocks(operator, preconditioner, state, target)
+            if is_finished and decrease > LAST_STEP * target:
+                return decrease, True
+        else:
+            decrease, is_finished = self._descend(operator, state, target)
+        if self._is_safe:
+            aim = max(self._tightening * target, _TRUNCATION**2 * decrease)
+            decrease += self._descend_faces(operator, preconditioner, state, aim)
+        return decrease, is_finished
+
+    def _descend_blocks(
+        self, operator: Operator, preconditioner: Preconditioner, state: proximal.Iterate, target: float
+    ) -> tuple[float, bool]:
+        """Do as `_descend`, in the metric of each class's block."""
+
+        def is_enough(decreases: list[float]) -> bool:
+            count = len(decreases) - 1
+            if count <= 2 or not _has_levelled_off(count, decreases[-1] - decreases[-3], decreases[-1]):
+                return False
+            slopes = self.problem.penalty.steepest(state.coef, state.gradient)
+            return _is_accurate(decreases[-1], float(np.vdot(slopes, slopes * state.inverse)), target)
+
+        return BlockDescent(self.problem, self._build_class_blocks(preconditioner)).descend(operator, state, is_enough)
 
     def _descend(self, operator: Operator, state: proximal.Iterate, target: float) -> tuple[float, bool]:
         """Minimise the model in place. Return its decrease, and whether that has levelled off."""
@@ -141,9 +189,8 @@ class ProximalCg(ProductMethod):
             self._rate = min(self._rate * math.sqrt(change), _LARGEST_RATE)
             overlap, size = advance(product, length)
             momentum = min(max(-overlap / curvature, 0.0), _LARGEST_MOMENTUM) if curvature > TINY else 0.0
-            is_finished = count > 2 and count * (gain + last_gain) <= _TRUNCATION * 2 * decrease
-            if decrease <= LAST_STEP * target:
-                is_finished &= _DIAGONAL_MARGIN * size <= _RESIDUAL_SHARE * target
+            is_finished = count > 2 and _has_levelled_off(count, gain + last_gain, decrease)
+            is_finished &= _is_accurate(decrease, size, target)
             if is_finished:
                 break
             last_gain = gain
@@ -154,6 +201,29 @@ class ProximalCg(ProductMethod):
             if slope + 0.5 * np.vdot(state.move, product) < _TRUNCATION**2 * decrease:
                 advance(product, 1.0)
         return decrease, is_finished
+
+    def _descend_members(
+        self, operator: Operator, preconditioner: Preconditioner, state: proximal.Iterate, target: float
+    ) -> float:
+        """Minimise the model in place on an exact Hessian, if that is due. Return the decrease, or else zero."""
+        problem = self.problem
+        if not (self._is_safe and members.suits(problem)):
+            return 0.0
+        mask = members.choose(problem, state)
+        sizes = problem.data.sizes
+        work = costs.member_step_work(sizes.n_rows, int(np.count_nonzero(mask)))
+        if work > self.work + tuning.MEMBER_CREDIT_PASSES * sizes.pass_work or not mask[:-1].any():
+            return 0.0
+        self.work += work
+        # A safe method's preconditioner is always taken at the step's own point.
+        end = members.minimise(problem, preconditioner.origin, preconditioner.centre, state, mask, target)
+        product = operator.times(end - state.coef)
+        gain = model_gain(problem.penalty, state, end, product)
+        if not gain > 0:
+            return 0.0
+        state.coef[:] = end
+        state.gradient[:] += product
+        return gain
 
     def _descend_faces(
         self, operator: Operator, preconditioner: Preconditioner, state: proximal.Iterate, target: float

@@ -6,6 +6,7 @@ minimise on the face of those signs, as in an active-set method.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..kernels import proximal
 from . import hessian
 from .linalg import Cholesky
 from .newton_cholesky import MARGIN, UNRESOLVED_MARGIN
+from .penalty import Penalty
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
 
@@ -42,11 +44,22 @@ _POOR_RATE = 0.1  # near the optimum, only a poor sample explains a slower one
 _OVERSHOT = 0.5  # a step length
 
 
-class _Subproblem:
-    """The quadratic model about a point, and the best coefficients found on it so far."""
+class Subproblem:
+    """The quadratic model about a point, and the best coefficients found on it so far.
 
-    def __init__(self, problem: Problem, matrix: np.ndarray, coef: np.ndarray, gradient: np.ndarray) -> None:
-        self._problem = problem
+    `rebalance` is that of the problem, if the coefficients have its shape.
+    """
+
+    def __init__(
+        self,
+        penalty: Penalty,
+        matrix: np.ndarray,
+        coef: np.ndarray,
+        gradient: np.ndarray,
+        rebalance: Callable[[np.ndarray, np.ndarray], float] | None = None,
+    ) -> None:
+        self._penalty = penalty
+        self._rebalance = rebalance
         self._matrix = matrix
         self._gradient = gradient.T.flatten()  # in the Hessian's order
         self.coef = coef.copy()
@@ -56,7 +69,7 @@ class _Subproblem:
 
     def sweep(self, tolerance: float) -> bool:
         """Run coordinate descent for about the cost of a factorisation. Return whether it converged."""
-        penalty = self._problem.penalty
+        penalty = self._penalty
         n_sweeps = _SWEEPS + _FREE_SWEEP_ENTRIES // self._matrix.size
         gain, has_converged = proximal.sweep(
             self._matrix, penalty.l1, *penalty.limits, n_sweeps, tolerance, self.coef, self._gradient
@@ -71,9 +84,10 @@ class _Subproblem:
         """
         shape = self.coef.shape
         gradient = hessian.from_blocks(self._gradient, shape)
-        self.decrease += self._problem.rebalance(self.coef, gradient)
-        self._gradient = gradient.T.flatten()
-        slope, floor, ceiling = (part.T.ravel() for part in self._problem.penalty.face(self.coef, gradient))
+        if self._rebalance:
+            self.decrease += self._rebalance(self.coef, gradient)
+            self._gradient = gradient.T.flatten()
+        slope, floor, ceiling = (part.T.ravel() for part in self._penalty.face(self.coef, gradient))
         coef = self.coef.T.flatten()
         moving = np.flatnonzero(floor < ceiling)
         flops = 0.0
@@ -131,6 +145,11 @@ class _Subproblem:
 def _gains(matrix: np.ndarray, slope: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """Return the decrease of the quadratic for each row of `moves`."""
     return -(moves * (slope + 0.5 * moves @ matrix)).sum(axis=1)
+
+
+def model_gain(penalty: Penalty, state: proximal.Iterate, end: np.ndarray, product: np.ndarray) -> float:
+    """Return the model's decrease from `state` to `end`. `product` is the Hessian times that move."""
+    return -float(np.vdot(end - state.coef, state.gradient + 0.5 * product)) - penalty.l1_change(state.coef, end)
 
 
 def _room(start: np.ndarray, step: np.ndarray, floor: np.ndarray, ceiling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -204,7 +223,8 @@ class ProximalNewton(Method):
         built = hessian.build(problem.family, problem.penalty, self._curvature(point), sampler.request(), centre)
         self.work += sampler.work
         (matrix,) = built.blocks
-        model = _Subproblem(problem, matrix, point.coef, centre_gradient(point.gradient, centre))
+        gradient = centre_gradient(point.gradient, centre)
+        model = Subproblem(problem.penalty, matrix, point.coef, gradient, problem.rebalance)
         has_converged = model.sweep(_ROUGH_SWEEP if self._last_decrease > _NEAR * point.value else _FINE_SWEEP)
         # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
         is_gaining = model.decrease > _LARGE * point.value or model.decrease < _GOOD_RATE * self._last_decrease
@@ -222,7 +242,7 @@ class ProximalNewton(Method):
             return Step(direction, model.decrease, 0.0, None)
 
         def estimate_gap(coef: np.ndarray, residual: np.ndarray) -> float:
-            rest = _Subproblem(problem, matrix, coef, residual)
+            rest = Subproblem(problem.penalty, matrix, coef, residual, problem.rebalance)
             rest.sweep(_FINE_SWEEP)
             rest.descend_faces()
             if not rest.is_resolved:
