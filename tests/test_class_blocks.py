@@ -33,13 +33,16 @@ def images(seed, n_rows, side, n_classes):
 def calls(monkeypatch):
     """Return a list that gets "blocks" or "members" at each use of one."""
     seen = []
-    for owner, name, label in [(class_blocks.ClassBlocks, "build", "blocks"), (members, "minimise", "members")]:
 
-        def recorded(*arguments, function=getattr(owner, name), label=label):
+    def recording(label, function):
+        def record(*arguments):
             seen.append(label)
             return function(*arguments)
 
-        monkeypatch.setattr(owner, name, recorded)
+        return record
+
+    monkeypatch.setattr(class_blocks.ClassBlocks, "build", recording("blocks", class_blocks.ClassBlocks.build))
+    monkeypatch.setattr(members, "minimise", recording("members", members.minimise))
     return seen
 
 
