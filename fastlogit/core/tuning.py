@@ -188,12 +188,12 @@ CG_CURVATURE_MEMORY = 0.3  # the last point's share in the curvature; it saves a
 CG_BLOCK_ROWS_PER_COLUMN = 30  # drawn for the block of a fast method
 CG_BLOCK_POOL = 50  # times as many rows are enough to draw those from
 CG_POOLED_ROWS_PER_COLUMN = 6  # drawn for the block that a softmax's classes share
-CG_CLASS_ROWS_PER_COLUMN = 3  # drawn for each class's own block [weak-softmax]
-CG_PROXIMAL_PATIENCE = 12  # times their work, before L1 or bounds get those blocks, whose steps are dear [l1-softmax]
 CG_POOLED_PASSES = 20  # that this block may cost
 CG_POOLED_JITTER = 1e-4  # of its diagonal, which covers float32's rounding
 CG_BLOCK_PASSES = 4  # that it may cost a fast method, which then needs a fifth to two thirds fewer products [frame]
 CG_BLOCK_COLUMNS = 200  # the most that get an exact block in the safe preconditioner
+CG_CLASS_ROWS_PER_COLUMN = 3  # drawn for each class's own block [weak-softmax]
+CG_PROXIMAL_PATIENCE = 12  # times their work, before L1 or bounds get those blocks, whose steps are dear [l1-softmax]
 
 # ---- A softmax's exact Hessian on the coefficients in use [l1-softmax]
 

@@ -82,7 +82,8 @@ class ClassBlocks:
     def build(self, preconditioner: Preconditioner) -> hessian.Hessian:
         """Return the blocks at the preconditioner's point."""
         problem = self._problem
-        request = GramRequest(self._shape.pairs, self._n_drawn, np.float32, problem.data.stats.frame, by_leverage=True)
+        dtype = np.float32 if preconditioner.suits_float32 else np.float64
+        request = GramRequest(self._shape.pairs, self._n_drawn, dtype, problem.data.stats.frame, by_leverage=True)
         built = hessian.build(problem.family, problem.penalty, preconditioner.origin, request, preconditioner.centre)
         for block, diagonal in zip(built.blocks, preconditioner.diagonal.T, strict=True):
             np.einsum("ii->i", block)[:] += _JITTER * diagonal

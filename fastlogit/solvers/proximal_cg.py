@@ -4,8 +4,8 @@ Each step minimises  g' d + d' H d / 2 + sum(l1 * |coef + d|)  within the bounds
 gradient steps in the metric of the Hessian's diagonal, makes each conjugate to the one before, and minimises along it.
 Once the zeros settle it is conjugate gradients. On text it needed half the products of FISTA.
 
-A dense softmax moves on to the metric of class_blocks.py, once its products have paid for that, or a solve
-has run out of them.
+A dense softmax moves on to the metric of class_blocks.py, once its products have paid for that, or once a
+solve has run out of them.
 
 A diagonal cannot see collinear columns. So the safe version goes on with conjugate gradients on the face of the
 signs, under the full preconditioner, and a projected search, as in GPCG (Moré and Toraldo 1991). For a softmax
