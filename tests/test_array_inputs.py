@@ -2,7 +2,6 @@
 
 import pickle
 import sys
-import tracemalloc
 import types
 
 import dask.array as da
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -98,12 +98,9 @@ def problem(dtype, n_rows=403, n_features=21, n_classes=2, order="C"):
 
 def peak_bytes(job):
     job()  # compiles
-    tracemalloc.start()
-    try:
+    with traced() as usage:
         job()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return usage.peak
 
 
 def check_every_bit_pattern():

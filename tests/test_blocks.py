@@ -3,13 +3,13 @@
 import sqlite3
 import threading
 import time
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from memory import traced
 from scipy import sparse, stats
 from scipy.special import logsumexp
 from sklearn import config_context, linear_model
@@ -127,13 +127,11 @@ def test_tall_data_takes_few_passes_and_little_memory():
     blocks = split(X, y, size=5000)
     with config_context(working_memory=32):
         LogisticRegression().fit_blocks(blocks)  # compile
-        tracemalloc.start()
-        model = LogisticRegression().fit_blocks(blocks)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        with traced() as usage:
+            model = LogisticRegression().fit_blocks(blocks)
     assert_optimal(model, X, y)
     assert model.n_passes_ <= 5
-    assert peak < X.nbytes / 4
+    assert usage.peak < X.nbytes / 4
 
 
 def test_small_data_is_gathered():
@@ -201,11 +199,9 @@ def test_a_memory_map_is_fitted_in_place(tmp_path):
     ):
         with config_context(working_memory=16):
             fit()  # compile
-            tracemalloc.start()
-            model = fit()
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-        assert peak < X.nbytes / 2
+            with traced() as usage:
+                model = fit()
+        assert usage.peak < X.nbytes / 2
         assert_optimal(model, X, y)
 
 

@@ -1,12 +1,12 @@
 """Many labels on the command line, against scikit-learn."""
 
 import json
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from memory import traced
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
@@ -134,8 +134,6 @@ def test_memory_does_not_grow_with_rows_times_labels(command_line, monkeypatch):
     jobs = ["train rows -o model --multilabel --sparse-threshold 0.1 --threads 1", "evaluate model rows --top-k 5"]
     for job in [*jobs, "predict model rows"]:
         command_line(job)  # loads the kernels
-        tracemalloc.start()
-        command_line(job)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < n_rows * n_labels, job
+        with traced() as usage:
+            command_line(job)
+        assert usage.peak < n_rows * n_labels, job

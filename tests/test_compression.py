@@ -1,11 +1,11 @@
 """Compressed models are small, and predict nearly what the whole ones do."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn import clone, linear_model
@@ -75,11 +75,9 @@ def test_prediction_copies_no_coefficients(many_classes):
     small = compress(many_classes)
     X = small[0].transform(["w1 w60 w61"])
     small[1].predict(X)
-    tracemalloc.start()
-    small[1].predict(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert small[1].coef_.format == "csc" and peak < small[1].coef_.data.nbytes / 2
+    with traced() as usage:
+        small[1].predict(X)
+    assert small[1].coef_.format == "csc" and usage.peak < small[1].coef_.data.nbytes / 2
 
 
 def test_keep_chooses_the_share_and_values_have_eight_bits(many_classes):

@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import re
-import tracemalloc
 import unittest
 import warnings
 
@@ -13,10 +12,19 @@ import pytest
 import reference
 import sklearn
 from matplotlib.figure import Figure
+from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 from sklearn.utils.estimator_checks import estimator_checks_generator
-from test_sweep import L1_ROUTES, SHAPES, SMOOTH_ROUTES, assert_optimal, force_route, problem
+from test_sweep import (
+    L1_ROUTES,
+    SHAPES,
+    SMOOTH_ROUTES,
+    assert_optimal,
+    force_route,
+    problem,
+    rare_columns_with_outliers,
+)
 from threadpoolctl import threadpool_limits
 
 import fastlogit
@@ -139,11 +147,7 @@ def test_by_every_route(start, method, seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_outliers_that_alone_carry_a_rare_column(seed):
-    rng = np.random.default_rng(seed)
-    X, y = reference.gaussian(seed, 10_000, 7, 3)
-    X[:, 4:] = rng.random((len(X), 3)) < 1e-3
-    for column in range(3, 7):
-        X[rng.integers(len(X)), column] = rng.choice([-1, 1]) * 10.0 ** rng.uniform(4, 7)
+    X, y = rare_columns_with_outliers(seed, 10_000)
     assert_optimal(on_host(LogisticRegression(C=0.05).fit(put(X), y)), X, y, None)
 
 
@@ -280,12 +284,9 @@ def test_float32_is_widened_a_chunk_at_a_time(monkeypatch):
     X, y = reference.gaussian(8, 30_000, 100)
     values = put(X.astype(np.float32))
     LogisticRegression().fit(values, y)  # compiles
-    tracemalloc.start()
-    try:
+    with traced() as usage:
         LogisticRegression().fit(values, y).predict(values)
-        assert tracemalloc.get_traced_memory()[1] < X.nbytes / 3
-    finally:
-        tracemalloc.stop()
+    assert usage.peak < X.nbytes / 3
 
 
 @pytest.mark.parametrize("name", ["LogisticRegressionCV", "SGDLogisticRegression", "OneVsRestLogisticRegression"])

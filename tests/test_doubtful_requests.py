@@ -1,10 +1,9 @@
 """Requests that are probably mistakes get a warning, and hopeless ones an error that names the cause."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import reference
+from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
@@ -68,14 +67,10 @@ def test_a_fit_beyond_memory_is_refused_before_it_allocates(way, monkeypatch):
     monkeypatch.setattr("fastlogit.core.costs.machine_bytes", lambda: 2**28)
     X = sparse.eye_array(4000, format="csr")[np.arange(20_000) % 4000]
     WAYS[way](X[:50], np.arange(50) % 3)  # loading kernels takes memory too
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=r"needs about \d+\.\d GiB.*5,000 classes, 20,000 rows.*y holds labels"):
-            WAYS[way](X, np.arange(20_000) % 5000)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2**24
+    cause = r"needs about \d+\.\d GiB.*5,000 classes, 20,000 rows.*y holds labels"
+    with traced() as usage, pytest.raises(ValueError, match=cause):
+        WAYS[way](X, np.arange(20_000) % 5000)
+    assert usage.peak < 2**24
 
 
 def test_a_grid_beyond_memory_is_refused(monkeypatch):

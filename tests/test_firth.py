@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
 from sklearn.exceptions import ConvergenceWarning
+from test_inference import draw
 
 from fastlogit import LogisticRegression
 from fastlogit.inference import firth, firth_bases, firth_profiles, firth_search
@@ -27,13 +28,6 @@ pytestmark = pytest.mark.filterwarnings("error")
 RELEASED = Path(__file__).parent / "fixtures" / "firth-summaries-0.1.0.pickle"
 LOWER_MAXIMUM = 10049
 CRITICAL = stats.chi2(1).isf(0.05)
-
-
-def draw(n_rows, n_features, n_classes=2):
-    rng = np.random.default_rng(0)
-    Z = rng.standard_normal((n_rows, n_features))
-    scores = Z @ rng.standard_normal((n_features, n_classes)) / np.sqrt(n_features)
-    return (Z + 1) * np.geomspace(0.5, 5, n_features), (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
 
 
 def released_data():

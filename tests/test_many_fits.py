@@ -1,11 +1,11 @@
 """Fits that are made together, or in one compiled call, are each as good as one made alone by plain NumPy."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 import reference
+from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
@@ -160,12 +160,10 @@ def test_a_wide_search_does_not_hold_its_dense_fits(l1_ratio):
     X = sparse.csr_array((X.data, X.indices * 100, X.indptr), (600, 300_000))
     search = LogisticRegressionCV(Cs=np.geomspace(0.1, 10, 20), l1_ratios=[l1_ratio])
     search.fit(X[:, :5000], y)  # compile first
-    tracemalloc.start()
-    search.fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as usage:
+        search.fit(X, y)
     assert search.coefs_paths_.shape == (5, 1, 20, 3, 300_001)
-    assert peak < search.coefs_paths_.nbytes / 8
+    assert usage.peak < search.coefs_paths_.nbytes / 8
 
 
 def test_fits_beyond_working_memory_go_to_a_file_and_come_back(tmp_path):

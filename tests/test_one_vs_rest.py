@@ -1,13 +1,13 @@
 """OneVsRestLogisticRegression, against scikit-learn's OneVsRestClassifier and plain NumPy."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import reference
+from memory import traced
 from scipy import sparse
 from scipy.linalg import LinAlgWarning
 from sklearn import config_context, linear_model
@@ -226,13 +226,9 @@ def test_nothing_as_large_as_the_labels_by_the_rows_or_features_is_dense(tmp_pat
         return model, model.predict(rows), model.predict_top_k(rows, 3), model.score(rows, tags)
 
     work()  # compiles
-    tracemalloc.start()
-    try:
+    with traced() as usage:
         model, predicted, _, score = work()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < n_rows * n_labels  # a byte for each
+    assert usage.peak < n_rows * n_labels  # a byte for each
     assert score > 0.95
     offset = rng.standard_normal((1000, n_labels))
     scores = (rows[:1000] @ model.coef_.T).toarray() + model.intercept_

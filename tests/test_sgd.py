@@ -2,13 +2,13 @@
 
 import copy
 import pickle
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from memory import traced
 from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -165,11 +165,9 @@ def test_small_calls_never_cost_the_width(options, l1_ratio):
     X, y = words(300, 2**22)
     model = SGD(l1_ratio=l1_ratio, **options)
     model.partial_fit(X[:100], y[:100], classes=[0, 1]).predict_proba(X[:100])
-    tracemalloc.start()
-    lazy = model.partial_fit(X[100:200], y[100:200]).predict_proba(X[200:])[:, 1]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**22
+    with traced() as usage:
+        lazy = model.partial_fit(X[100:200], y[100:200]).predict_proba(X[200:])[:, 1]
+    assert usage.peak < 2**22
     np.testing.assert_allclose(lazy, special.expit(X[200:] @ model.coef_[0] + model.intercept_))
 
 

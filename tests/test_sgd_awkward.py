@@ -2,10 +2,10 @@
 
 import copy
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
+from memory import traced
 from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from test_sgd import FORMATS, packed, words
@@ -197,11 +197,9 @@ def test_offsets_and_outliers_do_not_make_a_call_cost_the_width():
     X = sparse.hstack([text, years[:, None]], format="csr")
     model = stream(X[:200], y[:200], 100)
     model.predict_proba(X[200:])
-    tracemalloc.start()
-    lazy = model.partial_fit(X[200:], y[200:]).decision_function(X[200:])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**22
+    with traced() as usage:
+        lazy = model.partial_fit(X[200:], y[200:]).decision_function(X[200:])
+    assert usage.peak < 2**22
     np.testing.assert_allclose(lazy, X[200:] @ model.coef_[0] + model.intercept_, atol=1e-9)
 
 
@@ -212,11 +210,9 @@ def test_the_first_small_calls_cost_their_entries_and_survive_a_failure():
     with pytest.raises(ValueError, match="NaN"):
         model.partial_fit(X[10:20] * np.nan, y[10:20])
     assert np.array_equal(packed(copy.deepcopy(model)), packed(before))
-    tracemalloc.start()
-    model.partial_fit(X[10:], y[10:])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**22
+    with traced() as usage:
+        model.partial_fit(X[10:], y[10:])
+    assert usage.peak < 2**22
     assert np.array_equal(packed(model), packed(before.partial_fit(X[10:], y[10:])))
 
 

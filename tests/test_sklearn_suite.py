@@ -46,7 +46,7 @@ EXPECTED_FAILURES = {
         "test_logistic_regression_fit_stopped_by_callback",
         "test_logistic_regression_passing_params_without_enabling_metadata_routing",
     ],
-    "We do not claim the array API. The other tags are tested below.": ["test_tags"],
+    "We claim the array API for any penalty, but not for a search. The tags are tested below.": ["test_tags"],
     "It expects a refusal of input that we fit.": [
         "test_check_solver_option",
         "test_large_sparse_matrix[csr_array-liblinear]",

@@ -47,6 +47,15 @@ def problem(seed, n_rows, n_features, n_classes):
     return X, y, weight, 10.0 ** rng.uniform(-3, 2)
 
 
+def rare_columns_with_outliers(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    X, y = reference.gaussian(seed, n_rows, 7, 3)
+    X[:, 4:] = rng.random((len(X), 3)) < 1e-3
+    for column in range(3, 7):
+        X[rng.integers(len(X)), column] = rng.choice([-1, 1]) * 10.0 ** rng.uniform(4, 7)
+    return X, y
+
+
 def assert_optimal(model, X, y, weight):
     coef = (model.coef_, model.intercept_)
     value = reference.objective(X, y, *coef, model.C, model.l1_ratio, weight)
@@ -121,11 +130,7 @@ def test_epochs_under_an_l1_penalty(seed, is_compiled, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_outliers_that_alone_carry_a_rare_column(seed):
-    rng = np.random.default_rng(seed)
-    X, y = reference.gaussian(seed, 25_000, 7, 3)
-    X[:, 4:] = rng.random((len(X), 3)) < 1e-3
-    for column in range(3, 7):
-        X[rng.integers(len(X)), column] = rng.choice([-1, 1]) * 10.0 ** rng.uniform(4, 7)
+    X, y = rare_columns_with_outliers(seed, 25_000)
     assert_optimal(LogisticRegression(C=0.05).fit(X, y), X, y, None)
 
 

@@ -8,7 +8,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 from fastlogit import LogisticRegression, compress, load, save
-from fastlogit.cli import main
 from fastlogit.text import HashingVectorizer
 
 REVIEWS = "__label__good so 😀\n__label__bad so 烂\n"
@@ -17,16 +16,15 @@ ROWS = "".join(f"{i % 3} {i % 3 + 1}:1 {10 + i}:0.01\n" for i in range(900))
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Return a function that runs a command, perhaps on a new file `data`, and gives its lines and its warnings."""
-    monkeypatch.chdir(tmp_path)
+def run(command_line, tmp_path):
+    """Return a function that runs a command, perhaps on a new file `data`, and gives its fields and its messages."""
 
-    def run(command, data=None, status=0):
+    def run(command, data=None, fails=False):
         if data is not None:
             (tmp_path / "data").write_text(data, encoding="utf-8")
-        assert main(command.split()) == status
-        out, err = capsys.readouterr()
-        return [line.split("\t") for line in out.splitlines()], err
+        if fails:
+            return [], command_line(command, fails=True)
+        return [line.split("\t") for line in command_line(command)], command_line.messages
 
     return run
 
@@ -42,8 +40,8 @@ def test_the_terms_options_reach_the_model(run):
     run("train data -o model --tokenizer sklearn --char-ngrams 3-4", "__label__a wonderful !\n__label__b dreary ?\n")
     assert (load("model")[0].tokenizer, load("model")[0].char_ngrams) == ("sklearn", (3, 4))
     assert run("predict model data", "wondrful\ndrearily\n")[0] == [["a"], ["b"]]
-    assert "from 1 to 10" in run("train data -o model --char-ngrams 5-3", REVIEWS, status=1)[1]
-    assert "apply to text" in run("train data -o model --char-ngrams 3", ROWS, status=1)[1]
+    assert "from 1 to 10" in run("train data -o model --char-ngrams 5-3", REVIEWS, fails=True)[1]
+    assert "apply to text" in run("train data -o model --char-ngrams 3", ROWS, fails=True)[1]
 
 
 @pytest.mark.parametrize("options", ["", "--multilabel", "--compress", "--multilabel --compress", "--cv 2 --compress"])

@@ -1,10 +1,9 @@
 """`predict_top_k`, and prediction from coefficients that stay sparse."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import reference
+from memory import traced
 from scipy import sparse, special, stats
 from sklearn.exceptions import NotFittedError
 
@@ -150,10 +149,6 @@ def test_no_table_of_rows_and_labels_is_made(kind, storage):
     coef = sparse.random_array((2000, n_features), density=8 / n_features, format="csr", rng=rng)
     model = made(kind, coef.toarray() if storage == "dense" else coef, np.zeros(2000)).set_params(n_jobs=2)
     model.predict_top_k(X, 5)  # compiles
-    tracemalloc.start()
-    try:
+    with traced() as usage:
         model.predict_top_k(X, 5)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 8 * 5000 * 2000 / 20
+    assert usage.peak < 8 * 5000 * 2000 / 20
