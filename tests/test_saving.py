@@ -110,7 +110,8 @@ def test_pipelines_with_scikit_learns_transformers(step, path):
     columns = compose.make_column_transformer(step)
     model = make_pipeline(columns, fastlogit.LogisticRegression()).fit(train, train["pay"] > 1)
     loaded = round_trip(model, path)
-    np.testing.assert_array_equal(loaded.predict_proba(test), model.predict_proba(test))
+    # A transformer's BLAS products may round otherwise, since its loaded arrays lie otherwise in memory.
+    np.testing.assert_allclose(loaded.predict_proba(test), model.predict_proba(test), rtol=1e-10)
     assert loaded[0].get_feature_names_out().tolist() == columns.get_feature_names_out().tolist()
     assert clone(loaded).fit(train, train["pay"] > 1)[-1].coef_.shape == model[-1].coef_.shape
 
