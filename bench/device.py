@@ -26,7 +26,7 @@ import fastlogit
 from fastlogit.core.devices import fetch
 
 TOLERANCES = 10.0 ** -np.arange(2, 11)
-SOLVERS = ("lbfgs", "newton-cg")  # scikit-learn 1.9 has only the first on a device
+SOLVERS = ("lbfgs",) if sklearn.__version__.startswith("1.9.") else ("lbfgs", "newton-cg")  # that run on a device
 LONGEST_SECONDS = 5  # a peer that takes longer is not given a tighter tolerance
 # Rows, features, classes and dtype.
 PROBLEMS = {
