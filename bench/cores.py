@@ -1,27 +1,29 @@
-"""Project a fit's time on more cores than this machine has.
+"""Time fits on more and more of this machine's cores, or project their times on more cores than it has.
 
-    python bench/cores.py [PROBLEM ...]
+    python bench/cores.py [--project] [PROBLEM ...]
 
-An explicit `n_jobs` splits the work as it would be split on that many cores. Here the parts run in turn, and each is
-timed. The projection is the serial time, plus the longest part of each parallel call. It leaves out the threads'
-contest for memory and for the interpreter, so it is a lower bound, and no measurement.
+An explicit `n_jobs` splits the work as it would be split on that many cores. To project, the parts run in turn, and
+each is timed. The projection is the serial time, plus the longest part of each parallel call. It leaves out the
+threads' contest for memory and for the interpreter, so it is a lower bound, and no measurement.
 """
 
+import argparse
 import heapq
-import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
+import joblib
+from measures import best_time
+from suite import problems
 from suite.fit import PROBLEMS
 
-from fastlogit import LogisticRegression
+from fastlogit import LogisticRegression, OneVsRestLogisticRegression
 from fastlogit.core import threads
 
-CORES = (2, 4, 16, 64)
+CORES = (1, 2, 4, 8, 16, 64)
 _REPEATS = 3
 
 
@@ -78,20 +80,40 @@ def project(fit: Callable[[], Any]) -> Projection:
     return min(projections)
 
 
-def report(name: str, model: Any, X: Any, y: Any) -> None:
-    """Print a table's row: for each count of cores, the passes, the projected time and its serial share."""
-    cells = []
-    for n_cores in CORES:
-        seconds, serial_seconds = project(partial(model.set_params(n_jobs=n_cores).fit, X, y))
-        cells.append(f"{np.mean(model.n_passes_):.0f}, {1e3 * seconds:.0f} ms, {serial_seconds / seconds:.0%}")
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+def measured_cell(fit: Callable[[], Any]) -> str:
+    fit()
+    return f"{1e3 * best_time(fit, repeats=_REPEATS)[0]:.0f} ms"
+
+
+def projected_cell(fit: Callable[[], Any]) -> str:
+    seconds, serial_seconds = project(fit)
+    return f"{1e3 * seconds:.0f} ms, {serial_seconds / seconds:.0%} serial"
+
+
+def job(name: str) -> tuple[Any, Any, Any]:
+    """Return a model and its data."""
+    if name == "labels":
+        X = problems.text(20_000, 2**15)[0]
+        return OneVsRestLogisticRegression(C=10), X, problems.tags(X, 500)
+    build, options = PROBLEMS[name]
+    return LogisticRegression(**options), *build()
 
 
 def main() -> None:
-    print(f"| Passes, projected time, serial share | {' | '.join(f'{n} cores' for n in CORES)} |")
-    for name in sys.argv[1:] or PROBLEMS:
-        build, options = PROBLEMS[name]
-        report(name, LogisticRegression(**options), *build())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", default=[*PROBLEMS, "labels"])
+    parser.add_argument("--project", action="store_true")
+    arguments = parser.parse_args()
+    counts = [n for n in CORES if arguments.project or n <= joblib.cpu_count()]
+    cell = projected_cell if arguments.project else measured_cell
+    print(f"| Time (passes) | {' | '.join(f'n_jobs={n}' for n in counts)} |")
+    for name in arguments.names:
+        model, X, y = job(name)
+        cells = []
+        for n_jobs in counts:
+            times = cell(partial(model.set_params(n_jobs=n_jobs).fit, X, y))
+            cells.append(times if name == "labels" else f"{times} ({model.n_passes_:.0f})")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ from .simd import (
 # A tile's accumulators must fit the registers: 32 with AVX-512, else 16.
 TILE = 4 if HAS_MASKS else 3
 _TO_SECOND_LEVEL = 2  # the locality by which LLVM prefetches into the second-level cache
+_LINE_BYTES = 64
 
 
 class _Matrix:
@@ -46,6 +47,7 @@ class _Matrix:
         self.data = emit_data(context, builder, kind, value)
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)
+        self.per_line = _LINE_BYTES // context.get_abi_sizeof(context.get_data_type(kind.dtype))  # entries
 
     def move(self, pointer: Any, n_bytes: Any) -> Any:
         raw = self.builder.bitcast(pointer, cgutils.voidptr_t)
@@ -101,8 +103,10 @@ def _dots_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, row
     right = [B.row(builder.select(ok, column, c)) for ok, column in zip(inside, columns, strict=True)]
 
     def step(at: Any, count: Any) -> None:
-        for start in right:
-            emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), _TO_SECOND_LEVEL)
+        is_due = builder.icmp_signed("==", builder.and_(at, I64(B.per_line - 1)), I64(0))
+        with builder.if_then(builder.and_(is_due, builder.icmp_signed("!=", ahead, I64(0)))):
+            for start in right:
+                emit_prefetch(builder, B.move(builder.gep(start, [at]), ahead), _TO_SECOND_LEVEL)
         loaded = [[emit_load(builder, builder.gep(p, [at]), count, kind) for p in side] for side in (left, right)]
         _accumulate(builder, sums, *loaded)
 
@@ -134,8 +138,10 @@ def _product_tile(builder: Any, kind: Any, sums: Any, A: Any, B: Any, out: Any, 
                     emit_prefetch(builder, builder.gep(out.row(row), [column]))
         with cgutils.for_range(builder, B.shape[0]) as loop:
             sources = [builder.gep(B.row(loop.index), [column]) for column in columns]
-            for source in sources if ahead is not None else ():
-                emit_prefetch(builder, B.move(source, ahead), _TO_SECOND_LEVEL)
+            if ahead is not None:
+                with builder.if_then(builder.icmp_signed("!=", ahead, I64(0))):
+                    for source in sources[:: max(B.per_line // kind.count, 1)]:
+                        emit_prefetch(builder, B.move(source, ahead), _TO_SECOND_LEVEL)
             right = [emit_load(builder, p, count, kind) for p, count in zip(sources, counts, strict=True)]
             left = [emit_splat(builder, builder.load(A.at(row, loop.index)), kind.count) for row in rows]
             _accumulate(builder, sums, left, right)
