@@ -11,12 +11,12 @@ from scipy import optimize, sparse, special, stats
 import fastlogit
 from fastlogit import Objective
 from fastlogit.backends.base import GramRequest, StepQuestion
-from fastlogit.core import dual_sums as duality
 from fastlogit.core import threads, tuning
+from fastlogit.core.dual_passes import DualPasses
 from fastlogit.core.matrix import NO_OFFSET
 from fastlogit.data.dataset import Preparation, as_piece, prepare
 from fastlogit.data.validation import as_matrix
-from fastlogit.kernels.duality import DualPoint
+from fastlogit.kernels.duality import DIVERGENCE, DualPoint, Primal
 from fastlogit.kernels.families import Batch
 
 pytestmark = pytest.mark.usefixtures("unconverted")
@@ -125,24 +125,26 @@ def test_duality_gap_matches_numpy(layout, n_classes):
     matrix = data.local.matrix
     batch = Batch(np.array([y, y[::-1]], np.int32), weight[None], NO_OFFSET)
     both = np.vstack([slopes.T, np.zeros((width, 700))])
-    primal = duality.Primal(np.hstack([coef, coef]), 0.5)
-    sums = duality.dual_sums(matrix, batch, DualPoint(both, np.ones((2, n_classes))), primal, has_gradient=True)
+    passes = DualPasses(matrix, batch)
+    primal = Primal(np.hstack([coef, coef]), 0.5)
+    gradient, totals = passes.add_up(DualPoint(both, np.ones((2, n_classes))), primal, has_gradient=True, compares=True)
+    losses, divergences, n_shifted = totals.T
     loss, _, p = reference.loss_terms(X, y, coef[:-1].T, coef[-1], weight)
     p = np.column_stack([1 - p, p]) if n_classes == 2 else p
-    assert_allclose(sums.loss, [loss, reference.loss_terms(X, y[::-1], coef[:-1].T, coef[-1], weight)[0]])
-    assert weight @ special.kl_div(q, p).sum(axis=1) <= sums.divergence[0]
-    assert_allclose(sums.gradient[:-1, :width], X.T @ (weight[:, None] * slopes), atol=1e-10)
-    assert not sums.gradient[:, width:].any()
-    assert sums.n_shifted[0] == np.count_nonzero(np.abs(q - p).max(axis=1) > 0.5)
+    assert_allclose(losses, [loss, reference.loss_terms(X, y[::-1], coef[:-1].T, coef[-1], weight)[0]])
+    assert weight @ special.kl_div(q, p).sum(axis=1) <= divergences[0]
+    assert_allclose(gradient[:-1, :width], X.T @ (weight[:, None] * slopes), atol=1e-10)
+    assert not gradient[:, width:].any()
+    assert n_shifted[0] == np.count_nonzero(np.abs(q - p).max(axis=1) > 0.5)
     # The bound on the divergence is close where the two points are.
     near = special.softmax(np.log(p + 1e-300) + 0.01 * rng.standard_normal(p.shape), axis=1)
     dual = DualPoint((near - np.eye(n_classes)[y])[:, -width:].T.copy(), np.ones((1, n_classes)))
-    bound = duality.dual_sums(matrix, batch, dual, duality.Primal(coef, 0.5), has_gradient=False).divergence[0]
+    bound = passes.add_up(dual, Primal(coef, 0.5), has_gradient=False, compares=True)[1][0, DIVERGENCE]
     assert 1 <= bound / (weight @ special.kl_div(near, p).sum(axis=1)) <= 1.02
     # With an intercept, slopes that are nearly balanced are made exactly so.
-    halved = slopes.T / 2
-    dual = DualPoint(halved, duality.balancing_factors(batch, halved, 1, n_classes))
-    assert_allclose(duality.dual_sums(matrix, batch, dual, None, has_gradient=True).gradient[-1], 0, atol=1e-10)
+    dual = DualPoint(slopes.T / 2, np.ones((1, n_classes)))
+    passes.balance(dual)
+    assert_allclose(passes.add_up(dual, primal, has_gradient=True, compares=False)[0][-1], 0, atol=1e-10)
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr"])

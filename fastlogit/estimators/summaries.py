@@ -154,7 +154,7 @@ def small_summary(spec: FitSpec, strength: Strength, model: FittedModel, matrix:
     if labels != model.classes.tolist() or len(codes) != n_rows or model.coef.shape != (1, n_features):
         return None
     coef = np.concatenate([model.coef[0], model.intercept], dtype=np.float64)
-    summary = small.summary(matrix, codes, coef, column_names(model.schema, n_features), labels[0])
+    summary = small.summary(matrix, codes, coef, column_names(model.schema, n_features), labels)
     n_positive = int(np.count_nonzero(codes))
     if summary is None or not _is_recorded(known, -summary.log_likelihood, [n_rows - n_positive, n_positive]):
         return None

@@ -20,6 +20,7 @@ from ..solvers.solve import solve
 from ..solvers.steps import Settings
 from .effects import Effects
 from .estimate import Estimate
+from .fields import likelihood_fields, table_fields
 from .firth import OrthonormalModel
 from .firth_profiles import Profiles
 from .information import Factor, Space
@@ -110,11 +111,6 @@ class Analysis(Likelihood):
         meat = sandwich_meat(self.matrix, self.space, slopes, units)
         return correction * (bread @ meat @ bread)
 
-    def _in_table_order(self, coef: np.ndarray) -> np.ndarray:
-        """Turn (n_features + 1, n_outputs, ...) into (free outputs, terms, ...), with any intercept first."""
-        terms = np.concatenate([coef[-1:], coef[:-1]]) if self.intercept else coef[:-1]
-        return terms.swapaxes(0, 1)[self.space.outputs]
-
     def _variance(self, factor: Factor, coef: np.ndarray) -> np.ndarray:
         """Return the covariance of the parameters of `space`, which are those of the centred columns."""
         variance = factor.inverse()
@@ -154,58 +150,40 @@ class Analysis(Likelihood):
     def _goodness_of_fit(self, loss: float, rank: int) -> dict[str, Any]:
         """Return the summary's fields that follow from the back end's `loss` at the optimum."""
         scale = self.dataset.weight_scale
-        log_orderings = 0.0  # the log of the multinomial coefficients
-        saturated = 0.0  # the saturated model's log-likelihood, without that
-        if self.groups:
-            log_orderings, saturated = self.groups.constants(scale * self.weight)
+        constants = self.groups.constants(scale * self.weight) if self.groups else ()
         null_loss, null_rank = self._null_model()
-        return {
-            "n_obs": self._count(self.weight),
-            "log_likelihood": log_orderings - scale * loss,
-            "null_log_likelihood": log_orderings - scale * null_loss,
-            "deviance": max(2 * (saturated + scale * loss), 0.0),
-            "lr_statistic": max(2 * scale * (null_loss - loss), 0.0),
-            "lr_df": rank - null_rank,
-        }
+        fields = likelihood_fields(scale * loss, scale * null_loss, *constants)
+        return fields | {"n_obs": self._count(self.weight), "rank": rank, "lr_df": rank - null_rank}
 
-    def _fields(self, coef: np.ndarray, loss: float, factor: Factor) -> dict[str, Any]:
-        """Return what every summary holds, given the optimum and the information that the covariance calls for."""
-        space = self.space
-        labels = self.dataset.classes.tolist()
+    def _estimate(self, coef: np.ndarray, factor: Factor) -> Estimate:
+        """Return the estimate at the optimum `coef`, given the information that the covariance calls for."""
         if self._has_reference:
             coef = coef - coef[:, [self.reference]]
-        null = factor.null_space()
-        estimate = Estimate(coef, space.centre, self.intercept, space.outputs, self._variance(factor, coef), null)
-        std_err = estimate.std_err()
-        is_defined: Any = np.ones(len(space.centre), np.bool_)
-        fields = self._goodness_of_fit(loss, factor.rank)
-        if null.size:
+        variance = self._variance(factor, coef)
+        return Estimate(coef, self.space.centre, self.intercept, self.space.outputs, variance, factor.null_space())
+
+    def _fields(self, estimate: Estimate, loss: float, rank: int) -> dict[str, Any]:
+        """Return what every summary holds."""
+        fields = table_fields(estimate, self.terms, self.dataset.classes.tolist(), self.reference)
+        fields |= self._goodness_of_fit(loss, rank)
+        is_defined: Any = np.ones(len(estimate.centre), np.bool_)
+        if estimate.null.size:
             # The data cannot identify a coefficient that takes part in a linear dependence among the columns.
-            is_aliased = np.asarray(space.expand(null, snap=True).any(axis=2))
-            std_err[self._in_table_order(is_aliased)] = np.nan
+            is_aliased = np.asarray(self.space.expand(estimate.null, snap=True).any(axis=2))
             is_defined = ~is_aliased[:-1].any(axis=1)
+            in_table = estimate.in_table_order(is_aliased).reshape(fields["coef"].shape)
+            fields["std_err"][in_table] = np.nan
             if self.separation:
                 # A coefficient that is left undefined and need not grow may be anything, and becomes NaN.
-                coef = np.where(is_aliased, self.separation.signs * np.inf, coef)
+                signs = estimate.in_table_order(self.separation.signs).reshape(in_table.shape)
+                fields["coef"][in_table] = signs[in_table] * np.inf
         if self.separation:
             fields["n_decided"] = self._count(self.separation.decided)
             fields["_n_partly_decided"] = self._count(self.separation.partly_decided)
-        classes = slice(None) if self._has_reference else 0
-        return {
-            "coef": self._in_table_order(coef)[classes],
-            "std_err": std_err[classes],
-            "names": (["intercept"] if self.intercept else []) + self.terms.names,
-            "classes": [labels[k] for k in space.outputs] if self._has_reference else None,
-            "reference": labels[self.reference],
-            "covariance_type": self.request.covariance,
-            "link": self.family.link.name,
-            "has_intercept": self.intercept,
-            "rank": factor.rank,
-            "_levels": tuple(map(tuple, self.terms.categorical)),
-            "_estimate": estimate._asdict(),
-            "_effects": self._effects(estimate, is_defined),
-            **fields,
-        }
+        fields["covariance_type"] = self.request.covariance
+        fields["link"] = self.family.link.name
+        fields["_effects"] = self._effects(estimate, is_defined)
+        return fields
 
     def _has_constant(self) -> bool:
         """Return whether the columns span a constant, as they do when users add their own."""
@@ -226,9 +204,10 @@ class Analysis(Likelihood):
                 factor = expected
             elif expected.rank > factor.rank:
                 raise ValueError("The observed information is not positive definite here; use covariance='expected'.")
+        estimate = self._estimate(optimum.coef, factor)
         if self.problem.penalty.is_absent:
-            return Summary(**self._fields(optimum.coef, optimum.value, factor))
-        fields = self._fields(optimum.coef, self.data.evaluate(optimum.coef).loss, factor)
+            return Summary(**self._fields(estimate, optimum.value, factor.rank))
+        fields = self._fields(estimate, self.data.evaluate(optimum.coef).loss, factor.rank)
         fields["lr_statistic"] = np.nan
         if self.request.covariance in ("observed", "expected"):
             fields["covariance_type"] = "laplace"
@@ -239,16 +218,18 @@ class Analysis(Likelihood):
         weight_scale = self.dataset.weight_scale
         model = OrthonormalModel(self.matrix, self.targets, weight_scale, self.intercept)
         likelihood = model.likelihood
-        estimate = model.polish(model.start(coef)).points.take(0)
-        point = self.problem.at(model.coef(estimate.theta))
-        fields = self._fields(point.coef, point.value, self.information(point.curvature))
+        optimum = model.polish(model.start(coef)).points.take(0)
+        point = self.problem.at(model.coef(optimum.theta))
+        factor = self.information(point.curvature)
+        estimate = self._estimate(point.coef, factor)
+        fields = self._fields(estimate, point.value, factor.rank)
         arrays = {
             "Z": likelihood.Z,
             "y": likelihood.y.copy(),
             "weight": likelihood.weight,
             "offset": likelihood.offset.copy(),
-            "theta": estimate.theta,
-            "terms": self._in_table_order(model.coef(np.eye(len(estimate.theta))))[0],
+            "theta": optimum.theta,
+            "terms": estimate.in_table_order(model.coef(np.eye(len(optimum.theta))))[0],
             "defined": np.isfinite(fields["std_err"]),
         }
         fields["lr_statistic"] = 0.0
@@ -261,6 +242,6 @@ class Analysis(Likelihood):
             if doubt:
                 warn_of_convergence(doubt)
         # Firth's objective is the loss less log det(information) / 2.
-        half_log_det = weight_scale * point.value - (estimate.value + model.constant)
+        half_log_det = weight_scale * point.value - (optimum.value + model.constant)
         penalized = float(fields["log_likelihood"] + half_log_det)
         return FirthSummary(**fields, penalized_log_likelihood=penalized, _arrays=arrays, _verbose=self.request.verbose)

@@ -37,6 +37,11 @@ class Estimate(NamedTuple):
         slopes = parameters[..., :-1]
         return np.concatenate([parameters[..., -1:] - slopes @ self.centre[:, None], slopes], axis=-1)
 
+    def in_table_order(self, coef: np.ndarray) -> np.ndarray:
+        """Turn (n_features + 1, n_outputs, ...) into (free outputs, terms, ...), with any intercept first."""
+        terms = np.concatenate([coef[-1:], coef[:-1]]) if self.intercept else coef[:-1]
+        return terms.swapaxes(0, 1).take(self.outputs, axis=0)
+
     def covariance(self) -> np.ndarray:
         """Return the covariance of the terms."""
         blocks = self.blocks

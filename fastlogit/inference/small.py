@@ -1,7 +1,7 @@
 """The summary of a small, plain logit, which costs less than setting up a back end for it would.
 
-It gives what analysis.py gives for two classes, an intercept, and no weights, offsets or penalty. On any doubt it
-declines, and leaves the fit to that.
+It takes the information straight from the rows, for two classes, an intercept, and no weights, offsets or penalty. On
+any doubt it declines, and leaves the fit to analysis.py.
 """
 
 from functools import partial
@@ -17,6 +17,7 @@ from ..core.matrix import NO_OFFSET, NO_VALUES, Dense, Matrix
 from ..kernels.families import Targets
 from .effects import Effects
 from .estimate import Estimate
+from .fields import likelihood_fields, table_fields
 from .likelihood import CHEAP_DECREMENT, intercept_only_loss
 from .summary import MarginalEffects, Summary
 from .terms import Terms
@@ -31,7 +32,7 @@ def suits(matrix: Matrix) -> bool:
     return not matrix.is_sparse and matrix.shape[0] * (matrix.shape[1] + 1) ** 2 <= _MOST_PRODUCTS
 
 
-def summary(matrix: Matrix, y: np.ndarray, coef: np.ndarray, names: list[str], reference: Any) -> Summary | None:
+def summary(matrix: Matrix, y: np.ndarray, coef: np.ndarray, names: list[str], labels: list[Any]) -> Summary | None:
     """Summarise the fit `coef`, with its intercept last, if that is at the optimum. `y` holds 0 and 1."""
     X = np.array(matrix.to_array(), np.float64)  # a copy, for the marginal effects
     n_rows, n_features = X.shape
@@ -54,31 +55,21 @@ def summary(matrix: Matrix, y: np.ndarray, coef: np.ndarray, names: list[str], r
     step[-1] = uncentring @ step
     coef = coef - step
     estimate = Estimate(coef[:, None], centre, True, _ONE_OUTPUT, variance, np.empty((n_features + 1, 0)))
-    loss = float(terms.loss.sum())
     n_positive = int(np.count_nonzero(y))
     null_loss = intercept_only_loss((n_rows - n_positive, n_positive))
+    named = Terms(names)
     return Summary(
-        coef=np.concatenate([coef[-1:], coef[:-1]]),
-        # This is `estimate.std_err()` for one output. Its generality would add a twentieth to the summary's time.
-        std_err=np.sqrt(np.concatenate([[uncentring @ variance @ uncentring], variances[:-1]])),
-        names=["intercept", *names],
-        classes=None,
-        reference=reference,
+        **table_fields(estimate, named, labels, 0),
+        **likelihood_fields(float(terms.loss.sum()), null_loss),
         covariance_type="observed",
-        link="logit",
-        has_intercept=True,
+        link=LOGIT.name,
         n_obs=float(n_rows),
         rank=n_features + 1,
-        log_likelihood=-loss,
-        null_log_likelihood=-null_loss,
-        deviance=2 * loss,
-        lr_statistic=max(2 * (null_loss - loss), 0.0),
         lr_df=n_features,
-        _estimate=estimate._asdict(),
-        _effects=partial(_marginal_effects, X, y, estimate, names),
+        _effects=partial(_marginal_effects, X, y, estimate, named),
     )
 
 
-def _marginal_effects(X: np.ndarray, y: np.ndarray, estimate: Estimate, names: list[str]) -> MarginalEffects:
+def _marginal_effects(X: np.ndarray, y: np.ndarray, estimate: Estimate, terms: Terms) -> MarginalEffects:
     rows = Rows(Dense(X), Targets(y, NO_VALUES, NO_OFFSET))
-    return Effects(rows, Binary(), estimate, Terms(names), np.ones(len(names), np.bool_)).compute()
+    return Effects(rows, Binary(), estimate, terms, np.ones(X.shape[1], np.bool_)).compute()

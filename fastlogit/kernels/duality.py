@@ -1,4 +1,4 @@
-"""The duality gap of the logit and softmax losses, in float64 on all rows. solvers/duality.py has the theory.
+"""The rows' terms of the duality gap of the logit and softmax losses, in float64. gaps.py has the theory.
 
 A row's dual variable is a distribution q over the classes. It is given as the slopes q - onehot(y), of which only the
 rival classes' are read: they are clipped at zero and scaled by a factor for the row's class, and the row's own class
@@ -14,9 +14,12 @@ from .floats import TINY
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient
 from .passes import Scores, Split, Sums, add_row_sums, block_scores, clear
-from .simd import absolute, exp, item, lanes, largest, load, log1p, maximum, splat, store, total, where
+from .simd import absolute, exp, item, lanes, load, log1p, maximum, splat, store, total, where
 
-LOSS, DIVERGENCE, N_SHIFTED = range(3)  # the totals of each model
+# The totals of each model: its loss, the sum of weight * KL(dual probabilities, primal probabilities), and the count of
+# rows whose two probabilities differ by more than a limit.
+N_TOTALS = 3
+LOSS, DIVERGENCE, N_SHIFTED = range(N_TOTALS)
 
 
 class DualPoint(NamedTuple):
@@ -24,12 +27,19 @@ class DualPoint(NamedTuple):
     class_factors: np.ndarray  # (models, classes)
 
 
+class Primal(NamedTuple):
+    """Coefficients to compare a dual point with."""
+
+    coef: np.ndarray  # (n_features + 1, models * outputs)
+    shift_limit: float
+
+
 class Comparison(NamedTuple):
     """The primal point that a pass compares the dual point with, and where the results go."""
 
     terms: Scores
     shift_limit: float  # rows whose dual and primal probabilities differ by more are counted
-    totals: np.ndarray  # (parts, models, 3); the last axis is empty if there is nothing to compare
+    totals: np.ndarray  # (parts, models, N_TOTALS); the last axis is empty if there is nothing to compare
 
 
 @helper(fastmath={"contract", "reassoc", "nnan", "nsz"})
@@ -90,11 +100,12 @@ def _equilibrium(flows: np.ndarray, factors: np.ndarray) -> None:
 
 
 @kernel
-def balance(part: int, n_parts: int, batch: Batch, slopes: np.ndarray, flows: np.ndarray, factors: np.ndarray) -> None:
-    """Turn `factors`, which are ones, into those for each model's classes that make its slopes sum to zero.
+def balance(part: int, n_parts: int, batch: Batch, dual: DualPoint, flows: np.ndarray) -> None:
+    """Turn the class factors, which are ones, into those that make each model's slopes sum to zero.
 
     `flows` is scratch, zeros of shape (models, classes, classes).
     """
+    slopes, factors = dual
     n_outputs = len(slopes) // len(factors)
     for model in range(part, len(factors), n_parts):
         _add_flows(targets_of(batch, model), slopes[model * n_outputs : (model + 1) * n_outputs], flows[model])
@@ -239,69 +250,3 @@ def duality_pass(
         if sums.features.size:
             add_row_sums(block, stop - start, sums.scalars[part])
             add_gradient(X, start, stop, block, split.rows[part], sums.features[part])
-
-
-@kernel(fastmath={"contract", "reassoc"})
-def add_ridge_terms(
-    coef: np.ndarray, gradient: np.ndarray, l2: np.ndarray, strengths: np.ndarray, out: np.ndarray
-) -> None:
-    """Add to out[0, k] and out[1, k] the sums over the features of l2 * w^2 and (strength * l2 * w + g)^2 / l2."""
-    n_features = len(coef) - 1
-    if len(strengths) == 1:
-        squares = mismatches = 0.0
-        for j in range(n_features):
-            squares += l2[j] * coef[j, 0] ** 2
-            mismatches += (strengths[0] * l2[j] * coef[j, 0] + gradient[j, 0]) ** 2 / l2[j]
-        out[0, 0] += squares
-        out[1, 0] += mismatches
-        return
-    for j in range(n_features):
-        inverse = 1 / l2[j]
-        for k in range(len(strengths)):
-            out[0, k] += l2[j] * coef[j, k] ** 2
-            out[1, k] += (strengths[k] * l2[j] * coef[j, k] + gradient[j, k]) ** 2 * inverse
-
-
-@kernel
-def add_net_terms(
-    coef: np.ndarray, places: np.ndarray, gradient: np.ndarray, features: np.ndarray, l1: np.ndarray, l2: np.ndarray,
-    scales: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    """Add to out[0, k] and out[1, k] the elastic net's value and its terms of the gap, for some `features`.
-
-    Their `places` are their rows of `coef`, or -1 if they are zero. scales[0, k] multiplies the penalty, and
-    scales[1, k] the gradient.
-    """
-    for at in range(len(features)):
-        j = features[at]
-        for k in range(coef.shape[1]):
-            w = coef[places[at], k] if places[at] >= 0 else 0.0
-            pull = -scales[1, k] * gradient[j, k]
-            lasso = scales[0, k] * l1[j]
-            ridge = scales[0, k] * l2[j]
-            if w or not abs(pull) <= lasso:
-                absorbed = min(max(pull, -lasso), lasso)
-                mismatch = ridge * w - (pull - absorbed)
-                out[0, k] += lasso * abs(w) + 0.5 * ridge * w * w
-                out[1, k] += lasso * abs(w) - absorbed * w + (mismatch**2 / (2 * ridge) if ridge else 0.0 * pull)
-
-
-@kernel
-def steepest_ratios(
-    table: np.ndarray, row_scales: np.ndarray, column_scales: np.ndarray, by_row: Any, by_column: Any
-) -> None:
-    """Set `by_row` and `by_column` to the maxima of |table[r, c]| * row_scales[r] * column_scales[c]."""
-    width = table.shape[1]
-    clear(by_column)
-    for r in range(len(table)):
-        top = splat(table, 0)
-        for c in range(0, width, lanes(table)):
-            count = width - c
-            ratio = (
-                absolute(load(table, r * width + c, count, table))
-                * load(column_scales, c, count, table)
-                * row_scales[r]
-            )
-            store(by_column, c, count, maximum(load(by_column, c, count, table), ratio))
-            top = maximum(top, ratio)
-        by_row[r] = largest(top)

@@ -74,7 +74,7 @@ def _penalty_value(penalty: UnitPenalty, coef: np.ndarray) -> float:
 
 @helper
 def _expected_gap(penalty: UnitPenalty, strength: float, coef: np.ndarray, gradient: np.ndarray) -> float:
-    """Estimate from above the penalty's terms of the duality gap; solvers/duality.py has them exactly."""
+    """Estimate from above the penalty's terms of the duality gap; gaps.py has them exactly."""
     gap = 0.0
     l1_value = 0.0
     worst_ratio = 1.0

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import duality, faces, path
+from . import duality, faces, gaps, path
 from .buffers import padded, table
 from .columns import Sweep, by_columns, sweep
 from .families import Batch, Targets
 from .jit import as_helper, helper, kernel
-from .passes import Scores, Split, Sums, combine
+from .passes import Scores, Split, Sums, combine, copy
 
-_add_net_terms = as_helper(duality.add_net_terms)
 _balance = as_helper(duality.balance)
 _duality_pass = as_helper(duality.duality_pass)
 _follow = as_helper(path.follow)
@@ -41,47 +40,63 @@ class Evidence(NamedTuple):
     n_passes: int
 
 
+class _Passes(NamedTuple):
+    """The passes of gaps.py over the rows of one model, in one part. core/dual_passes.py documents the methods."""
+
+    X: Any
+    is_sparse: bool
+    batch: Batch
+
+    def balance(self, dual: duality.DualPoint) -> None:
+        n_classes = dual.class_factors.shape[1]
+        _balance(0, 1, self.batch, dual, np.zeros((1, n_classes, n_classes)))
+
+    def add_up(self, dual: duality.DualPoint, primal: duality.Primal, has_gradient: bool, compares: bool) -> Any:
+        coef = primal.coef
+        height, n_outputs = coef.shape
+        oriented = coef if self.is_sparse else _transposed(coef)
+        features = np.empty((1, len(oriented) * has_gradient, oriented.shape[1]))
+        sums = Sums(features, np.zeros((1, n_outputs)))
+        blocks = np.zeros((2, n_outputs, _BLOCK_ROWS))
+        split = Split(np.array([0, self.batch.y.shape[1]]), blocks[:1], np.zeros((1, padded(n_outputs))))
+        totals = np.zeros((1, 1, duality.N_TOTALS * compares))
+        scores = Scores(oriented, coef[height - 1], self.batch.offset)
+        comparison = duality.Comparison(scores, primal.shift_limit, totals)
+        _duality_pass(0, 1, split, sums, self.X, self.batch, dual, comparison, blocks[1:])
+        gradient = features[0] if self.is_sparse else _transposed(features[0])
+        if has_gradient:
+            copy(sums.scalars, gradient[height - 1])
+        return gradient, totals[0]
+
+
+@helper(_nrt=True)
+def _transposed(values: np.ndarray) -> np.ndarray:
+    out = np.empty((values.shape[1], len(values)))
+    for r in range(len(values)):
+        for c in range(len(out)):
+            out[c, r] = values[r, c]
+    return out
+
+
+@helper(_nrt=True)
+def batch_of(targets: Targets) -> Batch:
+    return Batch(targets.y.reshape((1, -1)), targets.weight.reshape((1, len(targets.weight))), targets.offset)
+
+
 @helper(_nrt=True)
 def duality_gap(
     X: Any, is_sparse: bool, targets: Targets, penalty: faces.UnitPenalty, limit: float, coef: Any, slopes: Any
 ) -> tuple[float, float, float]:
-    """Return the objective, its gap and the count of shifted rows, by the steps of `solvers.duality.measure`."""
-    height, n_outputs = coef.shape
-    n_classes = max(n_outputs, 2)
-    batch = Batch(targets.y.reshape((1, -1)), targets.weight.reshape((1, len(targets.weight))), targets.offset)
-    dual = duality.DualPoint(slopes, np.ones((1, n_classes)))
-    if penalty.has_intercept:
-        _balance(0, 1, batch, slopes, np.zeros((1, n_classes, n_classes)), dual.class_factors)
-    features = np.empty((1, height, n_outputs) if is_sparse else (1, n_outputs, height))
-    oriented = np.empty_like(features[0])
-    for j in range(height):
-        for k in range(n_outputs):
-            oriented[(j, k) if is_sparse else (k, j)] = coef[j, k]
-    blocks = np.zeros((2, n_outputs, _BLOCK_ROWS))
-    split = Split(np.array([0, len(targets.y)]), blocks[:1], np.zeros((1, padded(n_outputs))))
-    sums = Sums(features, np.zeros((1, n_outputs)))
-    totals = np.zeros((1, 1, 3))
-    primal = duality.Comparison(Scores(oriented, coef[-1].copy(), targets.offset), limit, totals)
-    _duality_pass(0, 1, split, sums, X, batch, dual, primal, blocks[1:])
-    gradient = np.empty_like(coef)
-    steepest = 1.0
-    for j in range(height - 1):
-        for k in range(n_outputs):
-            gradient[j, k] = features[0][(j, k) if is_sparse else (k, j)]
-            if not penalty.l2[j]:
-                steepest = max(steepest, abs(gradient[j, k]) / penalty.l1[j])
-    # Shrinking the dual point toward the labels adds at most that share of the loss, since a divergence is convex.
-    loss, divergence, n_shifted = totals[0, 0]
-    gap = divergence + (1 - 1 / steepest) * loss
-    terms = np.zeros((2, n_outputs))
-    scales = np.ones((2, n_outputs))
-    scales[1] = 1 / steepest
-    everything = np.arange(height - 1)
-    _add_net_terms(coef, everything, gradient, everything, penalty.l1, penalty.l2, scales, terms)
-    for k in range(n_outputs):
-        loss += terms[0, k]
-        gap += terms[1, k] + penalty.has_intercept * abs(sums.scalars[0, k])
-    return loss, gap, n_shifted
+    """Return the objective, its gap and the count of shifted rows."""
+    passes = _Passes(X, is_sparse, batch_of(targets))
+    has_l1, has_ridge = False, True
+    for j in range(len(coef) - 1):
+        has_l1 |= penalty.l1[j] > 0
+        has_ridge &= penalty.l2[j] > 0
+    net = gaps.Net(penalty.l1, penalty.l2, np.ones(1), has_l1, has_ridge, penalty.has_intercept)
+    all_columns = gaps.Subset(np.empty(0, np.intp), passes)
+    found = gaps.measure(passes, all_columns, net, duality.Primal(coef, limit), slopes, max(len(slopes), 2))
+    return found.value[0], found.gap[0], found.n_shifted[0]
 
 
 @helper(_nrt=True)

@@ -1,4 +1,8 @@
-"""The epochs of solvers/ascent.py and solvers/proximal_epochs.py on a few sparse rows, in one call. See small.py."""
+"""Dual or proximal epochs on a few sparse rows, in one call; see small.py.
+
+The steps are the kernels that solvers/ascent.py calls. So few rows need none of its threads, revisits or shortened
+columns.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -9,15 +13,16 @@ from . import dual
 from .anchor import Anchor, momentum_after, move_anchor, proximal_ridge
 from .buffers import padded
 from .dual import Overlap, Threads, gap_at_end
-from .dual_steps import GAP, LOSS, NORMS, DualState
+from .dual_state import Setting, first_state, move_intercepts, read_features
+from .dual_steps import GAP, LOSS, NORMS
 from .families import Targets
 from .jit import as_helper, helper, kernel
 from .layouts import Csr, coefficient
-from .passes import clear
+from .passes import clear, copy
 from .random import shuffle
 from .simd import MAX_LANES, lanes, load, splat, total
 from .single_rows import Thresholded
-from .small import Aim, Evidence, duality_gap
+from .small import Aim, Evidence, batch_of, duality_gap
 from .sparse_entries import squared_norms
 
 _move_anchor = as_helper(move_anchor)
@@ -34,13 +39,9 @@ _STIFFENING = 2.0  # of the proximal ridge: an exact Hessian takes over after a 
 
 
 class Epochs(NamedTuple):
-    """The constants that the solvers choose."""
-
     seed: int
     most: int
-    relaxation: float
-    constant_share: float  # of the rows' mean squared norm
-    least_constant_square: float  # over alpha
+    class_weights: np.ndarray  # in one row
     strip_spread: float
 
 
@@ -55,26 +56,9 @@ def _squared_norm(rows: Thresholded, table: np.ndarray) -> float:
 
 
 @helper
-def _read_coefficients(rows: Thresholded, table: np.ndarray, coef: np.ndarray) -> None:
-    for k in range(coef.shape[1]):
-        for j in range(len(coef) - 1):
-            coef[j, k] = coefficient(rows, j, table[j, k])
-        coef[-1, k] = table[-1, k]
-
-
-@helper(_nrt=True)
-def _first_state(targets: Targets, width: int, alpha: float, constant_square: float, relaxation: float) -> DualState:
-    n_rows = len(targets.y)
-    weights = np.empty((n_rows, 1), np.float32)
-    for i in range(n_rows):
-        weights[i, 0] = (targets.weight[i] if len(targets.weight) else 1.0) * (1 if targets.y[i] or width > 1 else -1)
-    by_output = np.zeros((3, padded(width)), np.float32)
-    by_output[0, 0] = 1 / alpha
-    by_output[1, 0] = constant_square
-    slopes = np.zeros((n_rows, width), np.float32)
-    labels = targets.y[: n_rows if width > 1 else 0]
-    gaps = np.empty(n_rows, np.float32)
-    return DualState(slopes, labels, weights, gaps, relaxation, by_output[0], by_output[1], by_output[2])
+def _read_coefficients(table: np.ndarray, thresholds: np.ndarray, coef: np.ndarray) -> None:
+    read_features(table[:-1], thresholds, coef[:-1])
+    copy(table[-1], coef[-1])
 
 
 @kernel(_nrt=True)
@@ -92,10 +76,11 @@ def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, 
         mean_norm += norms[i] / n_rows
     ridge = _STIFFENING * proximal_ridge(penalty.l1[0], penalty.l2[0], mean_norm)
     alpha = penalty.l2[0] + ridge
-    thresholds = np.full(height if ridge else 1, penalty.l1[0] / alpha, np.float32)
+    thresholds = np.full(height, penalty.l1[0] / alpha, np.float32)
     rows = Thresholded(X.data, X.indices, X.starts, X.stops, thresholds, 0)
-    constant_square = max(epochs.constant_share * mean_norm, epochs.least_constant_square * alpha)
-    state = _first_state(targets, width, alpha, penalty.has_intercept * constant_square, epochs.relaxation)
+    has_l1 = penalty.l1[0] > 0
+    setting = Setting(np.full(1, alpha), epochs.class_weights, mean_norm, True, has_l1, penalty.has_intercept)
+    state = first_state(setting, batch_of(targets), 1.0)
     tables = np.zeros((3 if ridge else 1, height, width), np.float32)
     table = tables[0]
     threads = Threads(
@@ -105,14 +90,15 @@ def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, 
     clear(table)
     overlap = Overlap(norms, n_lanes, cosine, False, np.zeros((1, MAX_LANES), np.int64))
     factors = np.ones(height if ridge else 0, np.float32)
-    intercept_anchors = coef[-1].copy()
     order = np.arange(n_rows).astype(np.int32)
-    for k in range(width):
-        table[-1, k] = intercept_anchors[k]
+    intercept_anchors = np.empty((1, width), np.float32)
+    copy(coef[-1], intercept_anchors)
+    copy(coef[-1], table[-1])
+    rows_gap = np.empty(1)
     last_gap = math.inf
     for epoch in range(epochs.most):
-        for k in range(width):
-            table[-1, k], intercept_anchors[k] = 2 * table[-1, k] - intercept_anchors[k], table[-1, k]
+        if epoch:
+            move_intercepts(setting, rows_gap, state.constant_squares, intercept_anchors, table[-1])
         if ridge and epoch:
             anchor = Anchor(tables[1], tables[2], thresholds, factors, ridge / alpha, momentum_after(epoch - 1))
             _move_anchor(0, 1, anchor, table, threads.coefs, np.empty((1, 2)))
@@ -122,13 +108,14 @@ def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, 
             _strip_round(0, 1, order, rows, overlap, state, threads)
         else:
             _sparse_round(0, 1, order, rows, norms, state, threads)
-        gap = threads.tallies[0, GAP, 0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(rows, table[:-1]))
+        rows_gap[0] = threads.tallies[0, GAP, 0]
+        gap = rows_gap[0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(rows, table[:-1]))
         if ridge and (gap < _START_GAP or epoch == _MOST_START_EPOCHS):
             if gap < 1:
-                _read_coefficients(rows, table, coef)
+                _read_coefficients(table, thresholds, coef)
             return Evidence(math.inf, math.inf, 0.0, epoch + 1)
         if not ridge and epoch and gap_at_end(gap, gap / last_gap) <= aim.relative_gap:
-            _read_coefficients(rows, table, coef)
+            _read_coefficients(table, thresholds, coef)
             dual_point = np.empty((width, n_rows))
             for k in range(width):
                 for i in range(n_rows):

@@ -1,4 +1,4 @@
-"""Proximal terms for dual epochs: on the common columns of sparse rows, and on the intercepts.
+"""Proximal terms for dual epochs, on the common columns of sparse rows.
 
 Epochs converge quickly on rows that are nearly orthogonal. Raw counts are not, since frequent words make up most of
 every row's length. So each epoch solves the problem with the further penalty
@@ -11,15 +11,11 @@ are short. The stiffness is a share of the column's load, the number of rows tha
 
 Too little stiffness leaves the epochs slow, and too much holds the coefficients back. Each fault has its own term in
 the duality gap, so the share is adjusted to keep their ratio in a range, as in ADMM's residual balancing.
-
-An intercept has no ridge term, and so no dual form. It is the coefficient of a constant feature, whose penalty is
-toward its anchor alone. The larger that feature, the looser its anchor, and the more all the rows overlap.
 """
 
 import numpy as np
 
-from ..core.matrix import Sparse, padded
-from .problem import Models
+from ..core.matrix import Sparse
 
 _USUAL_CURVATURE = 0.1  # of a row
 _LEAST_LOAD = 0.3  # columns with less get no stiffness
@@ -30,17 +26,6 @@ _LOWERING = 0.1
 _SLOW_RATE = 0.45  # epochs that shrink the rows' term by less may get more stiffness
 _SETTLING_EPOCHS = 2  # after a change, before the next
 _MOST_SHARE = 10.0
-
-# The constant feature's square is a share of the rows' typical squared norm. The intercept crawls unless that is larger
-# where one class is rare, since other features can then stand in for it, and larger still under a strong penalty.
-_CONSTANT_SHARE = 0.02
-_LOPSIDED_CONSTANT_SHARE = 0.2
-_DENSE_SOFTMAX_CONSTANT_SHARE = 0.06
-_CONSTANT_PER_RARE_ROW = 40.0
-_MOST_CONSTANT_PER_ALPHA = 3.0
-# The square doubles after an epoch in which its anchors' term of the gap is this share of the rows' term.
-_INTERCEPT_LAG = 0.1
-_MOST_CONSTANT_SHARE = 0.5
 
 
 class ColumnAnchors:
@@ -114,45 +99,3 @@ class ColumnAnchors:
             self._set_share(self._wanted_share)
             self._n_epochs = 0
         return self._anchors / self._factors + pulls * self._factors, has_changed
-
-
-def constant_square_terms(class_weights: list[float], alpha: float, is_sparse: bool) -> tuple[float, float]:
-    """Return the constant feature's square as a share of the rows' typical squared norm, and its least value."""
-    rarest = min(class_weights)
-    share = _CONSTANT_SHARE
-    if len(class_weights) == 2:
-        share += _LOPSIDED_CONSTANT_SHARE * (1 - 2 * rarest / sum(class_weights)) ** 2
-    elif not is_sparse:
-        share += _DENSE_SOFTMAX_CONSTANT_SHARE
-    return share, alpha * min(_CONSTANT_PER_RARE_ROW / rarest, _MOST_CONSTANT_PER_ALPHA)
-
-
-class InterceptAnchors:
-    """The anchors of a batch of models' intercepts, and the `squares` of their constant features, which are padded."""
-
-    def __init__(self, models: Models, class_weights: np.ndarray, alphas: np.ndarray, typical_norm: float) -> None:
-        problem = models.problem
-        self._alphas = alphas
-        self._most_square = _MOST_CONSTANT_SHARE * typical_norm
-        self.squares = np.zeros(padded(len(alphas)), np.float32)
-        self.anchors = np.zeros((len(alphas), problem.shape[1]), np.float32)
-        if problem.penalty.fit_intercept:
-            for model, (weights, alpha) in enumerate(zip(class_weights, alphas.tolist(), strict=True)):
-                share, least = constant_square_terms(weights.tolist(), alpha, models.matrix.is_sparse)
-                self.squares[model] = max(share * typical_norm, least)
-                self.anchors[model] = problem.family.null_intercepts(weights)
-
-    def advance(self, intercepts: np.ndarray, rows_gaps: np.ndarray) -> np.ndarray:
-        """Move the anchors to the intercepts, and return the new intercepts. `rows_gaps` are those of the last epoch.
-
-        An intercept is its anchor plus the square times a sum of slopes, so moving the anchor adds that again.
-        """
-        lags = intercepts.reshape(self.anchors.shape) - self.anchors
-        self.anchors += lags
-        squares = self.squares[: len(lags)]
-        is_held = 0.5 * self._alphas * np.einsum("mk,mk->m", lags, lags) > _INTERCEPT_LAG * squares * rows_gaps
-        if is_held.any():
-            factors = 1 + (is_held & (squares < self._most_square))
-            squares *= factors
-            lags *= factors[:, None]
-        return (self.anchors + lags).ravel()

@@ -8,7 +8,8 @@ Under an elastic net, that sum is what the table holds, and w is its soft thresh
 
 An epoch visits the rows in random order, and moves each slope toward the one that the row's score implies (SDCA:
 Shalev-Shwartz and Zhang 2013). Each thread works on its own copy of w, with its updates scaled by sigma' so that their
-sum cannot overshoot (CoCoA+: Ma et al. 2015). anchoring.py deals with the intercepts and with common columns.
+sum cannot overshoot (CoCoA+: Ma et al. 2015). anchoring.py deals with common columns, and kernels/dual_state.py with
+the intercepts.
 """
 
 from typing import Any
@@ -21,18 +22,15 @@ from ..core.column_stats import make_frame, spread_positions
 from ..core.matrix import Matrix, Sparse, padded
 from ..core.pass_plan import aligned
 from ..kernels import dual
-from ..kernels.dual_steps import GAP, LOSS, NORMS, DualState
+from ..kernels.dual_state import Setting, first_state, move_intercepts, read_features
+from ..kernels.dual_steps import GAP, LOSS, NORMS
 from ..kernels.layouts import CACHED_BYTES, ColumnMajor
 from ..kernels.passes import Frame
 from ..kernels.random import shuffle
 from ..kernels.simd import MAX_LANES
 from ..kernels.single_rows import Thresholded
-from .anchoring import ColumnAnchors, InterceptAnchors
-from .penalty import Penalty
+from .anchoring import ColumnAnchors
 from .problem import Models
-
-_RELAXATION = 0.62  # a row's own curvature is scaled by this, which over-relaxes its step
-_L1_RELAXATION = 0.5  # the columns that are not in use add nothing to that curvature
 
 _COSINE_PAIRS = 200  # of rows, from which their overlap is judged
 _TYPICAL_ROWS = 500  # that are sampled
@@ -41,7 +39,6 @@ _SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is
 
 _STRIP_ROWS = (4, 16)  # at least and at most. Their inner products should cost little beside their scores.
 _OUTPUTS_PER_STRIP_ROW = 2
-_NO_LABELS = np.empty(0, np.int32)
 
 
 class SparseRows:
@@ -85,8 +82,9 @@ class SparseRows:
         stored = table[:-1][columns]
         if self.thresholds is None:
             return stored
-        thresholds = self.thresholds[columns, None]
-        return stored - np.clip(stored, -thresholds, thresholds)
+        out = np.empty_like(stored)
+        read_features(stored, self.thresholds[columns], out)
+        return out
 
     def coef(self, table: np.ndarray) -> np.ndarray:
         """Return the coefficients in the solvers' form."""
@@ -134,32 +132,12 @@ class DenseRows:
         return np.ascontiguousarray(coef)
 
 
-def relaxation(penalty: Penalty) -> float:
-    return _L1_RELAXATION if penalty.has_l1 else _RELAXATION
-
-
 def typical(values: np.ndarray) -> float:
     """Return the mean of the rows' squared norms, or of the like, without the excess of a few huge ones."""
     sample = values[spread_positions(len(values), _TYPICAL_ROWS)]
     decile = len(sample) * 9 // 10
     limit = _HUGE * np.partition(sample, decile)[decile]
     return float(np.minimum(sample, limit or np.inf).mean())
-
-
-def _by_output(values: np.ndarray) -> np.ndarray:
-    out = np.zeros(padded(len(values)), np.float32)
-    out[: len(values)] = values
-    return out
-
-
-def _row_weights(models: Models) -> np.ndarray:
-    """Return `DualState.weights`."""
-    y, weight, _ = models.batch
-    out = aligned((y.shape[1], len(models.strengths)), np.float32)
-    out[:] = weight.T if weight.size else 1.0
-    if models.problem.shape[1] == 1:
-        np.negative(out, out=out, where=y.T == 0)
-    return out
 
 
 def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
@@ -202,17 +180,14 @@ class Ascent:
         self._factors = np.ones(0 if rows.thresholds is None else matrix.shape[1], np.float32)  # that shorten them
         if self._columns:
             rows = self._shortened(self._columns)
-        self._intercepts = InterceptAnchors(models, class_weights, self._alphas, typical(rows.norms))
-        self._state = DualState(
-            slopes=aligned((n_rows, width), np.float32, fill=True),
-            labels=_NO_LABELS if problem.shape[1] == 1 else models.batch.y[0],
-            weights=_row_weights(models),
-            gaps=np.zeros(n_rows, np.float32),
-            relaxation=relaxation(problem.penalty),
-            rates=_by_output(self._sigma_prime / self._alphas),
-            constant_squares=self._intercepts.squares,
-            urgencies=_by_output(np.ones(self._n_models)),
+        penalty = problem.penalty
+        self._setting = Setting(
+            self._alphas, class_weights, typical(rows.norms), matrix.is_sparse, penalty.has_l1, penalty.fit_intercept
         )
+        self._state = first_state(self._setting, models.batch, self._sigma_prime)
+        self._intercept_anchors = np.zeros((self._n_models, problem.shape[1]), np.float32)
+        if penalty.fit_intercept:
+            self._intercept_anchors[:] = [problem.family.null_intercepts(weights) for weights in class_weights]
         self.n_visits = 0
         # A row that hardly moves its own score has nothing to gain from a second visit.
         self._revisits = rows.norms.mean() > tuning.DUAL_REVISIT_CONDITION * self._alphas.min()
@@ -233,7 +208,7 @@ class Ascent:
         )
         # With sigma' = the number of threads, a merge is the copies' mean, and needs no record of where they started.
         self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if merges_often else self._copies[0]
-        self._table[-1, :width] = self._intercepts.anchors.ravel()
+        self._table[-1, :width] = self._intercept_anchors.ravel()
 
     @property
     def slopes(self) -> np.ndarray:
@@ -328,8 +303,8 @@ class Ascent:
 
     def _move_anchors(self) -> None:
         """Move all the anchors to where the last epoch has left the coefficients."""
-        intercepts = self._table[-1, : self._width]
-        intercepts[:] = self._intercepts.advance(intercepts, self._rows_gaps)
+        squares = self._state.constant_squares
+        move_intercepts(self._setting, self._rows_gaps, squares, self._intercept_anchors, self._table[-1])
         self._copies[:, -1] = self._table[-1]
         if anchors := self._columns:
             own = self._rows.features(self._table, anchors.columns)

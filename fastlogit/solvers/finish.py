@@ -3,8 +3,8 @@
 It makes its own float64 pass over all the rows. A fit is done when its objective is within the tolerance of the
 optimum, and the rows' probabilities have settled. There are two kinds of evidence.
 
-**A dual point** gives a true bound on the gap, if every feature is penalised; see duality.py. The probabilities have
-settled if they are near the dual point's.
+**A dual point** gives a true bound on the gap, if every feature is penalised; see kernels/gaps.py. The probabilities
+have settled if they are near the dual point's.
 
 **A Newton step** d. The pass multiplies it by the exact Hessian H, which gives the gradient after the step to first
 order, r = g + H d. The gap there is at most sum(r^2 / (2 * l2)) under an L2 penalty, and is otherwise estimated from

@@ -7,7 +7,7 @@ from ..core import tuning
 from ..core.columns import column_costs
 from ..kernels import small
 from ..kernels.small_epochs import Epochs, by_epochs
-from . import active_set, anchoring, ascent, dual, finish, proximal_epochs
+from . import active_set, dual, finish, proximal_epochs
 from .problem import Problem
 from .steps import CHEAP_STEP, Result, Settings
 
@@ -32,8 +32,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
         return None
     else:
         gap = max(settings.gap * _GAP_SHARE, active_set.LEAST_GAP)
-    class_weights = data.class_weights.tolist()
-    if not all(class_weights):
+    if not all(data.class_weights.tolist()):
         return None
     costs = column_costs(matrix, n_outputs, tuning.TINY_SOLVE_HESSIAN_WORK)
     coef = problem.null() if start is None else start.copy()
@@ -45,9 +44,7 @@ def solve_small(problem: Problem, start: np.ndarray | None, settings: Settings) 
     route: tuple[str, ...] = ()
     if wants_epochs and _allows_epochs(problem, rows, settings):
         coef = coef if start is None else problem.null()
-        share, least = anchoring.constant_square_terms(class_weights, 1.0, is_sparse=True)
-        relaxation = ascent.relaxation(penalty)
-        epochs = Epochs(settings.seed, _MOST_EPOCHS, relaxation, share, least, tuning.DUAL_STRIP_SPREAD)
+        epochs = Epochs(settings.seed, _MOST_EPOCHS, data.class_weights[None], tuning.DUAL_STRIP_SPREAD)
         found = by_epochs(layout, rows.targets, compiled, small.Aim(settings.gap, shift_limit), epochs, coef)
         if result := _judged(problem, settings, found, coef, CHEAP_STEP * found.n_passes, dual.ROUTE):
             return result
