@@ -136,7 +136,7 @@ ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5  # so that the problem at least halves
 ROW_SPACE_BYTES = 32  # for each pair of rows
 
 # Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
-DUAL_MAX_SPARSE_CONDITION = 1e5  # sparse rows stay nearly orthogonal up to here [tfidf]
+DUAL_MAX_CONDITION = 1e13  # on separable rows it hardly matters, and only float32 sets this limit [tfidf-weak]
 DUAL_ANCHORED_CONDITION = 20.0  # from here on their common columns are anchored, which copies X's values [counts]
 DUAL_LEAST_SHORTENING = 0.4  # of the rows' squared lengths, for anchors to be worth that [tfidf]
 # Levels cannot be anchored. Their limit is on the condition number times the null model's curvature, and is lower
@@ -150,7 +150,6 @@ DUAL_DENSE_EPOCHS = (8.0, 2.5)
 DUAL_MAX_SOFTMAX_EPOCHS = 240  # conjugate gradients take up to 900 passes where epochs take that many
 DUAL_GATHER_OUTPUTS = 10  # gathering a Fortran-ordered row costs an epoch as much as this many outputs
 DUAL_TRIAL_SHARE = 0.1
-DUAL_MAX_DENSE_CONDITION = 1e4  # for such a trial
 DUAL_MIN_STEP_PASSES = 3  # where a Hessian of dense rows costs less than this, epochs are not tried
 DUAL_RIVAL_HESSIANS = 1.0  # that other route is taken to cost this many Hessians [embed-f32]
 DUAL_RIVAL_PASSES = (3, 25)  # ... and this many passes, for two classes and for more [fashion]
@@ -160,6 +159,7 @@ DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly c
 DUAL_MERGES = 4  # in such an epoch
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
 DUAL_REVISIT_CONDITION = 0.5  # with a smaller condition number no row gets more updates [probe-strong]
+DUAL_DUPLICATES_CONDITION = 50.0  # with a larger one, equal rows among the hard ones step together [tfidf-weak]
 DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
 DUAL_REVISITS = 3  # more updates for each of them, and twice as many in each further round

@@ -117,7 +117,7 @@ def move_intercepts(
 
 @kernel
 def read_features(stored: np.ndarray, thresholds: np.ndarray, out: np.ndarray) -> None:
-    """Set `out` to the coefficients of some rows of a sparse layout's table, each through its soft threshold."""
+    """Set `out` to the coefficients of a sparse layout's table, each through its soft threshold."""
     if stored.shape[1] == 1:  # the loop over the features is then the one to vectorise
         for j in range(len(stored)):
             out[j, 0] = soft_threshold(item(stored, j), item(thresholds, j))

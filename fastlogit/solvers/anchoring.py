@@ -16,6 +16,7 @@ the duality gap, so the share is adjusted to keep their ratio in a range, as in 
 import numpy as np
 
 from ..core.matrix import Sparse
+from ..kernels.column_anchors import N_SUMS, Anchored, add_pulls, move_anchors
 
 _USUAL_CURVATURE = 0.1  # of a row
 _LEAST_LOAD = 0.3  # columns with less get no stiffness
@@ -34,11 +35,14 @@ class ColumnAnchors:
     The epochs' own coefficients are those of the shortened columns.
     """
 
-    def __init__(self, matrix: Sparse, weight: np.ndarray | float, alpha: float, width: int) -> None:
+    def __init__(
+        self, matrix: Sparse, weight: np.ndarray | float, alpha: float, thresholds: np.ndarray | None, width: int
+    ) -> None:
         row_shares = weight / (alpha / _USUAL_CURVATURE + weight * matrix.squared_norms.astype(np.float64))
         loads = matrix.weighted_sums(row_shares[None], squared=True)[:-1, 0]
         self.columns = np.flatnonzero(loads > _LEAST_LOAD)
-        self._loads = loads[self.columns, None] - _LEAST_LOAD
+        self._loads = loads[self.columns] - _LEAST_LOAD
+        self._thresholds = np.zeros(len(self.columns), np.float32) if thresholds is None else thresholds[self.columns]
         self._matrix = matrix
         self._values = np.empty(len(matrix.layout.data), np.float32)
         self._set_share(_FIRST_SHARE)
@@ -48,7 +52,7 @@ class ColumnAnchors:
         self._n_epochs = 0  # at this share
         self._anchors = np.zeros((len(self.columns), width))
         # The share of the rows' squared lengths that the first stiffness takes away.
-        self.shortening = float(loads[self.columns] @ (1 - self._factors[:, 0] ** 2) / loads.sum())
+        self.shortening = float(loads[self.columns] @ (1 - self._factors**2) / loads.sum())
 
     def _set_share(self, share: float) -> None:
         self._share = share
@@ -58,21 +62,22 @@ class ColumnAnchors:
     def shortened(self) -> tuple[Sparse, np.ndarray]:
         """Return the matrix for the epochs, which overwrites the last one, and the factors of its columns."""
         factors = np.ones(self._matrix.shape[1], np.float32)
-        factors[self.columns] = self._factors[:, 0]
+        factors[self.columns] = self._factors
         return self._matrix.scaled(factors, self._values), factors
 
     def coef(self, own: np.ndarray) -> np.ndarray:
         """Return the coefficients of the original columns, from the epochs' own."""
-        return own * self._factors
+        return own * self._factors[:, None]
 
-    def _pulls(self, own: np.ndarray) -> np.ndarray:
-        """Return the proximal terms' gradient, over alpha. The dual point would rather have w + this than w."""
-        return self._stiffness * (self.coef(own) - self._anchors)
+    def _anchored(self) -> Anchored:
+        thresholds = self._thresholds * self._factors.astype(np.float32)
+        return Anchored(self.columns, thresholds, self._stiffness, self._factors, self._anchors)
 
-    def squared_pulls(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return 2 / alpha times each output's term of the duality gap, and the same in the shortened columns."""
-        squares = self._pulls(own) ** 2
-        return np.ones(len(squares)) @ squares, self._factors[:, 0] ** 2 @ squares
+    def sums(self, table: np.ndarray) -> np.ndarray:
+        """Return the sums of kernels/column_anchors.py, for each output."""
+        sums = np.zeros((N_SUMS, table.shape[1]))
+        add_pulls(self._anchored(), table, sums)
+        return sums
 
     def observe(self, rows_gap: float, anchors_gap: float) -> None:
         """Choose the next epoch's share from this one's two terms of the gap, in the shortened columns."""
@@ -87,15 +92,12 @@ class ColumnAnchors:
         elif anchors_gap < _LAG_RANGE[0] * rows_gap and is_slow and self._may_raise and self._share < _MOST_SHARE:
             self._wanted_share = _RAISING * self._share
 
-    def advance(self, own: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Move the anchors to the coefficients. Return the new `table`, and whether the stiffness changed.
-
-        The epochs' own coefficients are their table's entries, less what an L1 penalty absorbs.
-        """
-        pulls = self._pulls(own) + (table - own) / self._factors
-        self._anchors = self.coef(own)
+    def advance(self, table: np.ndarray, copies: np.ndarray) -> bool:
+        """Move the anchors to the coefficients in `table` and its `copies`. Return whether the stiffness changed."""
+        before = self._anchored()
         has_changed = self._wanted_share != self._share
         if has_changed:
             self._set_share(self._wanted_share)
             self._n_epochs = 0
-        return self._anchors / self._factors + pulls * self._factors, has_changed
+        move_anchors(before, self._factors, table, copies)
+        return has_changed

@@ -12,6 +12,7 @@ sum cannot overshoot (CoCoA+: Ma et al. 2015). anchoring.py deals with common co
 the intercepts.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..core.column_stats import make_frame, spread_positions
 from ..core.matrix import Matrix, Sparse, padded
 from ..core.pass_plan import aligned
 from ..kernels import dual
+from ..kernels.column_anchors import EXTRA_SQUARES, N_SUMS, PULLS, SHORTENED_PULLS
 from ..kernels.dual_state import Setting, first_state, move_intercepts, read_features
 from ..kernels.dual_steps import GAP, LOSS, NORMS
 from ..kernels.layouts import CACHED_BYTES, ColumnMajor
@@ -30,6 +32,7 @@ from ..kernels.random import shuffle
 from ..kernels.simd import MAX_LANES
 from ..kernels.single_rows import Thresholded
 from .anchoring import ColumnAnchors
+from .duplicates import Duplicates
 from .problem import Models
 
 _COSINE_PAIRS = 200  # of rows, from which their overlap is judged
@@ -77,13 +80,13 @@ class SparseRows:
         rows = np.zeros((n_parts, 2 * MAX_LANES), np.int64)  # the margin keeps each thread's cache lines to itself
         return dual.Overlap(self.norms, height, cosine, self._matrix.n_bytes > CACHED_BYTES, rows)
 
-    def features(self, table: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return the coefficients of some columns or of all, shaped (columns, outputs). It may be a view."""
-        stored = table[:-1][columns]
+    def features(self, table: np.ndarray) -> np.ndarray:
+        """Return the features' coefficients, shaped (features, outputs). It may be a view."""
+        stored = table[:-1]
         if self.thresholds is None:
             return stored
         out = np.empty_like(stored)
-        read_features(stored, self.thresholds[columns], out)
+        read_features(stored, self.thresholds, out)
         return out
 
     def coef(self, table: np.ndarray) -> np.ndarray:
@@ -123,8 +126,8 @@ class DenseRows:
         values = aligned((n_parts, height, padded(self._n_features)), np.float32, fill=True)
         return dual.Strips(self._frame, values, aligned((n_parts, height + MAX_LANES, height), np.float32))
 
-    def features(self, table: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return table[:-1, : self._n_features].T[columns]
+    def features(self, table: np.ndarray) -> np.ndarray:
+        return table[:-1, : self._n_features].T
 
     def coef(self, table: np.ndarray) -> np.ndarray:
         coef = np.vstack([self.features(table), table[-1, : len(table) - 1]], dtype=np.float64)
@@ -140,7 +143,7 @@ def typical(values: np.ndarray) -> float:
     return float(np.minimum(sample, limit or np.inf).mean())
 
 
-def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
+def _column_anchors(models: Models, alphas: np.ndarray, thresholds: np.ndarray | None) -> ColumnAnchors | None:
     """Return the proximal terms for sparse rows whose condition number is large, if they shorten the rows enough."""
     matrix = models.matrix
     if not isinstance(matrix, Sparse):
@@ -149,7 +152,7 @@ def _column_anchors(models: Models, alphas: np.ndarray) -> ColumnAnchors | None:
     alpha = float(alphas.min())
     if typical(weight * matrix.squared_norms) < tuning.DUAL_ANCHORED_CONDITION * alpha:
         return None
-    anchors = ColumnAnchors(matrix, weight, alpha, len(alphas) * models.problem.shape[1])
+    anchors = ColumnAnchors(matrix, weight, alpha, thresholds, len(alphas) * models.problem.shape[1])
     return anchors if anchors.shortening > tuning.DUAL_LEAST_SHORTENING else None
 
 
@@ -175,7 +178,7 @@ class Ascent:
         self._sigma_prime = tuning.DUAL_SIGMA_PER_THREAD * n_parts if merges_often else float(n_parts)
         self._n_rounds = max(tuning.DUAL_MERGES if merges_often else 1, costs.n_calls(work, n_parts))
         self._alphas = problem.penalty.convexity * models.strengths
-        self._columns = _column_anchors(models, self._alphas)
+        self._columns = _column_anchors(models, self._alphas, rows.thresholds)
         self._thresholds = rows.thresholds  # of the original columns
         self._factors = np.ones(0 if rows.thresholds is None else matrix.shape[1], np.float32)  # that shorten them
         if self._columns:
@@ -189,8 +192,10 @@ class Ascent:
         if penalty.fit_intercept:
             self._intercept_anchors[:] = [problem.family.null_intercepts(weights) for weights in class_weights]
         self.n_visits = 0
+        self.condition = float(rows.norms.mean() / self._alphas.min())  # SDCA's, of the mean row
         # A row that hardly moves its own score has nothing to gain from a second visit.
-        self._revisits = rows.norms.mean() > tuning.DUAL_REVISIT_CONDITION * self._alphas.min()
+        self._revisits = self.condition > tuning.DUAL_REVISIT_CONDITION
+        self._duplicates = Duplicates(matrix) if self.condition > tuning.DUAL_DUPLICATES_CONDITION else None
         self._penalties: Any = 0.0  # of each model's coefficients, over its alpha
         self._is_settled = False
         self._rows_gaps = np.full(self._n_models, np.inf)  # of the last epoch
@@ -223,35 +228,45 @@ class Ascent:
             coef[anchors.columns] = anchors.coef(coef[anchors.columns]).astype(dtype)
         return coef
 
-    def _round(self, order: np.ndarray, n_repeats: int = 1) -> None:
+    def _round(self, order: np.ndarray) -> None:
         """Give each thread an equal share of the rows `order`, then merge their updates."""
-        self.n_visits += len(order) * n_repeats
-        n_parts = len(self._copies)
-        rows = self._argument
-        if n_repeats > 1:
-            order = np.tile(order.reshape(n_parts, -1), n_repeats).ravel()
-            if isinstance(rows, dual.Overlap):  # hard rows are often near-duplicates, which must not share a strip
-                rows = rows._replace(height=1)
-        threads.run(self._rows.kernel(self._width), n_parts, order, self._rows.layout, rows, self._state, self._threads)
-        if n_parts > 1:
+        self.n_visits += len(order)
+        kernel = self._rows.kernel(self._width)
+        threads.run(kernel, len(self._copies), order, self._rows.layout, self._argument, self._state, self._threads)
+        self._merge(self._sigma_prime)
+
+    def _merge(self, sigma_prime: float) -> None:
+        if len(self._copies) > 1:
             n_mergers = threads.parts(tuning.SUMS_WORK_RATIO * self._copies.size)
-            threads.run(dual.merge, n_mergers, self._sigma_prime, self._table, self._copies)
+            threads.run(dual.merge, n_mergers, sigma_prime, self._table, self._copies)
 
     def _revisit(self) -> None:
-        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them again."""
-        gaps = self._state.gaps
-        n_parts = len(self._copies)
-        allowance = tuning.DUAL_REVISIT_SHARE * len(gaps)
-        n_revisits = tuning.DUAL_REVISITS
-        while allowance > 0:
-            n_hard, held = dual.choose_hard(gaps, tuning.DUAL_HARD_ROW, self._hard)
-            if n_hard < n_parts or not held >= tuning.DUAL_HARD_SHARE:
-                return
+        """If a few rows hold most of the gap, as near-duplicates with other labels do, update them again.
+
+        Such rows must see each other's steps, so one thread takes them all, one at a time, on the merged table.
+        """
+        state = self._state._replace(rates=self._state.rates / np.float32(self._sigma_prime))
+        alone = self._threads._replace(coefs=self._table[None])
+        rows = self._argument._replace(height=1) if self._takes_strips else self._argument
+        kernel = self._rows.kernel(self._width)
+        allowance = tuning.DUAL_REVISIT_SHARE * len(state.gaps) / len(self._copies)
+        n_visits = 0
+        n_repeats = tuning.DUAL_REVISITS
+        while n_visits < allowance:
+            n_hard, held = dual.choose_hard(state.gaps, tuning.DUAL_HARD_ROW, self._hard)
+            if not (n_hard and held >= tuning.DUAL_HARD_SHARE):
+                break
             hard = self._hard[:n_hard]
+            if self._duplicates and not n_visits:
+                self._duplicates.level(hard, state)
             shuffle(self._seed, 1, hard)
-            self._round(hard[: n_hard // n_parts * n_parts], n_revisits)  # no row may go to two threads
-            allowance -= n_revisits * len(hard)
-            n_revisits *= 2
+            n_repeats = min(n_repeats, math.ceil((allowance - n_visits) / n_hard))
+            threads.run(kernel, 1, np.tile(hard, n_repeats), self._rows.layout, rows, state, alone)
+            n_visits += n_repeats * n_hard
+            n_repeats *= 2
+        self.n_visits += n_visits
+        if n_visits:
+            self._merge(math.inf)  # which gives the threads' copies no weight
 
     def epoch(self) -> tuple[np.ndarray, np.ndarray]:
         """Update every row once. Return the models' gaps and objectives, with each row as it was met."""
@@ -271,28 +286,28 @@ class Ascent:
         if self._revisits and not is_quick:
             self._revisit()
         self._rows_gaps = totals[GAP]
+        anchored = np.zeros((N_SUMS, self._n_models))
+        if self._columns:
+            anchored = self._by_model(self._columns.sums(self._table))
         if not self._is_settled:
-            self._penalties = self._unit_penalties()
+            self._penalties = self._unit_penalties() + anchored[EXTRA_SQUARES] / 2
         values = totals[LOSS] + self._alphas * self._penalties
         self._is_settled = bool((totals[GAP] < _SETTLED_GAP * values).all())
         self._state.urgencies[: self._n_models] = values.min() / values
-        if not (anchors := self._columns):
+        if not self._columns:
             return totals[GAP], values
-        pulls = anchors.squared_pulls(self._rows.features(self._table, anchors.columns))
-        whole, shortened = (self._alphas / 2 * self._by_model(own) for own in pulls)
-        anchors.observe(float((totals[GAP] / values).sum()), float((shortened / values).sum()))
-        return totals[GAP] + whole, values
+        anchors_gaps = self._alphas / 2 * anchored[SHORTENED_PULLS]
+        self._columns.observe(float((totals[GAP] / values).sum()), float((anchors_gaps / values).sum()))
+        return totals[GAP] + self._alphas / 2 * anchored[PULLS], values
 
     def _by_model(self, by_output: np.ndarray) -> np.ndarray:
-        return by_output.reshape(self._n_models, -1).sum(axis=1)
+        """Add up the last axis, which has the outputs, into one that has the models."""
+        return by_output.reshape(*by_output.shape[:-1], self._n_models, -1).sum(axis=-1)
 
     def _unit_penalties(self) -> Any:
-        """Return each model's penalty, over its alpha."""
+        """Return each model's penalty over its alpha, on the coefficients of the epochs' own columns."""
         features = self._rows.features(self._table)
         squares = np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
-        if anchors := self._columns:
-            own = features[anchors.columns]
-            squares = squares + self._by_model((anchors.coef(own) ** 2 - own**2).sum(axis=0))
         if self._rows.thresholds is None:
             return squares / 2
         return squares / 2 + self._by_model(self._rows.thresholds @ np.abs(features))
@@ -306,11 +321,7 @@ class Ascent:
         squares = self._state.constant_squares
         move_intercepts(self._setting, self._rows_gaps, squares, self._intercept_anchors, self._table[-1])
         self._copies[:, -1] = self._table[-1]
-        if anchors := self._columns:
-            own = self._rows.features(self._table, anchors.columns)
-            stored, has_changed = anchors.advance(own, self._table[anchors.columns])
-            self._table[anchors.columns] = self._copies[:, anchors.columns] = stored
-            if has_changed:
-                self._rows = self._shortened(anchors)
-                self._argument = self._rows.argument(len(self._copies), self._width)
-                self.n_visits += len(self._order) // 2
+        if self._columns and self._columns.advance(self._table, self._copies):
+            self._rows = self._shortened(self._columns)
+            self._argument = self._rows.argument(len(self._copies), self._width)
+            self.n_visits += len(self._order) // 2

@@ -1,5 +1,6 @@
 """Dual epochs as a start: when they are worth trying, and when they end. ascent.py has the method."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,15 @@ _LEAST_CONDITION = 1e-8
 _WORST_ROW = 100  # times the limit on the mean condition
 _ITERATION_SHARE = 0.6  # of max_iter, which leaves the rest to the method that follows
 
-_RATE_EPOCHS = 5  # over which the rate of convergence is measured
+# The rate of convergence is measured over this many epochs, or this share of them all if that is more.
+_RATE_EPOCHS = 5
+_RATE_SHARE = 1 / 3
 _TRIAL_EPOCHS = 8  # before that rate may end the route
+# Under a weak penalty the first epochs are erratic, and the other routes are slow. The trial then gets these more for
+# each power of ten in the condition number, up to a share of the budget.
+_TRIAL_EPOCHS_PER_DECADE = 6
+_WEAK_CONDITION = 100.0
+_MOST_TRIAL_SHARE = 1 / 3
 _TARGET_SHARE = 0.9
 _USEFUL_GAP = 0.5  # a point with a larger one is no better than the null model
 _MAX_EXAMINATIONS = 3
@@ -78,14 +86,14 @@ def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget:
     if len(weight):
         conditions = weight * (conditions if len(norms) == len(weight) else conditions.mean())
     if isinstance(problem.data.local.matrix, Sparse):  # anchoring.py copes with long rows
-        return _LEAST_CONDITION < typical(conditions) < tuning.DUAL_MAX_SPARSE_CONDITION
+        return _LEAST_CONDITION < typical(conditions) < tuning.DUAL_MAX_CONDITION
     if isinstance(rows, SparseRows):
         sizes = problem.data.sizes
         is_tall = sizes.n_rows > tuning.DUAL_TALL_ROWS_PER_LEVEL * sizes.n_features
         shares = problem.data.class_weights / problem.data.class_weights.sum()
         limit = tuning.DUAL_MAX_CODED_CURVATURE[is_tall] / np.mean(shares * (1 - shares))
     elif tuning.DUAL_TRIAL_SHARE * budget >= _TRIAL_EPOCHS:
-        limit = tuning.DUAL_MAX_DENSE_CONDITION
+        limit = tuning.DUAL_MAX_CONDITION
     else:
         limit = dense_condition_limit(budget)
     return bool(_LEAST_CONDITION < conditions.mean() < limit and conditions.max() <= _WORST_ROW * limit)
@@ -114,11 +122,21 @@ def from_dual_epochs(problem: Problem, settings: Settings, budget: float) -> Res
     return Result(found.coef, value, gap, found.n_iter, stop, ROUTE, is_rounded=dtype is np.float32)
 
 
-def _projected(history: list[np.ndarray], n_epochs: float) -> np.ndarray:
-    """Return the gaps after that many more epochs. A long row can raise one epoch's gap, so the least counts."""
+def _shrinkage(history: list[np.ndarray], n_epochs: float) -> np.ndarray:
+    """Return the factor by which that many more epochs should shrink the gaps, from their absolute `history`.
+
+    A long row can raise one epoch's gap, so the least counts. Under a weak penalty the objective at first falls as fast
+    as the gap, so the relative gap would show no progress.
+    """
+    span = max(_RATE_EPOCHS, int(_RATE_SHARE * len(history)))
     latest = np.fmin.reduce(history)
-    earlier = np.fmin.reduce(history[:-_RATE_EPOCHS])
-    return latest * np.fmin(latest / earlier, 1.0) ** (n_epochs / _RATE_EPOCHS)
+    earlier = np.fmin.reduce(history[:-span])
+    return np.fmin(latest / earlier, 1.0) ** (n_epochs / span)
+
+
+def _trial_epochs(condition: float, budget: float) -> float:
+    decades = math.log10(max(condition / _WEAK_CONDITION, 1.0))
+    return max(min(_TRIAL_EPOCHS + _TRIAL_EPOCHS_PER_DECADE * decades, _MOST_TRIAL_SHARE * budget), _TRIAL_EPOCHS)
 
 
 def run_epochs(
@@ -136,23 +154,26 @@ def run_epochs(
     n_models = len(models.strengths)
     ascent = Ascent(models, rows, class_weights, settings.seed)
     max_epochs = int(_ITERATION_SHARE * settings.max_iter / CHEAP_STEP)
+    n_trial_epochs = _trial_epochs(ascent.condition, budget)
     targets = np.full(n_models, _TARGET_SHARE * max(settings.gap, FLOAT32_GAP))
     is_open = np.ones(n_models, np.bool_)
     found: Found | None = None
-    history: list[np.ndarray] = []  # of the relative gaps
+    history: list[np.ndarray] = []  # of the absolute gaps
+    least_gaps = np.full(n_models, np.inf)  # relative
     n_examined = 0
     while n_examined < _MAX_EXAMINATIONS:
-        gaps, values = ascent.epoch()
-        gaps = np.where(values > 0, gaps / values, np.inf)
-        history.append(gaps)
+        absolute, values = ascent.epoch()
+        history.append(absolute)
+        gaps = np.where(values > 0, absolute / values, np.inf)
+        least_gaps = np.fmin(least_gaps, gaps)
         if settings.report:
             settings.report(values[0], gaps[0])
         span = min(len(history) - 1, _RATE_EPOCHS)
-        rates = np.fmin((gaps / history[-1 - span]) ** (1 / max(span, 1)), 1.0)
+        rates = np.fmin((absolute / history[-1 - span]) ** (1 / max(span, 1)), 1.0)
         is_ready = is_open & (gap_at_end(gaps, rates) <= targets)
         is_in_time = np.isfinite(gaps) & (len(history) < max_epochs)
-        if len(history) >= _TRIAL_EPOCHS:
-            is_in_time &= _projected(history, min(budget, max_epochs - len(history))) <= targets
+        if len(history) >= n_trial_epochs:
+            is_in_time &= least_gaps * _shrinkage(history, min(budget, max_epochs - len(history))) <= targets
         if (is_open & is_in_time & ~is_ready).any():
             continue
         if not is_ready.any():
