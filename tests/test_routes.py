@@ -78,6 +78,26 @@ def test_route_and_passes(name, n_jobs):
     assert "link" in parameters or largest_violation(model, X, y) < 2e-3
 
 
+@pytest.mark.parametrize("n_jobs", [1, 4])
+@pytest.mark.parametrize("C", [1e4, 1e7])
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_epochs_finish_a_weak_penalty_on_repeated_documents(n_classes, C, n_jobs):
+    X, y = text(5, 3000, 20_000, n_classes)
+    rows = np.arange(len(y))
+    rows[:60:2] += 1  # the two of a pair mostly have different labels
+    X = X[rows]
+    weight = np.random.default_rng(0).integers(0, 3, len(y))
+    model = LogisticRegression(C=C, n_jobs=n_jobs).fit(X, y, weight)
+    assert model.strategy_ == "dual-epochs"
+    assert model.n_passes_ < 160
+    # Next to no penalty leaves each pair the weighted shares of its labels.
+    counts = (np.eye(n_classes)[y] * weight[:, None])[:60].reshape(30, 2, -1).sum(axis=1)
+    has_weight = counts.any(axis=1)
+    shares = counts[has_weight] / counts[has_weight].sum(axis=1, keepdims=True)
+    assert np.count_nonzero(shares.max(axis=1) < 1) > 3
+    np.testing.assert_allclose(model.predict_proba(X[:60:2])[has_weight], shares, atol=0.01)
+
+
 def largest_violation(model, X, y):
     """Return the length of the least subgradient, over that of the loss's gradient at zero coefficients."""
     coef = model.coef_.T

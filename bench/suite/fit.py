@@ -29,6 +29,7 @@ PROBLEMS = {
     "tiny-sparse": (partial(problems.text, 300, 1500, length=12), {"C": 10}),
     "tfidf": (partial(problems.text, 100_000, 2**18), {"C": 10}),
     "tfidf-softmax": (partial(problems.text, 20_000, 2**16, 20), {"C": 10}),
+    "tfidf-weak": (partial(problems.repeated_text, 20_000, 2**16, 20), {"C": 1e6}),
     "counts": (partial(problems.text, 30_000, 2**16, unit=False), {"C": 0.1}),
     "hashed": (partial(problems.text, 20_000, 2**24), {"C": 10}),
     "l1-sparse": (partial(problems.text, 50_000, 2**18), {"C": 2, "l1_ratio": 1}),

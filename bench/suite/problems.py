@@ -85,6 +85,14 @@ def text(n_rows, n_features, n_classes=2, length=100, spread=0.5, unit=True, **o
     return X, labels(X, n_classes, rng, **options)
 
 
+def repeated_text(n_rows, n_features, n_classes):
+    """Return `text` in which one document in 200 comes twice, with unrelated labels."""
+    X, y = text(n_rows, n_features, n_classes)
+    rows = np.arange(n_rows)
+    rows[::200] += 1
+    return X[rows], y
+
+
 def documents(n_rows, length=100):
     """Return texts of made-up words, and labels that depend on them."""
     rng = np.random.default_rng(0)

@@ -84,10 +84,11 @@ class Piece(NamedTuple):
 def _digest(raw_bytes: np.ndarray, digest: int) -> int:
     """Continue the CRC `digest` over the hash of each whole run, then over the bytes that remain."""
     whole = len(raw_bytes) // _RUN_BYTES * _RUN_BYTES
-    runs = raw_bytes[:whole].view(np.uint32).reshape(-1, len(_MULTIPLIERS))
-    n_parts = threads.parts(whole / _HASH_BYTES_PER_WORK)
-    for hashes in threads.each(_hash_runs, np.array_split(runs, n_parts)):
-        digest = zlib.crc32(hashes, digest)
+    if whole:
+        runs = raw_bytes[:whole].view(np.uint32).reshape(-1, len(_MULTIPLIERS))
+        n_parts = threads.parts(whole / _HASH_BYTES_PER_WORK)
+        for hashes in threads.each(_hash_runs, np.array_split(runs, n_parts)):
+            digest = zlib.crc32(hashes, digest)
     return zlib.crc32(raw_bytes[whole:].data, digest)
 
 

@@ -135,7 +135,7 @@ ROW_SPACE_MAX_ROWS = 1000  # past this, the rows' Gram matrix costs more passes 
 ROW_SPACE_MAX_ROWS_PER_FEATURE = 0.5  # so that the problem at least halves
 ROW_SPACE_BYTES = 32  # for each pair of rows
 
-# Dual epochs converge quickly while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
+# Dual epochs are sure to be quick while SDCA's condition number for a row, weight * |x|^2 / alpha, is small on average.
 DUAL_MAX_CONDITION = 1e13  # on separable rows it hardly matters, and only float32 sets this limit [tfidf-weak]
 DUAL_ANCHORED_CONDITION = 20.0  # from here on their common columns are anchored, which copies X's values [counts]
 DUAL_LEAST_SHORTENING = 0.4  # of the rows' squared lengths, for anchors to be worth that [tfidf]
@@ -154,7 +154,9 @@ DUAL_MIN_STEP_PASSES = 3  # where a Hessian of dense rows costs less than this, 
 DUAL_RIVAL_HESSIANS = 1.0  # that other route is taken to cost this many Hessians [embed-f32]
 DUAL_RIVAL_PASSES = (3, 25)  # ... and this many passes, for two classes and for more [fashion]
 DUAL_MAX_PARTS = 4  # each thread's updates are damped by their number, so more add epochs as fast as they shorten them
-DUAL_PART_WORK_SHARE = 1 / 8  # a sparse or narrow epoch gains less from a thread than a pass does
+# A sparse or narrow epoch gains less from a thread than a pass does. The second share is for dense rows under a strong
+# penalty [probe-strong].
+DUAL_PART_WORK_SHARES = (1 / 8, 1 / 2)
 DUAL_FREQUENT_MERGE_WORK = 100  # times the coefficients: an epoch this costly can afford several merges [tfidf]
 DUAL_MERGES = 4  # in such an epoch
 DUAL_SIGMA_PER_THREAD = 0.67  # CoCoA+'s sigma' with frequent merges; 1 is always safe [tfidf]
@@ -163,7 +165,7 @@ DUAL_DUPLICATES_CONDITION = 50.0  # with a larger one, equal rows among the hard
 DUAL_HARD_ROW = 6.0  # a row with this many times the mean gap is hard
 DUAL_HARD_SHARE = 0.5  # of the gap: if the hard rows hold this much, they get more updates [news20-tfidf]
 DUAL_REVISITS = 3  # more updates for each of them, and twice as many in each further round
-DUAL_REVISIT_SHARE = 0.5  # of the rows: until there have been this many updates, the hard rows are chosen again
+DUAL_REVISIT_SHARE = 0.5  # of one thread's rows: until there have been this many updates, hard rows are chosen again
 DUAL_STRIP_MAX_LENGTH = 60  # entries: a binary model steps shorter rows in strips [frame-strong]
 DUAL_STRIP_SPREAD = 1.5  # the most that a strip's rows, times the standard deviation of their cosines, may be
 DUAL_QUICK_RATE = 0.33  # strips whose epochs shrink the gap to less get no more updates

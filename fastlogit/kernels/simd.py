@@ -326,12 +326,15 @@ for _function, _op in ((operator.gt, ">"), (operator.lt, "<"), (operator.eq, "==
 _define(maximum, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 
 
-def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    """Emit the polynomial in `x` with these coefficients, lowest power first."""
-    value = _constant(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        value = emit_fma(builder, value, x, _constant(x.type, coefficient))
-    return value
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Emit a polynomial, given lowest power first. Estrin's scheme joins terms in pairs, so that few steps wait."""
+    terms = [_constant(x.type, coefficient) for coefficient in coefficients[1:]]
+    power = x
+    while len(terms) > 1:
+        pairs = [emit_fma(builder, high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms = pairs + terms[2 * len(pairs) :]
+        power = builder.fmul(power, power)
+    return emit_fma(builder, terms[0], x, _constant(x.type, coefficients[0]))  # last, so that it is rounded once
 
 
 def _format(value: Vector) -> tuple[Any, int, int]:
@@ -364,7 +367,7 @@ def exp(typingctx: Any, value: Any) -> Any:
         rest = emit_fma(builder, power, _constant(kind, -_LN2_HIGH), x)
         rest = emit_fma(builder, power, _constant(kind, -_LN2_LOW), rest)
         taylor = [1 / math.factorial(k) for k in range(_EXP_TERMS[value.dtype.bitwidth])]
-        series = _horner(builder, rest, taylor)
+        series = _polynomial(builder, rest, taylor)
         scale = builder.bitcast(builder.shl(builder.bitcast(shifted, integers), _constant(integers, mantissa)), kind)
         underflows = builder.fcmp_ordered("<", x, _constant(kind, (2 - bias) * math.log(2)))
         return builder.select(underflows, _constant(kind, 0.0), builder.fmul(series, scale))
@@ -389,7 +392,7 @@ def log1p(typingctx: Any, value: Any) -> Any:
         f = emit_fma(builder, x, inverse, builder.fsub(inverse, one))
         t = builder.fdiv(f, builder.fadd(f, _constant(kind, 2.0)))
         taylor = [2 / (2 * k + 1) for k in range(_ATANH_TERMS[value.dtype.bitwidth])]  # of 2 atanh(t) / t, in t^2
-        series = _horner(builder, builder.fmul(t, t), taylor)
+        series = _polynomial(builder, builder.fmul(t, t), taylor)
         power = builder.sitofp(builder.sub(biased, _constant(integers, bias)), kind)
         return emit_fma(builder, power, _constant(kind, math.log(2)), builder.fmul(t, series))
 

@@ -156,6 +156,18 @@ def _column_anchors(models: Models, alphas: np.ndarray, thresholds: np.ndarray |
     return anchors if anchors.shortening > tuning.DUAL_LEAST_SHORTENING else None
 
 
+def _n_parts(matrix: Matrix, width: int, condition: float) -> int:
+    """Return how many threads share an epoch over `width` outputs."""
+    work = matrix.work(width)
+    share = 1.0
+    if matrix.is_sparse or width == 1:
+        # Damping by the number of threads adds no epochs if the rows hardly move their own scores.
+        is_undamped = not matrix.is_sparse and condition < tuning.DUAL_REVISIT_CONDITION
+        share = tuning.DUAL_PART_WORK_SHARES[is_undamped]
+    by_merges = 1 + int(work // (tuning.SUMS_WORK_RATIO * (matrix.shape[1] + 1) * width))
+    return min(threads.parts(share * work), tuning.DUAL_MAX_PARTS, by_merges)
+
+
 class Ascent:
     """The dual variables and the coefficients, in float32. `class_weights` has a row for each model."""
 
@@ -168,16 +180,12 @@ class Ascent:
         size = problem.shape[0] * width
         work = matrix.work(width)
         self._takes_strips = isinstance(rows, SparseRows) and rows.takes_strips(width)
-        n_parts = min(
-            threads.parts(tuning.DUAL_PART_WORK_SHARE * work if matrix.is_sparse or width == 1 else work),
-            tuning.DUAL_MAX_PARTS,
-            1 + int(work // (tuning.SUMS_WORK_RATIO * size)),
-        )
+        self._alphas = problem.penalty.convexity * models.strengths
+        n_parts = _n_parts(matrix, width, float(rows.norms.mean() / self._alphas.min()))
         # sigma' = the number of threads is always safe. With frequent merges a smaller one converges sooner.
         merges_often = n_parts > 1 and work > tuning.DUAL_FREQUENT_MERGE_WORK * size
         self._sigma_prime = tuning.DUAL_SIGMA_PER_THREAD * n_parts if merges_often else float(n_parts)
         self._n_rounds = max(tuning.DUAL_MERGES if merges_often else 1, costs.n_calls(work, n_parts))
-        self._alphas = problem.penalty.convexity * models.strengths
         self._columns = _column_anchors(models, self._alphas, rows.thresholds)
         self._thresholds = rows.thresholds  # of the original columns
         self._factors = np.ones(0 if rows.thresholds is None else matrix.shape[1], np.float32)  # that shorten them

@@ -78,7 +78,7 @@ def dense_condition_limit(budget: float) -> float:
 
 
 def _is_well_conditioned(problem: Problem, rows: SparseRows | DenseRows, budget: float) -> bool:
-    """Return whether the rows are nearly orthogonal beside the penalty, which is when epochs converge quickly."""
+    """Return whether the rows are short enough beside the penalty for epochs to be worth a trial."""
     assert problem.data.local is not None
     weight = problem.data.local.targets.weight
     norms = rows.norms

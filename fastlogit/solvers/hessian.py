@@ -48,7 +48,7 @@ def shift_centre(upper_grams: np.ndarray, shift: np.ndarray) -> None:
     """Turn upper Gram matrices of [Z, 1], in place, into those of [Z + shift, 1]."""
     for gram in upper_grams:
         sums = gram[:-1, -1] + 0.5 * gram[-1, -1] * shift
-        gram[:-1, :-1] += np.outer(sums, shift) + np.outer(shift, sums)
+        gram[:-1, :-1] += np.column_stack([sums, shift]) @ np.vstack([shift, sums])
         gram[:-1, -1] += gram[-1, -1] * shift
 
 

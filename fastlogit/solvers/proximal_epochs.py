@@ -25,6 +25,7 @@ ROUTE = ("proximal-epochs",)
 _MOST_EPOCHS = 60
 _RATE_EPOCHS = 5
 _SLOW_RATE = 0.6  # the epochs end once that many shrink the gap by less
+_ERRATIC_GAP = 0.03  # ... unless it is above this. Under a weak penalty it swings for a while, and then falls quickly.
 _GAP = 1e-5  # relative, at which the epochs end
 # With few coefficients in use an exact Hessian is cheap, and takes over sooner: at a gap of _FEW_GAP over their count.
 _FEW_COEFFICIENTS = 1000
@@ -78,7 +79,8 @@ def from_thresholded_epochs(problem: Problem, settings: Settings) -> Result | No
         if not gap > (_GAP if n_used > _FEW_COEFFICIENTS else _FEW_GAP / max(n_used, 1)):
             break
         history.append(gap)
-        if n_epochs >= 2 * _RATE_EPOCHS and min(history) > _SLOW_RATE * min(history[:-_RATE_EPOCHS]):
+        is_steady = n_epochs >= 2 * _RATE_EPOCHS and max(history[-_RATE_EPOCHS:]) < _ERRATIC_GAP
+        if is_steady and min(history) > _SLOW_RATE * min(history[:-_RATE_EPOCHS]):
             break
     data.count_passes(ascent.n_visits / matrix.shape[0])
     coef = problem.balance(ascent.coef(np.float64))

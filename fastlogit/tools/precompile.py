@@ -64,8 +64,8 @@ def _fit_tightly(X: Any, y: np.ndarray) -> None:
 
 def _fit_by_epochs(X: Any, y: np.ndarray) -> None:
     """Reach the dual epochs of short, long and dense rows, with and without anchors and thresholds."""
-    for C in (0.001, 0.1, 10):
-        for l1_ratio in (0.0, 0.5, 1.0) if sparse.issparse(X) else (0.0,):
+    for C in (0.001, 0.1, 10, 1000):
+        for l1_ratio in (0.0, 0.5, 1.0) if sparse.issparse(X) and C < 100 else (0.0,):
             LogisticRegression(C=C, l1_ratio=l1_ratio).fit(X, y)
 
 
