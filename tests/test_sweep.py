@@ -197,3 +197,20 @@ def test_a_weak_penalty_does_not_hide_nearly_collinear_columns(difference, optio
     )
     assert model.converged_
     assert ours <= (1 + 1e-6) * theirs
+
+
+@pytest.mark.filterwarnings("ignore:X is rank deficient")
+@pytest.mark.parametrize(
+    "options", [{"C": np.inf}, {"C": 1e25, "l1_ratio": 1}, {"C": np.inf, "lower_bounds": -1e15}], ids=str
+)
+@pytest.mark.parametrize("difference", [1e-8, 1e-10])
+@pytest.mark.parametrize("shape", [(400, 2), (5000, 2), (5000, 3)], ids=str)
+def test_a_signal_that_a_gram_matrix_loses_is_fitted(shape, difference, options):
+    """The signal lies between two nearly equal columns. Two others are exactly equal, and must stay harmless."""
+    apart, y = reference.gaussian(0, shape[0], 5, shape[1])
+    X = np.column_stack([apart, apart[:, -1]])
+    X[:, 1] = apart[:, 0] + difference * apart[:, 1]
+    apart[:, 1] = (X[:, 1] - X[:, 0]) / difference
+    model = LogisticRegression(**options).fit(X, y)
+    least = reference.objective(apart, y, *reference.newton(apart, y, 1e12), np.inf)
+    assert reference.objective(X, y, model.coef_, model.intercept_, np.inf) <= (1 + 1e-6) * least

@@ -2,8 +2,8 @@
 
 Equal rows with different labels pull against each other. At the optimum they share one distribution q, in which none of
 their labels is rare. Single steps approach that by about alpha / |x|^2 a visit, which under a weak penalty takes
-thousands of visits. But moving every q_i to the rows' weighted mean leaves the coefficients as they are, and is the best
-such move, since the dual is concave.
+thousands of visits. But moving every q_i to the rows' weighted mean leaves the coefficients as they are, and is the
+best such move, since the dual is concave.
 """
 
 import numpy as np

@@ -152,7 +152,9 @@ def hidden_step(problem: Problem, coef: np.ndarray, approximation: Approximation
     least_gain = _HIDDEN_SHARE * target
     direction = _uncancelling_step(problem, coef, approximation.centre, least_gain)
     if direction is None and approximation.is_matrix and problem.penalty.has_l1:
-        return _closing_step(problem, coef, least_gain)
+        direction = _closing_step(problem, coef, least_gain)
+    if direction is None and approximation.unresolved_step:
+        direction = approximation.unresolved_step(least_gain)
     return direction
 
 

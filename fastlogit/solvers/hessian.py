@@ -34,6 +34,12 @@ class Hessian(NamedTuple):
     blocks: list[np.ndarray]
     diagonal: np.ndarray  # shaped like the coefficients
 
+    def factor_on(self, free: np.ndarray) -> "Factored":
+        """Return the factor of a copy in which the coefficients that are not `free` are decoupled."""
+        blocks = [block.copy() for block in self.blocks]
+        _hold_fixed(blocks, free)
+        return Factored(self._replace(blocks=blocks))
+
 
 def to_blocks(values: np.ndarray, n_blocks: int) -> np.ndarray:
     """Reorder an array that is shaped like the coefficients into one row for each block."""
@@ -88,11 +94,11 @@ def build(
     for block, values in zip(blocks, to_blocks(ridge, len(blocks)), strict=True):
         np.einsum("ii->i", block)[:] += values
     if (free := penalty.free(family.n_outputs)) is not None:
-        hold_fixed(blocks, free)
+        _hold_fixed(blocks, free)
     return Hessian(blocks, diagonal)
 
 
-def hold_fixed(blocks: list[np.ndarray], free: np.ndarray) -> None:
+def _hold_fixed(blocks: list[np.ndarray], free: np.ndarray) -> None:
     """Decouple, in place, the coefficients that are not `free`."""
     for block, is_free in zip(blocks, to_blocks(free, len(blocks)), strict=True):
         block[~is_free] = 0.0

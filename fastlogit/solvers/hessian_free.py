@@ -183,10 +183,7 @@ class Preconditioner:
         if self._block is None:
             return None
         rows, block = self._block
-        if free is not None:
-            block = block._replace(blocks=[matrix.copy() for matrix in block.blocks])
-            hessian.hold_fixed(block.blocks, free[rows])
-        return rows, hessian.Factored(block)
+        return rows, hessian.Factored(block) if free is None else block.factor_on(free[rows])
 
     def as_function(self, inverse: np.ndarray, free: np.ndarray | None = None, *, has_block: bool) -> Precondition:
         """Return the preconditioner with this inverse diagonal, for the `free` coefficients or else for all."""

@@ -32,6 +32,7 @@ _FAILED_LENGTH = 0.25  # a step that the line search cuts to less has failed
 _FULL_STEPS = 10
 _LARGE_GAIN = 0.1
 _RELAXATIONS = 4
+_MUCH_MORE = 3.0
 
 
 def first_point(problem: Problem, start: np.ndarray | None, want: Want = NOTHING) -> Point:
@@ -110,7 +111,8 @@ class _Newton:
             self._settings.report(point.value, _ROUGH_MARGIN * decrease / point.value)
         is_last_chance = self._n_iter >= self._settings.max_iter
         noise = max(ROUNDING, _NOISE_SHARE * self._settings.gap) * point.value
-        is_noise = _NOT_SHRINKING * self._last_decrease < decrease < noise
+        is_creeping = decrease > _NOT_SHRINKING * self._last_decrease
+        is_noise = is_creeping and decrease < noise
         target = (max(self._promise, self._aim) if is_noise or is_last_chance else self._aim) * point.value
         self._last_decrease = decrease
         if not self._settings.is_final:
@@ -120,7 +122,7 @@ class _Newton:
             return self._examine(step, target)
         elif step.approximation is None and decrease <= target and ladder.refresh():
             return None  # a damped step proves nothing, so solve again without damping
-        return self._take(step)
+        return self._take(step, self._gain_unresolved(step) if is_creeping else None)
 
     def _result(self, point: Point | finish.Verdict, gap: float, stop: Stop, step: Step | None = None) -> Result:
         diagonal = step.approximation.diagonal if step and step.approximation else None
@@ -137,6 +139,13 @@ class _Newton:
         if found:
             self._ladder.method.refresh()
         return found
+
+    def _gain_unresolved(self, step: Step) -> Found | None:
+        """Return a point along a direction that the method's matrix has lost, if that gains far more than `step`."""
+        solve = step.approximation and step.approximation.unresolved_step
+        least_gain = max(_MUCH_MORE * abs(step.decrease), self._promise * self._point.value)
+        direction = solve(least_gain) if solve else None
+        return None if direction is None else search_without_gradient(self._problem, self._point, direction, least_gain)
 
     def _search(self, direction: np.ndarray, length: float = 1.0, is_stuck: bool = False) -> Found | None:
         rung = self._ladder.rung
@@ -218,7 +227,7 @@ class _Newton:
                 return self._take(step, outcome)
         if verdict.finding != "shifting":
             ladder.record_failure()
-        return self._take(step)
+        return self._take(step, self._gain_unresolved(step))
 
     def _settle(self, result: Result, step: Step, verdict: finish.Verdict) -> Result | None:
         """End a fit whose gap was proved without its fading rows, unless their probabilities still change.

@@ -5,11 +5,13 @@ convex takes Fisher's expected Hessian, which converges only linearly, until the
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from ..backends.base import NOTHING, Curvature, Want
 from . import hessian
+from .collinear import collinear_step
 from .problem import Point, Problem, centre_gradient, uncentre_step
 from .steps import Approximation, Method, Step
 
@@ -60,4 +62,8 @@ class NewtonCholesky(Method):
         approximation = Approximation(
             point.curvature, centre, factored.diagonal, factored.unshared, estimate_gap, is_matrix=True
         )
+        if not factored.is_resolved:
+            approximation = approximation._replace(
+                unresolved_step=partial(collinear_step, problem, point, centre, factored, True)
+            )
         return Step(direction, decrease, 0.0, approximation)

@@ -7,12 +7,14 @@ minimise on the face of those signs, as in an active-set method.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ..backends.base import NOTHING, Want
 from ..kernels import proximal
 from . import hessian
+from .collinear import collinear_step
 from .linalg import Cholesky
 from .newton_cholesky import MARGIN, UNRESOLVED_MARGIN
 from .penalty import Penalty
@@ -25,6 +27,7 @@ _SWEEPS = 20  # cost about one factorisation
 _FREE_SWEEP_ENTRIES = 150_000  # ... and this many more entries of the Hessian cost no more than the call
 _PROJECTED_LENGTHS = (1.0, 0.5, 0.2, 0.05)
 _MAX_OBSTACLES = 200  # passed with one factor
+_COLLINEAR_ROUNDS = 5
 _SAMPLED_MARGIN = 3.0
 _NEARLY_DONE = 4.0  # times the target: a step that gains less may be the last, and is solved exactly
 
@@ -257,7 +260,28 @@ class ProximalNewton(Method):
             return np.where(direction == 0, np.inf, least_share * built.diagonal)
 
         approximation = Approximation(point.curvature, centre, built.diagonal, unshared, estimate_gap, is_matrix=True)
+        if not model.is_resolved:
+            approximation = approximation._replace(unresolved_step=partial(self._collinear_step, point, built))
         return Step(direction, model.decrease, leftover, approximation)
+
+    def _collinear_step(self, point: Point, built: hessian.Hessian, least_gain: float) -> np.ndarray | None:
+        """Return the step of collinear.py on the face of `point`, without the coefficients that would pass a bound.
+
+        It may pass the kinks of an L1 penalty, since only a negligible one allows such a step to gain.
+        """
+        penalty = self.problem.penalty
+        centre = self._sampler.centre
+        face = penalty.face(point.coef, centre_gradient(point.gradient, centre))
+        free = face.floor < face.ceiling
+        for _ in range(_COLLINEAR_ROUNDS):
+            step = collinear_step(self.problem, point, centre, built.factor_on(free), free, least_gain)
+            if step is None:
+                return None
+            is_within = penalty.confine(point.coef + step) == point.coef + step
+            if is_within.all():
+                return step
+            free &= is_within
+        return None
 
     def moved(self, old: Point, new: Point, length: float) -> None:
         super().moved(old, new, length)

@@ -70,6 +70,8 @@ class Approximation(NamedTuple):
     is_matrix: bool  # if not, `centre` is the curvature-weighted mean, and ill-conditioning can go unseen
     # Takes it again at the step's own point, where that costs far less than another step.
     renewed: Callable[[], "Approximation"] | None = None
+    # If its matrix has lost some direction to rounding: from the least gain that matters, a step along that, or None.
+    unresolved_step: Callable[[float], np.ndarray | None] | None = None
 
 
 class Step(NamedTuple):
