@@ -23,9 +23,15 @@ def collinear_step(
 ) -> np.ndarray | None:
     """Return that step of the `free` coefficients, unless it promises less than `least_gain`."""
     operator = Operator(problem, point.curvature, centre, np.float64)
+    # A softmax does not change when all its classes move together, so that would only magnify rounding errors.
+    may_shift = np.broadcast_to(free, problem.shape).all(axis=1, keepdims=True)
+    may_shift &= problem.family.is_shift_invariant and problem.penalty.pinned is None
+
+    def project(vector: np.ndarray) -> np.ndarray:
+        return (vector - may_shift * vector.mean(axis=1, keepdims=True)) * free
 
     def precondition(residual: np.ndarray, out: np.ndarray) -> None:
-        out[:] = factored.solve(residual * free) * free
+        out[:] = project(factored.solve(project(residual)))
 
     def is_enough(decrease: float, size: float, residual: np.ndarray) -> bool:
         return operator.n_products >= _MOST_PRODUCTS or _MOST_EXCESS * size < least_gain
