@@ -59,7 +59,10 @@ def newton(X, y, C=1.0, weight=None, fit_intercept=True, offset=0.0):
         if -step @ gradient < 1e-14 * value:
             x = x + step
             break
-        x = x + next((t for t in 0.5 ** np.arange(60) if evaluate(x + t * step)[0] < value), 0.0) * step
+        length = next((t for t in 0.5 ** np.arange(60) if evaluate(x + t * step)[0] < value), 0.0)
+        if not length:
+            break
+        x = x + length * step
     W = x.reshape(width, -1)
     W = W - W.mean(axis=0) * (width > 1)
     return W[:, :-1] / scale, W[:, -1] - W[:, :-1] @ (centre / scale)
