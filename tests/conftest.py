@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -8,11 +9,15 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import fastlogit
+from fastlogit.tools.ship import collect_seldom
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
+collect_seldom()
 
 
 @pytest.fixture
@@ -21,10 +26,16 @@ def unconverted(monkeypatch):
     monkeypatch.setattr("fastlogit.data.validation.SMALL_ENTRIES", 0)
 
 
+@pytest.fixture(scope="session")
+def copy_package():
+    """Return the function that copies the package's sources, with no compiled kernels, into a folder."""
+    ignore = shutil.ignore_patterns("__pycache__", "compiled")
+    return lambda folder: shutil.copytree(Path(fastlogit.__file__).parent, folder / "fastlogit", ignore=ignore)
+
+
 @pytest.fixture
 def python(tmp_path):
     """Run a script in a new interpreter, in an empty folder, and return what it prints."""
-    import fastlogit
 
     def run(script, path=None, **variables):
         folders = [path or Path(fastlogit.__file__).parents[1], Path(__file__).parent]

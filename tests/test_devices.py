@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import reference
 import sklearn
+from device_checks import assert_same_fit
 from matplotlib.figure import Figure
 from memory import traced
 from numpy.testing import assert_allclose, assert_array_equal
@@ -166,13 +167,7 @@ def test_outliers_that_alone_carry_a_rare_column(seed):
 def test_options_give_the_fit_of_numpy(small_chunks, n_classes, options):
     if n_classes == 2:
         options = options | {"reference_class": None}
-    X, y = reference.gaussian(1, 600, 5, n_classes)
-    rng = np.random.default_rng(1)
-    weight, offset = rng.integers(0, 3, 600), rng.standard_normal((600, 1 if n_classes == 2 else n_classes))
-    model = LogisticRegression(tol=1e-7, **options).fit(put(X), put(y), put(weight), offset=put(offset))
-    expected = LogisticRegression(tol=1e-7, **options).fit(X, y, weight, offset=offset)
-    assert_allclose(get(model.coef_), expected.coef_, atol=1e-5)
-    assert_allclose(get(model.predict_proba(put(X), put(offset))), expected.predict_proba(X, offset), atol=1e-5)
+    assert_same_fit(put, n_classes, options)
 
 
 @each_family

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import reference
 import sklearn
+from device_checks import assert_same_fit
 from numpy.testing import assert_allclose, assert_array_equal
 from test_sweep import SHAPES, assert_optimal, problem
 
@@ -64,12 +65,7 @@ def test_every_dtype_fits_and_predicts_as_in_numpy(put, n_classes, dtype):
     ids=str,
 )
 def test_options_give_the_fit_of_numpy(put, n_classes, options):
-    X, y = reference.gaussian(1, 600, 5, n_classes)
-    rng = np.random.default_rng(1)
-    weight, offset = rng.integers(0, 3, 600), rng.standard_normal((600, 1 if n_classes == 2 else n_classes))
-    model = LogisticRegression(tol=1e-7, **options).fit(put(X), put(y), put(weight), offset=put(offset))
-    expected = LogisticRegression(tol=1e-7, **options).fit(X, y, weight, offset=offset)
-    assert_allclose(fetch(model.coef_), expected.coef_, atol=1e-5)
+    assert_same_fit(put, n_classes, options)
 
 
 def test_a_path(put):

@@ -3,7 +3,6 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import reference
@@ -23,6 +22,14 @@ FIT = """
 
         def fit(_=None):
             return bool(np.abs(LogisticRegression().fit(X, y).coef_ - optimum).max() < 5e-3)
+"""
+# For tests with an empty cache: a call on threads, whose kernels compile much sooner than a fit's.
+SIGMOIDS = """
+        import numpy as np, fastlogit
+
+        def sigmoids():
+            x = np.linspace(-9, 9, 10**6)
+            return np.allclose(fastlogit.sigmoid(x), 1 / (1 + np.exp(-x))) and fastlogit.sigmoid(np.float32(0)) == 0.5
 """
 
 
@@ -63,40 +70,37 @@ def test_children_and_grandchildren_of_a_fork(python):
     assert python(FIT + script) == "True"
 
 
-def test_joblib_workers_fill_a_cold_cache_that_survives_damage(python, tmp_path):
+def test_joblib_workers_fill_a_cold_cache_that_survives_damage(python, copy_package, tmp_path):
     script = """
         from joblib import Parallel, delayed
-        print(all(Parallel(2)(delayed(fit)() for _ in range(4))))
+        print(all(Parallel(2)(delayed(sigmoids)() for _ in range(4))))
     """
     cache = tmp_path / "cache"
-    assert python(FIT + script, NUMBA_CACHE_DIR=cache) == "True"
+    site = copy_package(tmp_path / "site").parent
+    assert python(SIGMOIDS + script, path=site, NUMBA_CACHE_DIR=cache) == "True"
     damaged = list(cache.rglob("*.nbc"))
-    assert damaged
+    assert len(damaged) > 1
     for at, file in enumerate(damaged):
         file.write_bytes(file.read_bytes()[: 100 * at])
-    assert python(FIT + "\n        print(fit())", NUMBA_CACHE_DIR=cache) == "True"
+    assert python(SIGMOIDS + "\n        print(sigmoids())", path=site, NUMBA_CACHE_DIR=cache) == "True"
 
 
-def test_install_with_nowhere_to_write(python, tmp_path):
+def test_install_with_nowhere_to_write(python, copy_package, tmp_path):
+    package = copy_package(tmp_path / "site")
     # A file in a folder's place refuses writes even to the superuser.
-    package = shutil.copytree(
-        Path(fastlogit.__file__).parent, tmp_path / "site/fastlogit", ignore=lambda *_: ["__pycache__"]
-    )
     for blocked in (package / "kernels/__pycache__", tmp_path / "home"):
         blocked.touch()
     home = {"HOME": tmp_path / "home", "XDG_CACHE_HOME": tmp_path / "home", "NUMBA_CACHE_DIR": ""}
-    assert python(FIT + "\n        print(fit())", path=package.parent, **home) == "True"
+    assert python(SIGMOIDS + "\n        print(sigmoids())", path=package.parent, **home) == "True"
     assert not list(tmp_path.rglob("*.nbc"))
 
 
-def test_a_zipped_install_keys_its_cache_on_its_sources(python, tmp_path):
+def test_a_zipped_install_keys_its_cache_on_its_sources(python, copy_package, tmp_path):
     script = """
         import fastlogit
         print(".zip" in fastlogit.__file__, fastlogit.sigmoid(0))
     """
-    package = shutil.copytree(
-        Path(fastlogit.__file__).parent, tmp_path / "site/fastlogit", ignore=lambda *_: ["__pycache__"]
-    )
+    package = copy_package(tmp_path / "site")
     counts = []
     for edit in ("", "", "# another release"):
         with (package / "kernels/links.py").open("a") as file:

@@ -5,11 +5,9 @@ import platform
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import fastlogit
 from fastlogit.kernels import cpu
 
 EMULATOR = shutil.which("qemu-x86_64") if platform.machine() == "x86_64" else None
@@ -56,10 +54,9 @@ def run(folder, script, *args, prefix=(), stderr=subprocess.PIPE):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def built(tmp_path_factory, copy_package):
     folder = tmp_path_factory.mktemp("built")
-    ignore = shutil.ignore_patterns("__pycache__", "compiled")
-    shutil.copytree(Path(fastlogit.__file__).parent, folder / "fastlogit", ignore=ignore)
+    copy_package(folder)
     run(folder, GRADIENT + BUILD, *LEVELS)
     return folder / "fastlogit"
 

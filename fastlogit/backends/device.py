@@ -14,13 +14,13 @@ from ..core import tuning
 from ..core.column_stats import ColumnStats, DeviceStats
 from ..core.costs import Sizes
 from ..core.device_families import DeviceFamily, Logit, Softmax
-from ..core.devices import Array, DeviceMatrix, scores_of, sums_of
+from ..core.devices import Array, DeviceMatrix, Place, scores_of, sums_of
 from ..core.families import Family, row_weights
 from ..core.matrix import Matrix
 from ..kernels.families import Targets
 from .base import NOTHING, Evaluation, GramRequest, Line, Rows, Want
 from .device_curvature import Chunk, DeviceCurvature
-from .memory import LARGEST_LEVERAGE, LEVERAGE_FLOOR, Memory, Meter
+from .memory import LARGEST_LEVERAGE, LEVERAGE_FLOOR, Memory
 
 _SCORE_ARRAYS = 8  # that a chunk's loss and derivatives hold at once
 _MOST_LENGTHS = 16  # that a line search tries at once
@@ -30,18 +30,11 @@ class Device(Memory):
     """A `DeviceMatrix` with its targets, under the logit link."""
 
     matrix: DeviceMatrix
+    _stats_class = DeviceStats
 
-    def __init__(
-        self,
-        rows: Rows,
-        family: Family,
-        stats: ColumnStats | None = None,
-        meter: Meter | None = None,
-        memory: float | None = None,
-    ) -> None:
-        assert family.is_canonical
-        super().__init__(rows, family, stats or DeviceStats(rows.matrix), meter, memory)
-        self.place = self.matrix.place
+    @property
+    def place(self) -> Place:
+        return self.matrix.place
 
     @cached_property
     def sizes(self) -> Sizes:  # type: ignore[override]
@@ -143,4 +136,6 @@ class Device(Memory):
 
 def backend_of(rows: Rows, family: Family, stats: ColumnStats | None = None, memory: float | None = None) -> Memory:
     """Return the back end of rows that are all in one place: on a device, or in host memory."""
-    return (Device if isinstance(rows.matrix, DeviceMatrix) else Memory)(rows, family, stats, memory=memory)
+    is_on_device = isinstance(rows.matrix, DeviceMatrix)
+    assert family.is_canonical or not is_on_device
+    return (Device if is_on_device else Memory)(rows, family, stats, memory=memory)

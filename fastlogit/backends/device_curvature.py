@@ -34,8 +34,9 @@ class DeviceData(Protocol):
 
     matrix: DeviceMatrix
     family: Family
-    place: Place
 
+    @property
+    def place(self) -> Place: ...
     @property
     def sizes(self) -> Sizes: ...
     @property

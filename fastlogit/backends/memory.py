@@ -48,6 +48,8 @@ class Meter:
 class Memory(Backend):
     """A matrix with its targets. `memory` is what a fast route may take, by default a share of the matrix's bytes."""
 
+    _stats_class = ColumnStats
+
     def __init__(
         self,
         rows: Rows,
@@ -58,7 +60,7 @@ class Memory(Backend):
     ) -> None:
         self.matrix, self.targets = rows
         self.family = family
-        self._stats = stats or ColumnStats(self.matrix)
+        self._stats = stats or self._stats_class(self.matrix)
         self._meter = meter or Meter()
         self._pass_work = self.matrix.work(family.n_outputs)
         self._memory = tuning.WORKING_SHARE * self.matrix.n_bytes if memory is None else memory

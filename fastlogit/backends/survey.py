@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.column_stats import FEWEST_ROWS
 from ..core.matrix import Sparse
 from .memory import sampling_rates
 from .pieces import Piece, all_classes, join, recode
 
-_FEWEST_ROWS = 64  # the column statistics need this many, however wide they are
 _SLACK = 1.5  # the held rows are thinned once they pass the budget this many times
 
 
@@ -56,10 +56,10 @@ class Survey:
             self.offset_widths.add(piece.offset.shape[1])
         row_bytes = self.n_bytes / self.n_rows
         if self.n_bytes > self.budget:
-            rates = sampling_rates(self.counts, max(self.budget / row_bytes, _FEWEST_ROWS))
+            rates = sampling_rates(self.counts, max(self.budget / row_bytes, FEWEST_ROWS))
             np.minimum(self._rates, rates, out=self._rates)
         self._hold(piece, self._random.random(piece.n_rows, np.float32))
-        if self._held_bytes > _SLACK * max(self.budget, 2 * _FEWEST_ROWS * row_bytes):
+        if self._held_bytes > _SLACK * max(self.budget, 2 * FEWEST_ROWS * row_bytes):
             self._thin()
 
     def _positions(self, classes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from .devices import DeviceMatrix
 from .matrix import NO_VALUES, Matrix, padded
 
 _SAMPLE_ENTRIES = 100_000
-_FEWEST_ROWS = 64
+FEWEST_ROWS = 64  # in a sample for these statistics, however wide the rows are
 _ROWS_PER_SAMPLED_ROW = 128  # the sample is this many rows, and one more for each this many of X
 _MEDIAN_ROWS = 31
 GOLDEN_RATIO = 0.6180339887498949
@@ -67,7 +67,7 @@ class ColumnStats:
     def sample(self) -> Matrix:
         """Rows from all over the matrix."""
         n_rows = self._matrix.shape[0]
-        affordable = max(self._matrix.rows_holding(_SAMPLE_ENTRIES), _FEWEST_ROWS)
+        affordable = max(self._matrix.rows_holding(_SAMPLE_ENTRIES), FEWEST_ROWS)
         size = min(affordable, _ROWS_PER_SAMPLED_ROW + n_rows // _ROWS_PER_SAMPLED_ROW)
         return self._matrix.take_rows(spread_positions(n_rows, size))
 

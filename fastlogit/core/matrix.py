@@ -35,6 +35,7 @@ def _block_rows(row_bytes: float, fewest: int = _BLOCK_ROWS[0], most: int = _BLO
 
 
 def even_bounds(n_rows: int, n_pieces: int) -> np.ndarray:
+    """Return the bounds of equal shares of the rows."""
     return np.array((0, n_rows)) if n_pieces == 1 else np.arange(n_pieces + 1) * n_rows // n_pieces
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..kernels import passes
 from ..kernels.buffers import padded
+from ..kernels.cpu import LINE_BYTES
 from ..kernels.simd import MAX_LANES
 from . import costs, threads, tuning
 
 NO_OFFSET = np.empty((0, 0))
-_CACHE_LINE = 64
 _ALIGNED_SIZE = 2048  # smaller arrays do not gain what aligning them costs
 
 
@@ -33,8 +33,8 @@ def aligned(shape: tuple[int, ...], dtype: Any, fill: bool = False) -> np.ndarra
     if size < _ALIGNED_SIZE:
         return np.zeros(shape, dtype)
     allocate = np.zeros if fill else np.empty
-    raw = allocate(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _CACHE_LINE)
+    raw = allocate(size * np.dtype(dtype).itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % LINE_BYTES)
 
 
 def max_summing_parts(work: float, sums_size: int, matrix_bytes: int) -> int:

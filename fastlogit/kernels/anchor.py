@@ -8,7 +8,7 @@ import numpy as np
 from .jit import helper, kernel
 from .parts import share
 from .simd import absolute, item, lanes, load, splat, store, total, where
-from .single_rows import soft_threshold
+from .thresholds import soft_threshold
 
 # Ridges, over the L1 strength times a typical row's length.
 _RIDGE = 0.15

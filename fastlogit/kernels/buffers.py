@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .cpu import LINE_BYTES
 from .jit import helper
 from .simd import MAX_LANES
-
-_CACHE_LINE = 64
 
 
 @helper(forceinline=True)
@@ -20,5 +19,5 @@ def padded(size: int) -> int:
 def table(height: int, width: int, dtype: Any) -> np.ndarray:
     """Return an uninitialised array that starts on a cache line."""
     raw = np.empty(height * width + MAX_LANES, dtype)
-    first = -np.int64(raw.ctypes.data) % _CACHE_LINE // raw.itemsize
+    first = -np.int64(raw.ctypes.data) % LINE_BYTES // raw.itemsize
     return raw[first : first + height * width].reshape((height, width))

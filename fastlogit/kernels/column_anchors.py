@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import kernel
-from .single_rows import soft_threshold
+from .thresholds import soft_threshold
 
 # The sums of each output. The first is 2 / alpha times its term of the duality gap, and the second is the same in the
 # shortened columns. The third is what the coefficients' squares have beyond those of the epochs' own.

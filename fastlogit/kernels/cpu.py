@@ -55,5 +55,7 @@ LEVEL = _choose_level()
 # Whether masked memory access is free, and there are 32 vector registers. It sets the shapes of vectors and tiles, on
 # which shipped kernels, fresh ones and Python must agree, so it follows the level and not the processor.
 HAS_MASKS = LEVEL is V4
+LINE_BYTES = 64  # of the caches
+FLOATS_PER_LINE = LINE_BYTES // 4  # in float32
 # Whether an instruction widens float16. Every 64-bit ARM processor has one.
 WIDENS_FLOAT16 = {"avx", "f16c"} <= _USABLE or platform.machine().lower() in ("aarch64", "arm64")

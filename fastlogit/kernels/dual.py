@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .cpu import FLOATS_PER_LINE
 from .dual_steps import NORMS, SCORES, SLOPES, WEIGHTS, DualState, step_row, step_strip
 from .jit import helper, kernel
 from .layouts import Layout, RowMajor, copy_row
@@ -18,7 +19,6 @@ from .tiles import add_dots, add_product
 _POINTERS_AHEAD = 8  # rows: how early a row's bounds, label and dual variable are prefetched
 _ENTRIES_AHEAD = 3  # rows: how early its first entries are
 _DENSE_ROWS_AHEAD = 2
-_FLOATS_PER_LINE = 16
 _PARTNERS = 4  # are compared with each sampled row
 _LAG = 3.0
 
@@ -60,9 +60,9 @@ def _prefetch_state(state: DualState, i: int) -> None:
     width = state.slopes.shape[1]
     n_models = state.weights.shape[1]
     prefetch(state.labels, i)
-    for k in range(0, n_models, _FLOATS_PER_LINE):
+    for k in range(0, n_models, FLOATS_PER_LINE):
         prefetch(state.weights, i * n_models + k)
-    for k in range(0, width, _FLOATS_PER_LINE):
+    for k in range(0, width, FLOATS_PER_LINE):
         prefetch(state.slopes, i * width + k)
     prefetch(state.slopes, i * width + width - 1)
 

@@ -7,17 +7,17 @@ toward its anchor alone: its value one epoch ago. The larger that feature, the l
 rows overlap.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .buffers import padded, table
 from .dual_steps import DualState
-from .families import Batch
+from .families import Batch, targets_of
 from .jit import helper, kernel
 from .passes import clear
-from .simd import item
-from .single_rows import soft_threshold
+from .simd import absolute, item, lanes, load, splat, store, total
+from .thresholds import soft_threshold
 
 # A row's own curvature is scaled by this, which over-relaxes its step.
 _RELAXATION = 0.62
@@ -76,8 +76,7 @@ def first_state(setting: Setting, batch: Batch, sigma_prime: float) -> DualState
     by_output = np.zeros((3, padded(width)), np.float32)
     rates, constant_squares, urgencies = by_output[0], by_output[1], by_output[2]
     for model in range(n_models):
-        y = batch.y[model % len(batch.y)]
-        weight = batch.weight[model % len(batch.weight)]
+        y, weight, _ = targets_of(batch, model)
         for i in range(n_rows):
             sign = -1.0 if is_binary and not y[i] else 1.0
             weights[i, model] = sign * weight[i] if len(weight) else sign
@@ -125,3 +124,33 @@ def read_features(stored: np.ndarray, thresholds: np.ndarray, out: np.ndarray) -
     for j in range(len(stored)):
         for k in range(stored.shape[1]):
             out[j, k] = soft_threshold(stored[j, k], thresholds[j])
+
+
+@kernel
+def unit_penalties(stored: np.ndarray, thresholds: np.ndarray, out: np.ndarray) -> None:
+    """Set `out` to the penalty over alpha of each output of such a table: the sum of w^2 / 2 + threshold * |w|.
+
+    It serves only the epochs' estimate of the objective. `thresholds` may be empty.
+    """
+    width = stored.shape[1]
+    zero = splat(stored, 0)
+    if width == 1:
+        sums = zero
+        for j in range(0, len(stored), lanes(stored)):
+            count = len(stored) - j
+            threshold = load(thresholds, j, count, stored) if len(thresholds) else zero
+            sums += _unit_penalty(load(stored, j, count, stored), threshold)
+        out[0] = total(sums)
+        return
+    clear(out)
+    for j in range(len(stored)):
+        threshold = splat(stored, item(thresholds, j)) if len(thresholds) else zero
+        for k in range(0, width, lanes(stored)):
+            term = _unit_penalty(load(stored, j * width + k, width - k, stored), threshold)
+            store(out, k, width - k, load(out, k, width - k, stored) + term)
+
+
+@helper(forceinline=True)
+def _unit_penalty(stored: Any, threshold: Any) -> Any:
+    size = absolute(soft_threshold(stored, threshold))
+    return size * (size * 0.5 + threshold)

@@ -13,7 +13,7 @@ from .families import Batch, Targets, row_weights, sigmoids, targets_of
 from .floats import TINY
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient
-from .passes import Scores, Split, Sums, add_row_sums, block_scores, clear
+from .passes import Scores, Split, Sums, add_row_sums, block_scores, start_sums
 from .simd import absolute, exp, item, lanes, load, log1p, maximum, splat, store, total, where
 
 # The totals of each model: its loss, the sum of weight * KL(dual probabilities, primal probabilities), and the count of
@@ -232,9 +232,8 @@ def duality_pass(
     block = split.blocks[part]
     slopes = scratch[part]
     n_outputs = len(slopes)
+    start_sums(part, split, sums)
     last = split.bounds[part + 1]
-    if split.bounds[0] == 0:
-        clear(sums.features[part])
     for start in range(split.bounds[part], last, block.shape[1]):
         stop = min(start + block.shape[1], last)
         if primal.totals.size:

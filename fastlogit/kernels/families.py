@@ -36,7 +36,13 @@ class Batch(NamedTuple):
     offset: np.ndarray  # (n_outputs, n_rows), for every model
 
 
-@helper(forceinline=True)
+@helper(inline="always")
+def batch_of(targets: Targets) -> Batch:
+    """Return the batch whose models all have these targets."""
+    return Batch(targets.y[None], targets.weight[None], targets.offset)
+
+
+@helper(inline="always")
 def targets_of(batch: Batch, model: int) -> Targets:
     return Targets(batch.y[model % len(batch.y)], batch.weight[model % len(batch.weight)], batch.offset)
 

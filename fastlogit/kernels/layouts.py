@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .cpu import FLOATS_PER_LINE
 from .jit import helper, method
 from .simd import add_item, cast, item, lanes, load, prefetch, splat, store, total
 from .tiles import add_dots, add_product
@@ -35,7 +36,6 @@ _DENSE_ROWS_AHEAD = 4  # in addition to that page
 _SPARSE_ENTRIES_AHEAD = 256  # for the entries of X itself
 _COEF_LINES_AHEAD = 48  # cache lines of the coefficients that later entries will read
 _LEAST_COEF_ROWS_AHEAD = 8  # ... however many lines one row of coefficients takes
-_OUTPUTS_PER_LINE = 16  # in float32
 
 
 class RowMajor(NamedTuple):
@@ -189,7 +189,7 @@ def lookahead(coef: np.ndarray) -> int:
     """Return how many entries ahead to prefetch rows of `coef`; zero turns prefetching off."""
     if coef.size * coef.itemsize < CACHED_BYTES:
         return 0
-    lines_per_row = (coef.shape[1] + _OUTPUTS_PER_LINE - 1) // _OUTPUTS_PER_LINE
+    lines_per_row = (coef.shape[1] + FLOATS_PER_LINE - 1) // FLOATS_PER_LINE
     return max(_COEF_LINES_AHEAD // lines_per_row, _LEAST_COEF_ROWS_AHEAD)
 
 

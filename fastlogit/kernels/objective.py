@@ -5,14 +5,11 @@ from typing import Any
 import numpy as np
 
 from . import passes
-from .buffers import padded
 from .families import Targets
 from .jit import as_helper, kernel
 from .layouts import Layout
 
 _gradient_pass = as_helper(passes.gradient_pass)
-
-_BLOCK_ROWS = 128
 
 
 @kernel(_nrt=True)
@@ -45,8 +42,7 @@ def value_and_gradient(
             weight = x[k * width + j]
             coef[(j, k) if is_sparse else (k, j)] = weight
             squares += ridge * weight * weight
-    blocks = np.zeros((1, n_outputs, _BLOCK_ROWS))
-    split = passes.Split(np.array([0, n_rows]), blocks, np.zeros((1, padded(n_outputs))))
+    split = passes.unsplit(n_rows, n_outputs)
     sums = passes.Sums(features, np.zeros((1, n_outputs + 1)))
     terms = passes.Scores(coef, bias, targets.offset)
     curvature = np.empty((n_outputs, n_rows))

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .buffers import padded
 from .families import Targets, apply_curvature, derivatives
 from .jit import helper, kernel
 from .layouts import Layout, add_gradient, add_scores, add_squares, row_norms
 from .parts import share
 from .simd import absolute, first_lanes, lanes, load, maximum, splat, store, total, where
+
+_UNSPLIT_BLOCK_ROWS = 128
 
 
 class Split(NamedTuple):
@@ -26,7 +29,7 @@ class Split(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """What each part adds up. A pass clears `features` in its first call, the one that starts at row zero."""
+    """What each part adds up, over all the calls of a pass."""
 
     features: np.ndarray  # (parts, ...), in the layout's orientation
     scalars: np.ndarray  # (parts, ...): one sum for each intercept, then the loss, then what else a pass counts
@@ -45,6 +48,20 @@ class Scores(NamedTuple):
     coef: np.ndarray
     bias: np.ndarray
     offset: np.ndarray  # (outputs, rows)
+
+
+@helper(_nrt=True)
+def unsplit(n_rows: int, n_outputs: int) -> Split:
+    """Return all the rows as one part, for a kernel that makes a pass of its own."""
+    blocks = np.zeros((1, n_outputs, _UNSPLIT_BLOCK_ROWS))
+    return Split(np.array([0, n_rows]), blocks, np.zeros((1, padded(n_outputs))))
+
+
+@helper
+def start_sums(part: int, split: Split, sums: Sums) -> None:
+    """Clear a part's sums of the features, if this is the first call of the pass: the one that starts at row zero."""
+    if split.bounds[0] == 0:
+        clear(sums.features[part])
 
 
 @helper
@@ -101,9 +118,8 @@ def gradient_pass(
     """
     scores = split.blocks[part]
     row = split.rows[part]
+    start_sums(part, split, sums)
     last = split.bounds[part + 1]
-    if split.bounds[0] == 0:
-        clear(sums.features[part])
     for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
         block_scores(X, start, stop, terms, row, scores)
@@ -134,9 +150,8 @@ def product_pass(
     """
     scores = split.blocks[part]
     row = split.rows[part]
+    start_sums(part, split, sums)
     last = split.bounds[part + 1]
-    if split.bounds[0] == 0:
-        clear(sums.features[part])
     for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
         block_scores(X, start, stop, direction, row, scores)
@@ -153,9 +168,8 @@ def transpose_pass(
 ) -> None:
     """Add up [X, 1].T @ values.T, with X's entries squared or not."""
     block = split.blocks[part]
+    start_sums(part, split, sums)
     last = split.bounds[part + 1]
-    if split.bounds[0] == 0:
-        clear(sums.features[part])
     for start in range(split.bounds[part], last, block.shape[1]):
         stop = min(start + block.shape[1], last)
         for k in range(len(block)):

@@ -79,6 +79,14 @@ def _transform(scores: np.ndarray, count: int, response: int, mode: int) -> bool
     return _softmax(scores, count, mode) == 0 and is_finite
 
 
+@helper
+def _class_scores(X: Layout, start: int, stop: int, terms: Scores, row: np.ndarray, scores: np.ndarray) -> None:
+    """Do as `block_scores`, for every class. A binary model is a softmax whose first score is zero."""
+    n_zero = len(scores) - len(terms.bias)
+    clear(scores[:n_zero])
+    block_scores(X, start, stop, terms, row, scores[n_zero:])
+
+
 @kernel
 def predict_pass(
     part: int,
@@ -91,19 +99,14 @@ def predict_pass(
     out: np.ndarray,
     is_not_finite: np.ndarray,
 ) -> None:
-    """Fill `out`, shaped (n_rows, columns), and set is_not_finite[part] if a score is NaN or infinite.
-
-    A binary model is a softmax whose first score is zero.
-    """
+    """Fill `out`, shaped (n_rows, columns), and set is_not_finite[part] if a score is NaN or infinite."""
     scores = split.blocks[part]
     last = split.bounds[part + 1]
     width = out.shape[1]
-    n_zero = len(scores) - len(terms.bias)  # 1 for a binary model, else 0
-    first = n_zero if mode == SCORES else 0  # the first row of `scores` to copy out
+    first = len(scores) - len(terms.bias) if mode == SCORES else 0  # the first row of `scores` to copy out
     for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
-        clear(scores[:n_zero])
-        block_scores(X, start, stop, terms, split.rows[part], scores[n_zero:])
+        _class_scores(X, start, stop, terms, split.rows[part], scores)
         if not _transform(scores, stop - start, response, mode):
             is_not_finite[part] = True
         for i in range(stop - start):
@@ -126,11 +129,9 @@ def top_pass(
     """Fill `labels` and `out`, both (n_rows, k), with the classes of highest score and their probabilities."""
     scores = split.blocks[part]
     last = split.bounds[part + 1]
-    n_zero = len(scores) - len(terms.bias)
     for start in range(split.bounds[part], last, scores.shape[1]):
         stop = min(start + scores.shape[1], last)
-        clear(scores[:n_zero])
-        block_scores(X, start, stop, terms, split.rows[part], scores[n_zero:])
+        _class_scores(X, start, stop, terms, split.rows[part], scores)
         select_largest(scores, out[start:stop], labels[start:stop])
         if not _transform(scores, stop - start, response, np.int64(PROBABILITIES)):
             is_not_finite[part] = True

@@ -11,7 +11,7 @@ import numpy as np
 from .gather import add_pairs, load_pairs
 from .jit import helper, kernel
 from .parts import share
-from .sgd_tables import STRIP, SparseRows, fetch_features, soft_threshold, soft_threshold_lanes
+from .sgd_tables import STRIP, SparseRows, fetch_features
 from .simd import (
     cast,
     item,
@@ -23,6 +23,7 @@ from .simd import (
     sqrt,
     store,
 )
+from .thresholds import soft_threshold
 
 
 @helper(forceinline=True)
@@ -69,9 +70,7 @@ def grow_scales_by_entry(X: SparseRows, weight: np.ndarray, l1: float, l2: float
                 x = load(X.data, start, None, table)
                 square = x * x * factor
                 growth = sqrt(old * old + square * square) - old
-                add_pairs(
-                    table, X.indices, start, soft_threshold_lanes(z, threshold) * (growth / (old + ridge)), growth
-                )
+                add_pairs(table, X.indices, start, soft_threshold(z, threshold) * (growth / (old + ridge)), growth)
                 tops = maximum(tops, old + growth)
                 start = start + lanes(table)
             else:

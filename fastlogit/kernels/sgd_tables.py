@@ -24,12 +24,12 @@ from .simd import (
     item,
     lanes,
     load,
-    maximum,
     prefetch,
     splat,
     store,
     total,
 )
+from .thresholds import soft_threshold
 from .tiles import add_dots, add_product
 
 add_batch_scores = method("add_batch_scores")
@@ -43,16 +43,6 @@ _VALUES_AHEAD = 512  # values of X
 _FEATURES_AHEAD = 48  # entries whose feature is about to be written
 _ROWS_AHEAD = 3  # shuffled sparse rows
 _BOUNDS_AHEAD = 8  # their starts and stops
-
-
-@helper(forceinline=True)
-def soft_threshold(z: Any, l1: Any) -> Any:
-    return z - max(min(z, l1), -l1)
-
-
-@helper(forceinline=True)
-def soft_threshold_lanes(z: Any, l1: Any) -> Any:
-    return maximum(0.0, z - l1) - maximum(0.0, 0.0 - z - l1) if l1 else z
 
 
 @helper
@@ -96,7 +86,7 @@ class DenseRows(NamedTuple):
         for j in range(0, width, lanes(table)):
             inverse = 1.0 / (load(table, n_outputs * width + j, width - j, table) + l2)
             for at in range(j, n_outputs * width, width):
-                store(coef, at, width - j, soft_threshold_lanes(load(table, at, width - j, table), l1) * inverse)
+                store(coef, at, width - j, soft_threshold(load(table, at, width - j, table), l1) * inverse)
         for start in range(first, last, len(block)):
             stop = min(start + len(block), last)
             if not again or last - first > len(block):
@@ -162,7 +152,7 @@ def _strip_terms(X: "SparseRows", start: int, table: np.ndarray, l1: Any, l2: An
     terms = splat(table, 0)
     for at in range(0, STRIP, lanes(table)):
         z, scale = load_pairs(table, X.indices, start + at)
-        terms += load(X.data, start + at, None, table) * soft_threshold_lanes(z, l1) / (scale + l2)
+        terms += load(X.data, start + at, None, table) * soft_threshold(z, l1) / (scale + l2)
     return terms
 
 
@@ -191,7 +181,7 @@ def _add_strip_scores(
         count = min(width - 1 - k, lanes(table))
         for at in range(start, stop):
             z = load(table, item(X.indices, at) * width + k, count, table)
-            sums += soft_threshold_lanes(z, l1) * item(out, factors + at - start)
+            sums += soft_threshold(z, l1) * item(out, factors + at - start)
         store(out, k, None, sums)
 
 

@@ -11,24 +11,10 @@ from . import codes
 from .codes import Codes
 from .jit import by_layout
 from .layouts import Csr, add_outer, add_row, entry_product, lookahead, row_dot, row_scores
-from .simd import add_item, cast, emit_splat, intrinsic, item, prefetch, splat, store
+from .simd import add_item, cast, item, prefetch, splat, store
+from .thresholds import soft_threshold
 
 _FIRST_ENTRIES = 64  # of a row, that are prefetched
-
-
-@intrinsic
-def soft_threshold(typingctx: Any, value: Any, threshold: Any) -> Any:
-    """Return a number, or each lane of a vector, moved toward zero by up to `threshold`, which has its dtype."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored, high = args
-        high = high if threshold == value else emit_splat(builder, high, value.width)
-        low = builder.fneg(high)
-        clipped = builder.select(builder.fcmp_ordered("<", stored, high), stored, high)
-        clipped = builder.select(builder.fcmp_ordered(">", clipped, low), clipped, low)
-        return builder.fsub(stored, clipped)
-
-    return value(value, threshold), generate
 
 
 class Thresholded(NamedTuple):

@@ -12,16 +12,15 @@ import numpy as np
 from . import duality, faces, gaps, path
 from .buffers import padded, table
 from .columns import Sweep, by_columns, sweep
-from .families import Batch, Targets
+from .families import Batch, Targets, batch_of
 from .jit import as_helper, helper, kernel
-from .passes import Scores, Split, Sums, combine, copy
+from .passes import Scores, Sums, combine, copy, unsplit
 
 _balance = as_helper(duality.balance)
 _duality_pass = as_helper(duality.duality_pass)
 _follow = as_helper(path.follow)
 _shift_intercepts = as_helper(path.shift_intercepts)
 
-_BLOCK_ROWS = 128
 _LEAST_PIVOT = 1e-6  # of its diagonal entry: with a smaller one, a Newton step is no evidence
 _LARGEST_CANCELLATION = 1e6  # a column's centre times its coefficient
 
@@ -57,12 +56,11 @@ class _Passes(NamedTuple):
         oriented = coef if self.is_sparse else _transposed(coef)
         features = np.empty((1, len(oriented) * has_gradient, oriented.shape[1]))
         sums = Sums(features, np.zeros((1, n_outputs)))
-        blocks = np.zeros((2, n_outputs, _BLOCK_ROWS))
-        split = Split(np.array([0, self.batch.y.shape[1]]), blocks[:1], np.zeros((1, padded(n_outputs))))
+        split = unsplit(self.batch.y.shape[1], n_outputs)
         totals = np.zeros((1, 1, duality.N_TOTALS * compares))
         scores = Scores(oriented, coef[height - 1], self.batch.offset)
         comparison = duality.Comparison(scores, primal.shift_limit, totals)
-        _duality_pass(0, 1, split, sums, self.X, self.batch, dual, comparison, blocks[1:])
+        _duality_pass(0, 1, split, sums, self.X, self.batch, dual, comparison, split.blocks.copy())
         gradient = features[0] if self.is_sparse else _transposed(features[0])
         if has_gradient:
             copy(sums.scalars, gradient[height - 1])
@@ -76,11 +74,6 @@ def _transposed(values: np.ndarray) -> np.ndarray:
         for c in range(len(out)):
             out[c, r] = values[r, c]
     return out
-
-
-@helper(_nrt=True)
-def batch_of(targets: Targets) -> Batch:
-    return Batch(targets.y.reshape((1, -1)), targets.weight.reshape((1, len(targets.weight))), targets.offset)
 
 
 @helper(_nrt=True)

@@ -13,16 +13,16 @@ from . import dual
 from .anchor import Anchor, momentum_after, move_anchor, proximal_ridge
 from .buffers import padded
 from .dual import Overlap, Threads, gap_at_end
-from .dual_state import Setting, first_state, move_intercepts, read_features
+from .dual_state import Setting, first_state, move_intercepts, read_features, unit_penalties
 from .dual_steps import GAP, LOSS, NORMS
-from .families import Targets
+from .families import Targets, batch_of
 from .jit import as_helper, helper, kernel
-from .layouts import Csr, coefficient
+from .layouts import Csr
 from .passes import clear, copy
 from .random import shuffle
-from .simd import MAX_LANES, lanes, load, splat, total
+from .simd import MAX_LANES
 from .single_rows import Thresholded
-from .small import Aim, Evidence, batch_of, duality_gap
+from .small import Aim, Evidence, duality_gap
 from .sparse_entries import squared_norms
 
 _move_anchor = as_helper(move_anchor)
@@ -43,16 +43,6 @@ class Epochs(NamedTuple):
     most: int
     class_weights: np.ndarray  # in one row
     strip_spread: float
-
-
-@helper
-def _squared_norm(rows: Thresholded, table: np.ndarray) -> float:
-    """Return the sum of the squares of the coefficients, whose thresholds are all equal."""
-    sums = splat(table, 0)
-    for at in range(0, table.size, lanes(table)):
-        value = coefficient(rows, 0, load(table, at, table.size - at, table))
-        sums += value * value
-    return total(sums)
 
 
 @helper
@@ -95,6 +85,7 @@ def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, 
     copy(coef[-1], intercept_anchors)
     copy(coef[-1], table[-1])
     rows_gap = np.empty(1)
+    penalties = np.empty(width, np.float32)
     last_gap = math.inf
     for epoch in range(epochs.most):
         if epoch:
@@ -109,7 +100,8 @@ def by_epochs(X: Csr, targets: Targets, penalty: Any, aim: Aim, epochs: Epochs, 
         else:
             _sparse_round(0, 1, order, rows, norms, state, threads)
         rows_gap[0] = threads.tallies[0, GAP, 0]
-        gap = rows_gap[0] / (threads.tallies[0, LOSS, 0] + 0.5 * alpha * _squared_norm(rows, table[:-1]))
+        unit_penalties(table[:-1], thresholds, penalties)
+        gap = rows_gap[0] / (threads.tallies[0, LOSS, 0] + alpha * penalties.sum())
         if ridge and (gap < _START_GAP or epoch == _MOST_START_EPOCHS):
             if gap < 1:
                 _read_coefficients(table, thresholds, coef)

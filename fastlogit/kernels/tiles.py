@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from .cpu import HAS_MASKS
+from .cpu import HAS_MASKS, LINE_BYTES
 from .halves import emit_data
 from .jit import helper
 from .simd import (
@@ -35,7 +35,6 @@ from .simd import (
 # A tile's accumulators must fit the registers: 32 with AVX-512, else 16.
 TILE = 4 if HAS_MASKS else 3
 _TO_SECOND_LEVEL = 2  # the locality by which LLVM prefetches into the second-level cache
-_LINE_BYTES = 64
 
 
 class _Matrix:
@@ -47,7 +46,7 @@ class _Matrix:
         self.data = emit_data(context, builder, kind, value)
         self.shape = cgutils.unpack_tuple(builder, array.shape)
         self.strides = cgutils.unpack_tuple(builder, array.strides)
-        self.per_line = _LINE_BYTES // context.get_abi_sizeof(context.get_data_type(kind.dtype))  # entries
+        self.per_line = LINE_BYTES // context.get_abi_sizeof(context.get_data_type(kind.dtype))  # entries
 
     def move(self, pointer: Any, n_bytes: Any) -> Any:
         raw = self.builder.bitcast(pointer, cgutils.voidptr_t)

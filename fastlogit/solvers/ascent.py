@@ -24,7 +24,7 @@ from ..core.matrix import Matrix, Sparse, padded
 from ..core.pass_plan import aligned
 from ..kernels import dual
 from ..kernels.column_anchors import EXTRA_SQUARES, N_SUMS, PULLS, SHORTENED_PULLS
-from ..kernels.dual_state import Setting, first_state, move_intercepts, read_features
+from ..kernels.dual_state import Setting, first_state, move_intercepts, read_features, unit_penalties
 from ..kernels.dual_steps import GAP, LOSS, NORMS
 from ..kernels.layouts import CACHED_BYTES, ColumnMajor
 from ..kernels.passes import Frame
@@ -39,6 +39,8 @@ _COSINE_PAIRS = 200  # of rows, from which their overlap is judged
 _TYPICAL_ROWS = 500  # that are sampled
 _HUGE = 3.0  # times the ninth decile
 _SETTLED_GAP = 0.01  # relative; from here on the penalty hardly changes, and is not measured again
+
+_NO_THRESHOLDS = np.empty(0, np.float32)
 
 _STRIP_ROWS = (4, 16)  # at least and at most. Their inner products should cost little beside their scores.
 _OUTPUTS_PER_STRIP_ROW = 2
@@ -80,18 +82,18 @@ class SparseRows:
         rows = np.zeros((n_parts, 2 * MAX_LANES), np.int64)  # the margin keeps each thread's cache lines to itself
         return dual.Overlap(self.norms, height, cosine, self._matrix.n_bytes > CACHED_BYTES, rows)
 
-    def features(self, table: np.ndarray) -> np.ndarray:
-        """Return the features' coefficients, shaped (features, outputs). It may be a view."""
-        stored = table[:-1]
-        if self.thresholds is None:
-            return stored
-        out = np.empty_like(stored)
-        read_features(stored, self.thresholds, out)
+    def unit_penalties(self, table: np.ndarray) -> np.ndarray:
+        """Return each output's penalty over alpha."""
+        out = np.empty(table.shape[1], np.float32)
+        unit_penalties(table[:-1], _NO_THRESHOLDS if self.thresholds is None else self.thresholds, out)
         return out
 
     def coef(self, table: np.ndarray) -> np.ndarray:
         """Return the coefficients in the solvers' form."""
-        return np.vstack([self.features(table), table[-1]], dtype=np.float64)
+        coef = table.astype(np.float64)
+        if self.thresholds is not None:
+            read_features(table[:-1], self.thresholds, coef[:-1])
+        return coef
 
 
 class DenseRows:
@@ -126,11 +128,12 @@ class DenseRows:
         values = aligned((n_parts, height, padded(self._n_features)), np.float32, fill=True)
         return dual.Strips(self._frame, values, aligned((n_parts, height + MAX_LANES, height), np.float32))
 
-    def features(self, table: np.ndarray) -> np.ndarray:
-        return table[:-1, : self._n_features].T
+    def unit_penalties(self, table: np.ndarray) -> np.ndarray:
+        features = table[:-1, : self._n_features]
+        return np.vecdot(features, features) / 2
 
     def coef(self, table: np.ndarray) -> np.ndarray:
-        coef = np.vstack([self.features(table), table[-1, : len(table) - 1]], dtype=np.float64)
+        coef = np.vstack([table[:-1, : self._n_features].T, table[-1, : len(table) - 1]], dtype=np.float64)
         coef[-1] -= self._centre @ coef[:-1]
         return np.ascontiguousarray(coef)
 
@@ -181,7 +184,7 @@ class Ascent:
         work = matrix.work(width)
         self._takes_strips = isinstance(rows, SparseRows) and rows.takes_strips(width)
         self._alphas = problem.penalty.convexity * models.strengths
-        n_parts = _n_parts(matrix, width, float(rows.norms.mean() / self._alphas.min()))
+        n_parts = _n_parts(matrix, width, self._condition_of(rows))
         # sigma' = the number of threads is always safe. With frequent merges a smaller one converges sooner.
         merges_often = n_parts > 1 and work > tuning.DUAL_FREQUENT_MERGE_WORK * size
         self._sigma_prime = tuning.DUAL_SIGMA_PER_THREAD * n_parts if merges_often else float(n_parts)
@@ -200,7 +203,7 @@ class Ascent:
         if penalty.fit_intercept:
             self._intercept_anchors[:] = [problem.family.null_intercepts(weights) for weights in class_weights]
         self.n_visits = 0
-        self.condition = float(rows.norms.mean() / self._alphas.min())  # SDCA's, of the mean row
+        self.condition = self._condition_of(rows)  # with the columns shortened
         # A row that hardly moves its own score has nothing to gain from a second visit.
         self._revisits = self.condition > tuning.DUAL_REVISIT_CONDITION
         self._duplicates = Duplicates(matrix) if self.condition > tuning.DUAL_DUPLICATES_CONDITION else None
@@ -222,6 +225,10 @@ class Ascent:
         # With sigma' = the number of threads, a merge is the copies' mean, and needs no record of where they started.
         self._table = aligned(self._copies.shape[1:], np.float32, fill=True) if merges_often else self._copies[0]
         self._table[-1, :width] = self._intercept_anchors.ravel()
+
+    def _condition_of(self, rows: SparseRows | DenseRows) -> float:
+        """Return SDCA's condition number, for the mean row under the weakest penalty."""
+        return float(rows.norms.mean() / self._alphas.min())
 
     @property
     def slopes(self) -> np.ndarray:
@@ -298,7 +305,7 @@ class Ascent:
         if self._columns:
             anchored = self._by_model(self._columns.sums(self._table))
         if not self._is_settled:
-            self._penalties = self._unit_penalties() + anchored[EXTRA_SQUARES] / 2
+            self._penalties = self._by_model(self._rows.unit_penalties(self._table)) + anchored[EXTRA_SQUARES] / 2
         values = totals[LOSS] + self._alphas * self._penalties
         self._is_settled = bool((totals[GAP] < _SETTLED_GAP * values).all())
         self._state.urgencies[: self._n_models] = values.min() / values
@@ -311,14 +318,6 @@ class Ascent:
     def _by_model(self, by_output: np.ndarray) -> np.ndarray:
         """Add up the last axis, which has the outputs, into one that has the models."""
         return by_output.reshape(*by_output.shape[:-1], self._n_models, -1).sum(axis=-1)
-
-    def _unit_penalties(self) -> Any:
-        """Return each model's penalty over its alpha, on the coefficients of the epochs' own columns."""
-        features = self._rows.features(self._table)
-        squares = np.einsum("jk,jk->k", features, features) if self._n_models > 1 else np.vdot(features, features)
-        if self._rows.thresholds is None:
-            return squares / 2
-        return squares / 2 + self._by_model(self._rows.thresholds @ np.abs(features))
 
     def _shortened(self, anchors: ColumnAnchors) -> SparseRows:
         matrix, self._factors = anchors.shortened()

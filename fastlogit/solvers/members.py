@@ -11,11 +11,10 @@ from ..backends.base import Curvature
 from ..kernels import proximal
 from .penalty import Penalty
 from .problem import Problem
-from .proximal_newton import Subproblem
+from .proximal_newton import ROUGH_SWEEP, Subproblem
 
 _GROWTH = 0.3  # of the coefficients in use: at most this many more may enter in one step
 _FEWEST_ENTERING = 50
-_ROUGH_SWEEP = 1e-3
 
 
 def suits(problem: Problem) -> bool:
@@ -56,7 +55,7 @@ def minimise(
     matrix = curvature.on_members(members, centre)
     np.einsum("ii->i", matrix)[:] += own.l2[:, 0]
     model = Subproblem(own, matrix, flat(state.coef), flat(state.gradient))
-    model.sweep(_ROUGH_SWEEP)
+    model.sweep(ROUGH_SWEEP)
     model.solve(target)
     coef = state.coef.copy()
     coef.T[members.T] = model.coef[:, 0]

@@ -129,23 +129,24 @@ class _Newton:
         relative = gap / point.value if point.value > 0 else gap
         return Result(point.coef, point.value, relative, self._n_iter, stop, self._ladder.route, diagonal)
 
+    def _gain_along(self, direction: np.ndarray | None, least_gain: float) -> Found | None:
+        return None if direction is None else search_without_gradient(self._problem, self._point, direction, least_gain)
+
     def _gain_hidden(self, step: Step) -> Found | None:
         """Return a clearly lower point along a step whose gain no Hessian can show, if there is one."""
-        point = self._point
-        target = self._promise * point.value
+        target = self._promise * self._point.value
         assert step.approximation is not None
-        direction = finish.hidden_step(self._problem, point.coef, step.approximation, target)
-        found = None if direction is None else search_without_gradient(self._problem, point, direction, target)
-        if found:
+        direction = finish.hidden_step(self._problem, self._point.coef, step.approximation, target)
+        if found := self._gain_along(direction, target):
             self._ladder.method.refresh()
         return found
 
     def _gain_unresolved(self, step: Step) -> Found | None:
         """Return a point along a direction that the method's matrix has lost, if that gains far more than `step`."""
-        solve = step.approximation and step.approximation.unresolved_step
+        if not (solve := step.approximation and step.approximation.unresolved_step):
+            return None
         least_gain = max(_MUCH_MORE * abs(step.decrease), self._promise * self._point.value)
-        direction = solve(least_gain) if solve else None
-        return None if direction is None else search_without_gradient(self._problem, self._point, direction, least_gain)
+        return self._gain_along(solve(least_gain), least_gain)
 
     def _search(self, direction: np.ndarray, length: float = 1.0, is_stuck: bool = False) -> Found | None:
         rung = self._ladder.rung

@@ -19,7 +19,7 @@ from .steps import Approximation, Method, Step
 
 # Without a bound, the gap is taken for this many times the preconditioned residual's square.
 UNBOUNDED_MARGIN = 1e4
-_RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for, which leaves room for the model's error
+RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for, which leaves room for the model's error
 LAST_STEP = 2.0  # times the target: a step that gains less may be the last, and is solved to that accuracy
 _NEGLIGIBLE_SHARE = 1e-5  # of the penalty's curvature: even an exact product may skip a row that adds less
 _FLOAT32_GAP = 1e-11  # relative; float32 products cannot reach a smaller one
@@ -118,7 +118,7 @@ def truncation(problem: Problem, diagonal: np.ndarray, target: float, margin: fl
     def is_enough(decrease: float, size: float, residual: np.ndarray) -> bool:
         history.append(decrease)
         count = len(history) - 1
-        if count and min(ridge_bound(problem, residual, diagonal), margin * size) <= _RESIDUAL_SHARE * target:
+        if count and min(ridge_bound(problem, residual, diagonal), margin * size) <= RESIDUAL_SHARE * target:
             return True
         # Nash and Sofer's rule on the decreases q, taken over two products: k * (q[k] - q[k - 2]) <= q[k].
         return decrease > LAST_STEP * target and count > 1 and count * (decrease - history[-3]) <= decrease

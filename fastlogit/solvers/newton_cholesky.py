@@ -13,12 +13,11 @@ from ..backends.base import NOTHING, Curvature, Want
 from . import hessian
 from .collinear import collinear_step
 from .problem import Point, Problem, centre_gradient, uncentre_step
-from .steps import Approximation, Method, Step
+from .steps import NEAR, Approximation, Method, Step
 
 # How many times the gap may exceed r' H^-1 r / 2, for a residual gradient r.
 MARGIN = 2.0
 UNRESOLVED_MARGIN = 1e3  # where columns are collinear down to the factor's jitter
-_NEAR = 1e-3  # a relative decrease below which the true Hessian is tried
 
 
 class NewtonCholesky(Method):
@@ -43,7 +42,7 @@ class NewtonCholesky(Method):
         problem = self.problem
         centre = self._sampler.centre
         factored = None
-        if not (problem.family.link.is_convex or self._barrier) and self._last_decrease < _NEAR * point.value:
+        if not (problem.family.link.is_convex or self._barrier) and self._last_decrease < NEAR * point.value:
             factored = self._factor(point.curvature.observed())
         if factored is None or not factored.is_resolved or factored.diagonal.min() < 0:
             factored = self._factor(self._curvature(point))

@@ -13,7 +13,7 @@ import numpy as np
 from ..backends.base import NOTHING, Backend, Curvature, Want
 from ..core.matrix import Matrix
 from ..kernels import proximal
-from ..kernels.families import Batch
+from ..kernels.families import Batch, batch_of
 from .penalty import Penalty
 
 
@@ -106,8 +106,7 @@ class Models(NamedTuple):
     def of(cls, problem: Problem, strengths: np.ndarray | None = None) -> "Models":
         """Return the models with the problem's own targets: by default, just that problem."""
         assert problem.data.local is not None
-        y, weight, offset = problem.data.local.targets
-        return cls(problem, np.ones(1) if strengths is None else strengths, Batch(y[None], weight[None], offset))
+        return cls(problem, np.ones(1) if strengths is None else strengths, batch_of(problem.data.local.targets))
 
     @property
     def matrix(self) -> Matrix:

@@ -23,7 +23,7 @@ from ..kernels.simd import MAX_LANES
 from . import members
 from .class_blocks import BlockDescent
 from .hessian_free import Operator, Preconditioner
-from .newton_cg import LAST_STEP, UNBOUNDED_MARGIN, ProductMethod, truncation
+from .newton_cg import LAST_STEP, RESIDUAL_SHARE, UNBOUNDED_MARGIN, ProductMethod, truncation
 from .problem import Point, centre_gradient, uncentre_step
 from .proximal_newton import Trials, model_gain
 from .steps import Approximation, Step
@@ -42,7 +42,6 @@ _FACE_MARGIN = 3.0  # the same for a solve on a face, which is rough because the
 _BLOCK_MARGIN = 3.0
 _FLATTEST_VALLEY = 1e5  # times what a column gains by the diagonal
 _VALLEY_MARGIN = 2.0  # two columns share the slope
-_RESIDUAL_SHARE = 0.3  # of the target: what a last solve aims for
 _ROUGH_GAP = 1e-4  # relative
 _CLEARING_RATE = 1 / 8
 _MOST_PRODUCTS = 60  # in one solve of the fast version
@@ -61,7 +60,7 @@ def _has_levelled_off(n_products: int, last_two_gains: float, decrease: float) -
 
 def _is_accurate(decrease: float, squared_residual: float, target: float) -> bool:
     """Return whether a solve may end. One that may be the last needs a small residual, in the diagonal's metric."""
-    return decrease > LAST_STEP * target or _DIAGONAL_MARGIN * squared_residual <= _RESIDUAL_SHARE * target
+    return decrease > LAST_STEP * target or _DIAGONAL_MARGIN * squared_residual <= RESIDUAL_SHARE * target
 
 
 class ProximalCg(ProductMethod):

@@ -19,7 +19,7 @@ from .linalg import Cholesky
 from .newton_cholesky import MARGIN, UNRESOLVED_MARGIN
 from .penalty import Penalty
 from .problem import Point, Problem, centre_gradient, uncentre_step
-from .steps import Approximation, Method, Step
+from .steps import NEAR, POOR_RATE, Approximation, Method, Step
 
 _MAX_ROUNDS = 30  # of sweeps and then faces
 _FACE_FLOPS = 3e9  # that one descent along faces may spend on factoring
@@ -32,18 +32,16 @@ _SAMPLED_MARGIN = 3.0
 _NEARLY_DONE = 4.0  # times the target: a step that gains less may be the last, and is solved exactly
 
 # Sweeps end when one gains less than this share of all so far.
-_ROUGH_SWEEP = 1e-3
+ROUGH_SWEEP = 1e-3
 _FINE_SWEEP = 1e-4
 # Rounds end when one gains less than this share.
 _ROUGH_ROUND = 0.05
 _FINE_ROUND = 1e-3
 # Decreases, relative to the objective.
 _LARGE = 1e-2
-_NEAR = 1e-3
 _TINY = 1e-5
 # Ratios of one step's decrease to the last one's.
 _GOOD_RATE = 0.3
-_POOR_RATE = 0.1  # near the optimum, only a poor sample explains a slower one
 _OVERSHOT = 0.5  # a step length
 
 
@@ -228,7 +226,7 @@ class ProximalNewton(Method):
         (matrix,) = built.blocks
         gradient = centre_gradient(point.gradient, centre)
         model = Subproblem(problem.penalty, matrix, point.coef, gradient, problem.rebalance)
-        has_converged = model.sweep(_ROUGH_SWEEP if self._last_decrease > _NEAR * point.value else _FINE_SWEEP)
+        has_converged = model.sweep(ROUGH_SWEEP if self._last_decrease > NEAR * point.value else _FINE_SWEEP)
         # Sweeps also level off in a narrow valley, so they are trusted only while steps gain as they should.
         is_gaining = model.decrease > _LARGE * point.value or model.decrease < _GOOD_RATE * self._last_decrease
         is_solved = False
@@ -237,7 +235,7 @@ class ProximalNewton(Method):
             if not sampler.accepts(built.diagonal, model.least_share):
                 return self.step(point, target)  # again, with the better Hessian
         rate = min(model.decrease / self._last_decrease, 1.0) if self._last_decrease > 0 else 1.0
-        if rate > _POOR_RATE and model.decrease < _NEAR * point.value:
+        if rate > POOR_RATE and model.decrease < NEAR * point.value:
             sampler.grow()
         self._last_decrease = model.decrease
         direction = uncentre_step(model.coef - point.coef, centre)

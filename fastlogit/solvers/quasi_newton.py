@@ -15,7 +15,7 @@ from ..core import tuning
 from ..kernels.floats import TINY
 from . import hessian
 from .problem import Point, Problem, centre_gradient, uncentre_step
-from .steps import Approximation, Method, Step
+from .steps import NEAR, POOR_RATE, Approximation, Method, Step
 
 _N_PAIRS = 30
 _MARGIN = 3.0  # how many times the gap may exceed the decrease that this approximation predicts
@@ -23,13 +23,11 @@ _BLOCK_MARGIN = 10.0
 _LEAST_RATE = 0.005  # the least share of its predicted decrease that a step is expected to leave
 
 # Relative changes of the objective.
-_NEAR = 1e-3  # within this of the optimum, the curvature hardly changes
 _FAR = 0.1  # beyond this, a Hessian soon goes out of date
 _SAME_CURVATURE = 0.01  # the pairs of diagonal blocks outlive a rebuild after no more progress than this
 
 # Rates: the ratio of one step's predicted decrease to the last one's.
 _SLOWEST_RATE = 0.8
-_POOR_RATE = 0.1  # with a whole Hessian near the optimum, only a poor sample explains a slower one
 
 # Diagonal blocks miss that the classes compete, which up to doubles the curvature. So their step is scaled.
 _FIRST_BLOCK_SCALE = 0.6
@@ -83,7 +81,7 @@ class QuasiNewton(Method):
         return step
 
     def _is_far(self, point: Point) -> bool:
-        return _MARGIN * self._last_decrease > _NEAR * point.value
+        return _MARGIN * self._last_decrease > NEAR * point.value
 
     def _rebuild(self, point: Point, target: float) -> _Factor:
         is_same = self._factor and self._factor.value < (1 + _SAME_CURVATURE) * point.value
@@ -94,7 +92,7 @@ class QuasiNewton(Method):
             self._barrier = 0.0
         problem = self.problem
         sampler = self._sampler
-        is_rough = target > _NEAR * point.value or math.inf > self._last_decrease > _FAR * point.value
+        is_rough = target > NEAR * point.value or math.inf > self._last_decrease > _FAR * point.value
         curvature = self._curvature(point)
         while True:
             request = sampler.request(is_rough)
@@ -155,8 +153,8 @@ class QuasiNewton(Method):
         if step.leftover <= target and not factor.is_damped:
             return False
         progress = factor.value / point.value - 1
-        is_arriving = step.decrease < _NEAR * point.value and target < _FAR * _NEAR * point.value
-        if progress > _MARGIN * _NEAR and is_arriving:
+        is_arriving = step.decrease < NEAR * point.value and target < _FAR * NEAR * point.value
+        if progress > _MARGIN * NEAR and is_arriving:
             return True  # the finish needs a Hessian from near the optimum, and the sooner built the more it helps
         rate = step.decrease / self._last_decrease
         steps_left = math.log(target / (_MARGIN * step.decrease)) / math.log(min(max(rate, TINY), _SLOWEST_RATE))
@@ -165,7 +163,7 @@ class QuasiNewton(Method):
             lifetime = max(lifetime, _BLOCK_LIFETIME)
         if steps_left <= 2 + lifetime or self._age < lifetime * (_EARLY_REBUILD if progress > _FAR else 1.0):
             return False
-        if progress < _NEAR and rate > (_SLOWEST_RATE if self._is_blockwise else _POOR_RATE):
+        if progress < NEAR and rate > (_SLOWEST_RATE if self._is_blockwise else POOR_RATE):
             self._sampler.grow()  # the point has hardly moved, so the sample is to blame
         return True
 

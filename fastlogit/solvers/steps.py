@@ -15,6 +15,8 @@ from .problem import Point, Problem
 # "unfinished": a start has done its part, and the methods go on from there.
 Stop = Literal["converged", "max_iter", "stalled", "vanished", "overflow", "unfinished"]
 CHEAP_STEP = 0.25  # what an epoch, or a cheap step after the tenth, counts toward max_iter
+NEAR = 1e-3  # of the objective: within this of the optimum, the curvature hardly changes
+POOR_RATE = 0.1  # of one step's decrease to the last one's: that near, only a poor sample explains a slower one
 
 # The damping's barrier; see Method._curvature, and core/families.py for the formula.
 _SHORT_STEP = 0.2  # a step that the line search cuts to less than this raises the barrier

@@ -1,5 +1,6 @@
 """Compiling a wheel's kernels on all cores. The build runs `python -m fastlogit.tools.ship FOLDER [LEVEL ...]`."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -13,6 +14,11 @@ import joblib
 
 from ..kernels import cpu, shipped
 from .precompile import JOBS, Job
+
+
+def collect_seldom() -> None:
+    """Make garbage collection rarer in this process. It would take a tenth of the time of compiling."""
+    gc.set_threshold(100_000)
 
 
 def _levels(names: Sequence[str]) -> list[cpu.Level]:
@@ -30,7 +36,7 @@ def ship(folder: Path, level_names: Sequence[str] = (), jobs: Sequence[Job] = JO
             # Numba reads these as each worker starts. The workers share a cache, and load what another has compiled.
             os.environ.update(NUMBA_CPU_NAME=level.name, NUMBA_CPU_FEATURES=level.features, NUMBA_CACHE_DIR=cache)
             n_workers = min(joblib.cpu_count(), len(jobs))
-            with ProcessPoolExecutor(n_workers, multiprocessing.get_context("spawn")) as workers:
+            with ProcessPoolExecutor(n_workers, multiprocessing.get_context("spawn"), collect_seldom) as workers:
                 list(workers.map(Job.run, jobs))
             shutil.copytree(Path(cache, "fastlogit"), folder / shipped.relative_folder(level.name))
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import costs, threads, tuning
-from ...core.matrix import Matrix, padded
+from ...core.matrix import Matrix, even_bounds, padded
 from ...core.pass_plan import aligned
 from ...kernels import sgd, sgd_sweeps
 from ...kernels.floats import TINY
@@ -58,7 +58,7 @@ def loss_sums(state: State, rows: Rows, chosen: np.ndarray) -> LossSums:
     work = split.row_work(rows.matrix, n_outputs) * len(chosen)
     n_parts = threads.parts(work)
     n_pieces = n_parts * costs.n_calls(work, n_parts)
-    bounds = split.even_bounds(0, len(chosen), n_pieces)
+    bounds = even_bounds(len(chosen), n_pieces)
     X = kernel_view(rows.matrix, state.centre)
     table = _oriented(state.table, rows.matrix)
     scratch = _scratch(state, rows.matrix, n_parts, _BATCH_ROWS)
@@ -202,7 +202,7 @@ class Epochs:
     def _run_round(self, start: int, stop: int, this_round: sgd.Round) -> None:
         """Give each thread a share of order[start:stop], then average their replicas."""
         n_parts = self._split.n_parts if this_round.n_replicas > 1 else 1
-        visit = sgd.Visit(split.even_bounds(start, stop, n_parts), self._order, self._rows.y, self._rows.weight)
+        visit = sgd.Visit(start + even_bounds(stop - start, n_parts), self._order, self._rows.y, self._rows.weight)
         family = self._rows.family.compiled
         threads.run(
             sgd.take_steps, n_parts, self._X, family, visit, this_round, self._rule, self._replicas, self._scratch
@@ -244,7 +244,7 @@ class Epochs:
             self._run_round(start, stop, this_round)
             return
         # Every call starts from the same point, and their moves are averaged.
-        bounds = split.even_bounds(start, stop, n_calls).tolist()
+        bounds = (start + even_bounds(stop - start, n_calls)).tolist()
         origins = [copies[0].copy() for copies in self._replicas]
         moves = [np.zeros_like(origin) for origin in origins]
         for call in range(n_calls):

@@ -38,11 +38,6 @@ def row_work(matrix: Matrix, n_outputs: int) -> float:
     return matrix.work(n_outputs) / matrix.shape[0] + tuning.SGD_ROW_OVERHEAD
 
 
-def even_bounds(start: int, stop: int, count: int) -> np.ndarray:
-    """Return the bounds of `count` equal shares of range(start, stop)."""
-    return np.array([start + (stop - start) * part // count for part in range(count + 1)])
-
-
 def averaging_interval(matrix: Matrix, batch_rows: int) -> float:
     """Return the steps between sweeps of the table into the average, such that sweeps cost no more than steps."""
     batch_entries = batch_rows * matrix.n_entries / matrix.shape[0]
