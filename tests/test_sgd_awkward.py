@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from test_sgd import FORMATS, packed, words
 
 import fastlogit
 from fastlogit import SGDLogisticRegression as SGD
+from fastlogit.solvers.sgd import correction
 
 ALPHA = 1e-4
 
@@ -73,8 +75,9 @@ def optimum_with_outliers(X, y, outliers):
 
 def stream(X, y, n_rows, **options):
     model = SGD(**options)
+    classes = np.unique(y)
     for start in range(0, len(y), n_rows):
-        model.partial_fit(X[start : start + n_rows], y[start : start + n_rows], classes=np.unique(y))
+        model.partial_fit(X[start : start + n_rows], y[start : start + n_rows], classes=classes)
     return model
 
 
@@ -125,14 +128,26 @@ def test_outliers_of_every_size_do_not_become_ordinary(seed):
 @pytest.mark.parametrize("label", [0, 1])
 @pytest.mark.usefixtures("unconverted")
 @pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e9), (np.float64, 1e18), (np.float64, 1e30)])
-def test_outliers_beyond_the_precision_of_the_coefficients(label, dtype, size):
+def test_outliers_beyond_the_precision_of_the_coefficients(label, dtype, size, monkeypatch):
+    monkeypatch.setattr(correction, "_terms", evaluations := mock.Mock(wraps=correction._terms))
     X, y = table(np.random.default_rng(0), 3000, 5, 2)
     X[5] = size
     y[5] = label
     best = optimum_with_outliers(X, y, [5])
     X = X.astype(dtype)
     assert objective(SGD().fit(X, y), X, y) < 1.01 * best
-    assert objective(stream(X, y, 100), X, y) < 1.1 * best
+    assert objective(stream(X, y, 100), X, y) < 1.05 * best
+    assert evaluations.call_count < 50_000  # steps to and fro across the kink would take ten times as many
+
+
+@pytest.mark.parametrize("size", [1e10, 1e23, 1e27])
+def test_huge_cells_in_rows_of_two_classes_out_of_three(size):
+    X, y = table(np.random.default_rng(29), 1500, 3, 3)
+    X[[5, 700], 0] = -size
+    y[[5, 700]] = [2, 1]
+    best = optimum_with_outliers(X, y, [5, 700])
+    assert objective(SGD().fit(X, y), X, y) < 1.01 * best
+    assert objective(stream(X, y, 300), X, y) < 1.1 * best
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

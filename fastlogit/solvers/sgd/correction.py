@@ -22,6 +22,7 @@ from scipy import linalg, optimize
 from ...core.families import Family, RowTerms
 from ...core.matrix import NO_OFFSET, Matrix, Sparse
 from ...kernels.families import Targets
+from ..linesearch import ROUNDING
 from .rows import Rows, read_block
 from .schedule import Schedule
 from .state import Correction, Model, Outliers, Shrinking, State, look_up
@@ -32,6 +33,8 @@ _UNSEEN_CURVATURE = 0.01  # times x^2, for a column that only outliers have
 _NEGLIGIBLE_LOSS = 1e-3  # of all outliers together, in nats
 _MAX_NEWTON_STEPS = 200  # from zero, an outlier of size M needs about log(M)
 _SCORE_TOLERANCE = 1e-3  # Newton's method stops when no score moves by this share of 1 + |score|
+_SHORT_STEP = 0.5  # of the line search
+_MOST_IDLE_STEPS = 3  # short ones in a row that gain nothing
 _MAX_PROXIMAL_STEPS = 30
 _MIN_GAIN = 2e-5  # proximal gradient steps end when they change the objective by less than this share,
 _PATIENCE = 2  # this many times in a row
@@ -39,6 +42,7 @@ _STEP_CUT = 4  # divides the length of one that fails
 _LINE_SEARCH_STEPS = 100
 _SHORTEST_STEP = 1e-30  # of a line search that starts from a model with outliers
 _ROUNDING_UNITS = 2  # a score's rounding error is taken as this many times eps * sum |x_j w_j|
+_NARROWEST_KINK = 1e-12  # of that sum: Newton's method cannot settle on a narrower one
 _SHARES = np.linspace(0, 1, 9)  # of a stream's corrected model, at which its loss is compared
 _SHRINKING_ROWS = 256  # about this many of the latest rows choose among them
 
@@ -128,9 +132,10 @@ def _best_length(
     def derivative(t: float) -> float:
         return other_slope(t) + float(np.vdot(_terms(rows, scores + t * moves).slopes, moves))
 
-    if derivative(1.0) <= 0:
+    at_end = derivative(1.0)
+    if at_end <= 0:
         return 1.0
-    if not (derivative(0.0) < 0 < derivative(1.0)):
+    if not (derivative(0.0) < 0 < at_end):
         return 0.0
     return optimize.brentq(derivative, 0.0, 1.0, xtol=_SHORTEST_STEP, maxiter=_LINE_SEARCH_STEPS, disp=False)
 
@@ -139,10 +144,18 @@ def _linear(start: float, gain: float) -> Callable[[float], float]:
     return lambda t: float(start + t * gain)
 
 
+def _common_shift(family: Family, coef: np.ndarray) -> np.ndarray:
+    """Return, as a column, the part of each feature's coefficients that changes no probability."""
+    return coef.mean(axis=1, keepdims=True) * family.is_shift_invariant
+
+
 def _proximal_step(
     outliers: _Block, offsets: np.ndarray, h: np.ndarray, target: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """Solve the problem at the top of this file, from `start` or from zero. `offsets` stands for b."""
+    """Solve the problem at the top of this file, from `start` or from zero. `offsets` stands for b.
+
+    `target` and `start` have no common shift, and nor has the result.
+    """
     X = outliers.X
     is_free = np.isfinite(h)
     root = np.sqrt(np.where(is_free, h, 1.0))  # in units of 1 / root, the quadratic's Hessian is the identity
@@ -151,7 +164,8 @@ def _proximal_step(
     def value(coef: np.ndarray) -> float:
         return 0.5 * np.square(root * (coef - target)).sum() + _terms(outliers, X @ coef + offsets).loss
 
-    coef = min(start * is_free, np.zeros_like(start), key=value)
+    coef = best = min(start * is_free, np.zeros_like(start), key=value)
+    n_idle_steps = 0
     for _ in range(_MAX_NEWTON_STEPS):
         scores = X @ coef + offsets
         residual = root * (coef - target) * is_free
@@ -160,31 +174,46 @@ def _proximal_step(
         step = basis @ _newton_direction(outliers, scores, triangle.T, gradient)
         if len(inside) < len(residual):
             step -= residual - basis @ inside  # outside the span only the quadratic counts
-        step *= is_free
+        step = (step - _common_shift(outliers.family, step)) * is_free  # that part is only rounding error
         moves = X @ (step / root)
         length = _best_length(outliers, scores, moves, _linear(np.vdot(residual, step), np.vdot(step, step)))
         if not length:
             break
         coef = coef + length * step / root
-        if length > 0.5 and (np.abs(moves) <= _SCORE_TOLERANCE * (1 + np.abs(scores))).all():
-            break
+        if length > _SHORT_STEP:
+            if (np.abs(moves) <= _SCORE_TOLERANCE * (1 + np.abs(scores))).all():
+                break
+            continue
+        # Once a score's rounding error is wider than its kink, short steps would cross that to and fro for ever.
+        n_idle_steps += 1
+        if value(coef) < (1 - ROUNDING) * value(best):
+            best = coef
+            n_idle_steps = 0
+        if n_idle_steps == _MOST_IDLE_STEPS:
+            return min(best, coef, key=value)
     return coef
 
 
 def _safe_step(
     outliers: _Block, offsets: np.ndarray, h: np.ndarray, target: np.ndarray, start: np.ndarray, eps: float
 ) -> np.ndarray:
-    """Return the proximal step, with room enough that rounding cannot put an outlier on the wrong side of its kink."""
-    coef = _proximal_step(outliers, offsets, h, target, start)
-    sizes = np.maximum(np.abs(coef), np.abs(target))
-    errors = _ROUNDING_UNITS * eps * (np.abs(outliers.X) @ sizes).max(axis=1, keepdims=True)
-    if errors.max() < 1:
-        return coef
-    is_own = np.eye(outliers.family.n_classes)[:, outliers.y]
-    signs = outliers.family.output_scores(is_own).T
-    moved = _proximal_step(outliers, offsets - errors * signs, h, target, coef)
+    """Return the proximal step, with room enough that rounding cannot put an outlier on the wrong side of its kink.
+
+    The room comes from widening the kink: t * loss(score / t) has the same slopes, and is least several t further out.
+    """
+    rounding = max(_ROUNDING_UNITS * eps, _NARROWEST_KINK) * np.abs(outliers.X)  # of a score, for each coefficient
+    # A common shift, which an L1 penalty may want, is kept only where its rounding cannot swamp the margins.
+    shift = _common_shift(outliers.family, target)
+    target = target - shift
+    shift *= rounding.max(axis=0)[:, None] * np.abs(shift) < _SCORE_TOLERANCE
+    coef = _proximal_step(outliers, offsets, h, target, start - _common_shift(outliers.family, start))
+    widths = (rounding @ np.maximum(np.abs(coef), np.abs(target))).max(axis=1, keepdims=True, initial=1.0)
+    if widths.max() == 1:
+        return coef + shift
+    widened = outliers._replace(X=outliers.X / widths, weight=outliers.weight * widths[:, 0])
+    moved = _proximal_step(widened, offsets / widths, h, target, coef)
     before, after = (_terms(outliers, outliers.X @ w + offsets).loss for w in (coef, moved))
-    return moved if after <= before + _NEGLIGIBLE_LOSS else coef
+    return shift + (moved if after <= before + _NEGLIGIBLE_LOSS else coef)
 
 
 def _score_at_centre(state: State, model_of: Callable[[np.ndarray | None], Model]) -> np.ndarray:
