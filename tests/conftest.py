@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The workers of pytest-xdist inherit this. Idle BLAS threads would spin against the other worker, and double its time.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 collect_seldom()
 
 

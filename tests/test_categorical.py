@@ -44,11 +44,16 @@ def make_frame(n_rows=600, n_levels=(3, 12), n_classes=2, seed=0, missing=0.0):
     return pd.DataFrame(columns), scores.argmax(axis=1)
 
 
+def indicators(column):
+    """Return a column for each level, and then one for missing values if there are any."""
+    n_levels = len(column.cat.categories)
+    codes = np.where(column.isna(), n_levels, column.cat.codes.to_numpy(np.int32))
+    return sparse.eye_array(n_levels + column.hasnans, format="csr")[codes]
+
+
 def one_hot(frame):
     blocks = [
-        pd.get_dummies(column, dummy_na=column.hasnans, sparse=True, dtype=float).sparse.to_coo()
-        if column.dtype == "category"
-        else sparse.coo_array(column.to_numpy(float)[:, None])
+        indicators(column) if column.dtype == "category" else sparse.coo_array(column.to_numpy(float)[:, None])
         for _, column in frame.items()
     ]
     return sparse.hstack(blocks, "csr")

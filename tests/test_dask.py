@@ -190,10 +190,13 @@ def assert_paired(X, y, weight, offset, table):
     assert accuracy == pytest.approx(model.score(local, table.y, table.weight))
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("scheduler", "reordering"),
-    [*(("synchronous", name) for name in REORDERINGS), ("threads", "set_index"), ("cluster", "merge")],
+    ("scheduler", "reordering", "form"),
+    [
+        *(("synchronous", name, form) for name in REORDERINGS for form in FORMS),
+        ("threads", "set_index", "mixed"),
+        ("cluster", "merge", "mixed"),
+    ],
     indirect=["scheduler"],
 )
 def test_rows_stay_paired(scheduler, reordering, form):

@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 import fastlogit
 from fastlogit import LogisticRegression
 from fastlogit.core import threads
+from fastlogit.kernels import cpu, shipped
+from fastlogit.tools import precompile
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses fork and signals")
 FIT = """
@@ -112,7 +114,8 @@ def test_a_zipped_install_keys_its_cache_on_its_sources(python, copy_package, tm
 
 
 def test_after_warmup_a_new_process_compiles_nothing(python):
-    fastlogit.warmup(dtypes=["float64"])
+    if not shipped.folder(cpu.LEVEL.name):  # a wheel's build has made the same calls
+        fastlogit.warmup(dtypes=["float64"])
     script = """
         from numba.core import event
         with event.install_recorder("numba:compile") as compiled:
@@ -124,6 +127,15 @@ def test_after_warmup_a_new_process_compiles_nothing(python):
         print([record.data["dispatcher"] for _, record in compiled.buffer])
     """
     assert python(FIT + script) == "[]"
+
+
+def test_warmup_makes_its_calls_on_the_wanted_dtypes_with_and_without_threads(monkeypatch):
+    seen = []
+    tables = (precompile.Table(9, 2), precompile.Table(9, 2, dtype="float32"))
+    job = precompile.Job((lambda X, y: seen.append((X.dtype.name, threads.parts(1e9))),), tables, (2,))
+    monkeypatch.setattr(precompile, "JOBS", [job])
+    fastlogit.warmup(dtypes=["float32"])
+    assert seen == [("float32", 1), ("float32", 2)]
 
 
 def test_outer_thread_limits_are_respected(python):
