@@ -12,7 +12,6 @@ import contextlib
 import multiprocessing
 import warnings
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 
 import joblib
@@ -119,10 +118,8 @@ def race(X, y, weight=None, C=1.0, l1_ratio=0.0, limit=20.0):
             seconds, solution = best_time(partial(solve, X, y, weight, C, l1_ratio, tol), budget)
             return seconds, value(*solution) / optimum - 1
 
-        if name == "LIBLINEAR":
-            import_module("liblinear.liblinearutil")  # outside the clock
-        if name == "skglm":
-            _skglm(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)  # compile outside the clock
+        if name in ("LIBLINEAR", "skglm"):  # their first call compiles, which stays outside the clock
+            solve(X[:200], np.arange(min(len(y), 200)) % 2, None, C, l1_ratio, 0.1)
         subject = solve if solve is _liblinear else X
         patience = 1.5 * least + 2 * scoring + 0.5
         attempts = [partial(attempt, tol) for tol in TOLERANCES]
